@@ -1,0 +1,33 @@
+"""The design API: all that a scheduler, a pipeline or a whole design needs, and all that the built-in ones use."""
+
+from tilesim.designs.epilogue import Epilogue, TileResult
+from tilesim.designs.kernel import ALL_RESIDENT, IN_ORDER, Assumption, Kernel
+from tilesim.designs.operands import OperandConsumer, OperandProducer, OperandRing
+from tilesim.designs.parts import Pipeline, Scheduler, Worker
+from tilesim.designs.pipelines.hopper import Cooperative, PingPong
+from tilesim.designs.pipelines.tmem import Tmem
+from tilesim.designs.queue import QueueProducer, TileQueue
+from tilesim.designs.reduction import Reduction
+from tilesim.designs.ring import RingState
+from tilesim.errors import NotApplicable
+from tilesim.machine.accesses import Fence, Read, Write
+from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
+from tilesim.machine.barriers import Arrive, ClusterSync, Expect, Signal, Sync, Wait
+from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
+from tilesim.machine.control import Compute, Skip
+from tilesim.machine.copies import Load, Send, Store, StoreDirect, StoreWait
+from tilesim.machine.op import Op
+from tilesim.machine.state import Cta, Program
+from tilesim.machine.tensor import Commit, Mma, MmaWait, ReadAcc
+from tilesim.machine.values import Block, Response, Sum
+from tilesim.work.partition import plan_stream_k, split_range
+from tilesim.work.tiles import Tile, TileSpace, Work
+
+__all__ = [
+    "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "Arrive", "Assumption", "AtomicAdd", "AtomicCas", "Block",
+    "ClusterSync", "Commit", "Compute", "Cooperative", "Cta", "Epilogue", "Expect", "Fence", "Kernel", "Load", "Mma",
+    "MmaWait", "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "Pipeline",
+    "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Response", "RingState", "Scheduler", "Send",
+    "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue",
+    "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write", "plan_stream_k", "split_range",
+]  # fmt: skip

@@ -1,0 +1,91 @@
+"""From options to a kernel that is ready to launch."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from tilesim.designs.catalogue import Design, find
+from tilesim.designs.kernel import Kernel
+from tilesim.designs.parts import Pipeline, Scheduler
+from tilesim.errors import InputError
+from tilesim.gpus import Gpu, load_gpu
+from tilesim.machine.launch import Launch
+from tilesim.machine.machine import defined_at, design_error
+from tilesim.machine.sites import raised_at
+from tilesim.machine.violation import Violation
+from tilesim.work.options import Options
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Options with their names resolved. A kernel holds the state of one run, so each run builds its own."""
+
+    options: Options
+    gpu: Gpu
+    scheduler_name: str
+    scheduler: Design
+    pipeline_name: str
+    pipeline: Design
+
+    @property
+    def is_whole_design(self) -> bool:
+        return not inspect.isclass(self.scheduler)
+
+    def build(self, **changes: Any) -> tuple[Kernel, Launch]:
+        """Declares the design, with `changes` to the options."""
+        kernel = Kernel(self.gpu, self.options.model_copy(update=changes) if changes else self.options)
+        try:
+            if self.is_whole_design:
+                self.scheduler(kernel)
+            else:
+                self._join_parts(kernel)
+            return kernel, kernel.launch()
+        except InputError:
+            raise
+        except Violation as violation:  # the watchdog's
+            raise design_error(TimeoutError(violation.message), raised_at(violation)) from None
+        except (Exception, SystemExit) as error:
+            own = [site for site in raised_at(error) if not site.is_built_in]
+            place = getattr(self.scheduler, "grid", self.scheduler)
+            raise design_error(error, own or defined_at(place)) from error
+
+    def _join_parts(self, kernel: Kernel) -> None:
+        pipeline = self.pipeline(kernel)
+        assert isinstance(pipeline, Pipeline)
+        kernel.pipeline = pipeline
+        scheduler = self.scheduler(kernel)
+        assert isinstance(scheduler, Scheduler)
+        scheduler.kernel = kernel  # for a constructor that leaves out super().__init__
+        kernel.scheduler = scheduler
+        kernel.assume(*scheduler.assumes)
+        kernel.grid = scheduler.grid()
+
+    def parameters(self, kernel: Kernel) -> dict[str, object]:
+        """Everything that was used, defaults included, in the public vocabulary."""
+        options = kernel.options
+        used: dict[str, object] = {
+            "gpu": self.gpu.name,
+            **kernel.problem.parameters(),
+            "tile": str(kernel.tile),
+            "cluster": str(kernel.cluster),
+            "pair_mma": kernel.pair_mma,
+            **({} if self.is_whole_design else {"pipeline": self.pipeline_name}),
+            "scheduler": self.scheduler_name,
+            **kernel.used,
+            "raster": kernel.tiles.raster,
+            "swizzle": kernel.tiles.swizzle,
+            "launch": options.launch,
+            "l2": options.l2,
+        }
+        if options.busy_sms:
+            used |= options.model_dump(include={"busy_sms", "busy_from_us", "busy_for_us"}, exclude_none=True)
+        return used
+
+
+def resolve(options: Options) -> Recipe:
+    gpu = load_gpu(options.gpu)
+    pipeline = options.pipeline or ("tmem" if gpu.is_blackwell else "cooperative")
+    pipeline_name, pipeline_class = find("pipeline", pipeline)
+    if isinstance(pipeline, str):
+        options = options.model_copy(update={"pipeline": pipeline_name})
+    return Recipe(options, gpu, *find("scheduler", options.scheduler), pipeline_name, pipeline_class)

@@ -1,0 +1,176 @@
+"""The kernel that a design declares itself in."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from tilesim.designs.resources import Resources
+from tilesim.errors import InputError, NotApplicable
+from tilesim.gpus import Gpu
+from tilesim.machine.barriers import MAX_COUNT
+from tilesim.machine.launch import Launch, RoleSpec
+from tilesim.machine.state import (
+    Accumulator,
+    Barrier,
+    Buffer,
+    Counter,
+    Cta,
+    GlobalArray,
+    GlobalBuffer,
+    NamedBarrier,
+    Program,
+    Shared,
+)
+from tilesim.work.config import cluster_of, tile_of
+from tilesim.work.options import Options
+from tilesim.work.problem import ceil_div, problem_of
+from tilesim.work.tiles import TileSpace
+
+if TYPE_CHECKING:
+    from tilesim.designs.parts import Pipeline, Scheduler
+
+BARRIER_BYTES = 8
+TMEM_LANES = 128
+
+
+class Assumption(enum.Enum):
+    """Something that a design relies on and the hardware does not promise."""
+
+    IN_ORDER = "ids are launched and granted in order"
+    ALL_RESIDENT = "all CTAs are resident at once"
+
+
+IN_ORDER, ALL_RESIDENT = Assumption.IN_ORDER, Assumption.ALL_RESIDENT
+
+
+class Kernel:
+    """One launch of a design. It holds the problem and the configuration, and collects what the design declares.
+
+    `grid` is the number of clusters to launch. `used` holds the choices that the design made for itself, such as its
+    stage count, for the output to show.
+    """
+
+    pipeline: Pipeline
+    scheduler: Scheduler
+
+    def __init__(self, gpu: Gpu, options: Options) -> None:
+        self.gpu, self.options = gpu, options
+        self.problem = problem_of(options)
+        self.tile = tile_of(options, self.problem)
+        self.cluster = cluster_of(options, gpu)
+        self.pair_mma = options.pair_mma
+        self.tiles = TileSpace(self.problem, self.tile, self.cluster, options.raster, options.swizzle)
+        self.grid: int | None = None
+        self.used: dict[str, object] = {}
+        self.resources = Resources(gpu)
+        self.roles: list[RoleSpec] = []
+        self.assumptions: set[Assumption] = set()
+        self.has_workspace = False
+
+    @property
+    def max_workers(self) -> int:
+        """The clusters of a persistent grid: what the GPCs hold at one CTA per SM, capped by `num_sms`."""
+        size, cap = self.cluster.size, self.options.num_sms
+        if cap is None:
+            return self.gpu.max_clusters(size)
+        if cap < size:
+            raise InputError(f"num_sms = {cap} leaves no room for a cluster of {size}")
+        self.used["num_sms"] = cap
+        return min(self.gpu.max_clusters(size), cap // size)
+
+    def require_clc(self) -> None:
+        if not self.gpu.is_blackwell:
+            raise NotApplicable(f"Cluster Launch Control needs Blackwell, and {self.gpu.name} is a Hopper GPU")
+
+    def role(
+        self, name: str, program: Callable[[Cta], Program], *, warps: int = 1, ranks: Iterable[int] | None = None
+    ) -> None:
+        """Runs the generator `program(cta)` in every CTA, or in those of `ranks`."""
+        if any(spec.name == name for spec in self.roles):
+            raise ValueError(f"there is a role named {name!r} already")
+        chosen = sorted(set(range(self.cluster.size) if ranks is None else ranks))
+        if chosen and not 0 <= chosen[0] <= chosen[-1] < self.cluster.size:
+            raise ValueError(f"ranks {chosen} do not fit a cluster of {self.cluster.size}")
+        self.resources.warps += _positive(warps, "a role's warps")
+        self.roles.append(RoleSpec(name, program, chosen))
+
+    def assume(self, *assumptions: Assumption) -> None:
+        self.assumptions.update(map(Assumption, assumptions))
+
+    def barrier(self, name: str, count: int = 1) -> Shared[Barrier]:
+        """An mbarrier that expects `count` arrivals a phase."""
+        self._reserve_barriers(1, count)
+        return Shared(name, lambda shared, cta: Barrier(shared, cta, None, count))
+
+    def barriers(self, name: str, stages: int, count: int = 1) -> Shared[list[Barrier]]:
+        self._reserve_barriers(stages, count)
+        return Shared(name, lambda shared, cta: [Barrier(shared, cta, i, count) for i in range(stages)])
+
+    def _reserve_barriers(self, stages: int, count: int) -> None:
+        if not 1 <= operator.index(count) <= MAX_COUNT:
+            raise ValueError(f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}")
+        self.resources.smem_bytes += _positive(stages, "stages") * BARRIER_BYTES
+
+    def named_barrier(self, name: str, count: int) -> Shared[NamedBarrier]:
+        """A named barrier that `count` roles meet at."""
+        _positive(count, "a named barrier's count")
+        self.resources.named_barriers += 1
+        return Shared(name, lambda shared, cta: NamedBarrier(shared, cta, None, count))
+
+    def buffer(self, name: str, nbytes: int) -> Shared[Buffer]:
+        """Shared memory for one value."""
+        self.resources.smem_bytes += _positive(nbytes, "a buffer's bytes")
+        return Shared(name, lambda shared, cta: Buffer(shared, cta, None, nbytes))
+
+    def buffers(self, name: str, stages: int, nbytes: int, parts: int = 1) -> Shared[list[Buffer]]:
+        """A ring of buffers, each in `parts` slices for multicast."""
+        self.resources.smem_bytes += _positive(stages, "stages") * _positive(nbytes, "a buffer's bytes")
+        if nbytes % _positive(parts, "parts"):
+            raise ValueError(f"{nbytes} bytes do not divide into {parts} parts")
+        return Shared(name, lambda shared, cta: [Buffer(shared, cta, i, nbytes, parts) for i in range(stages)])
+
+    @property
+    def accumulator_columns(self) -> int:
+        """TMEM columns of one accumulator."""
+        return ceil_div(self.tile.m, TMEM_LANES) * self.tile.n
+
+    def accumulators(self, name: str, stages: int = 1) -> Shared[list[Accumulator]]:
+        """One tile's accumulator for each stage: in TMEM on Blackwell, in registers on Hopper."""
+        if self.gpu.is_blackwell:
+            self.resources.tmem_columns += _positive(stages, "stages") * self.accumulator_columns
+        else:
+            self.resources.accumulator_registers += _positive(stages, "stages") * self.tile.m * self.tile.n
+        return Shared(name, lambda shared, cta: [Accumulator(shared, cta, i) for i in range(stages)])
+
+    def counter(self, name: str, value: int = 0) -> Counter:
+        """One integer in global memory, which starts at `value`."""
+        return Counter(name, operator.index(value))
+
+    def counters(self, name: str) -> GlobalArray[Counter]:
+        """Global integers that start at zero, under any keys."""
+        return GlobalArray(name, Counter)
+
+    def workspace(self, name: str, nbytes: int | None = None) -> GlobalArray[GlobalBuffer]:
+        """Global buffers under any keys, by default of one tile's fp32 partial sum."""
+        size = 4 * self.tile.m * self.tile.n if nbytes is None else _positive(nbytes, "a buffer's bytes")
+        self.has_workspace = True
+        return GlobalArray(name, lambda key: GlobalBuffer(key, size))
+
+    def launch(self) -> Launch:
+        """What the design has declared, checked and ready for the machine."""
+        if self.grid is None or operator.index(self.grid) < 0:
+            raise ValueError(f"the grid must be a number of clusters, not {self.grid}")
+        for rank in range(self.cluster.size):
+            if not any(rank in spec.ranks for spec in self.roles):
+                raise ValueError(f"the design gives CTA {rank} no role")
+        self.resources.check()
+        return Launch(self.roles, int(self.grid), self.cluster, self.gpu.is_blackwell, self.tiles)
+
+
+def _positive(value: int, what: str) -> int:
+    if operator.index(value) < 1:
+        raise ValueError(f"{what} must be at least 1, not {value}")
+    return value

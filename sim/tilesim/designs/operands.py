@@ -1,0 +1,158 @@
+"""The ring of shared-memory slots that carries A and B from the loader to the tensor core."""
+
+from __future__ import annotations
+
+from tilesim.designs.kernel import BARRIER_BYTES, Kernel
+from tilesim.designs.parts import Worker
+from tilesim.designs.resources import KIB, kib
+from tilesim.designs.ring import RingState
+from tilesim.errors import InputError
+from tilesim.machine.barriers import Arrive, Wait
+from tilesim.machine.copies import Load
+from tilesim.machine.op import expect
+from tilesim.machine.spans import LoadSpan, MmaSpan, RingShape, TailSpan
+from tilesim.machine.state import Accumulator, Cta, Program
+from tilesim.machine.tensor import Commit, Mma, MmaWait
+from tilesim.machine.values import Block
+from tilesim.work.tiles import Work
+
+SCHEDULER_BYTES = 896  # kept free for a scheduler's barriers and responses
+
+
+class OperandRing:
+    """Declares the slots, in the shared memory that is still free. Declare the epilogue's buffers first.
+
+    In a cluster each CTA loads a slice of each operand and multicasts it. At `tile` detail a tile's loads and MMAs
+    are each one op; otherwise they are spelt out k-step by k-step.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        tile, cluster, element = kernel.tile, kernel.cluster, kernel.problem.element_bytes
+        self.kernel, self.pair = kernel, kernel.pair_mma
+        self.coarse = kernel.options.detail == "tile"
+        ctas_per_mma = 2 if self.pair else 1
+        a_parts, b_parts = cluster.n, cluster.m // ctas_per_mma
+        a_bytes, b_bytes = tile.m * tile.k * element, tile.n // ctas_per_mma * tile.k * element
+        if tile.m % a_parts or tile.n // ctas_per_mma % b_parts:
+            raise InputError(f"cluster {cluster} cannot multicast tile {tile}: its rows do not divide among the CTAs")
+        self.stages = kernel.used["stages"] = _fit_stages(kernel, a_bytes + b_bytes)
+        self.shape = RingShape(self.stages, a_bytes, b_bytes, a_parts, b_parts)
+        self.tx = (a_bytes + b_bytes) * ctas_per_mma
+        self.a = kernel.buffers("a", self.stages, a_bytes, a_parts)
+        self.b = kernel.buffers("b", self.stages, b_bytes, b_parts)
+        self.full = kernel.barriers("full", self.stages, 1)
+        self.empty = kernel.barriers("empty", self.stages, a_parts + b_parts - 1)
+
+    def sharing_a(self, rank: int) -> range:
+        cluster = self.kernel.cluster
+        return range(rank % cluster.m, cluster.size, cluster.m)
+
+    def sharing_b(self, rank: int) -> range:
+        """The ranks that hold the same B, or in a pair the same half of it."""
+        height = self.kernel.cluster.m
+        first = rank - rank % height
+        return range(first + rank % 2, first + height, 2) if self.pair else range(first, first + height)
+
+    def feeding(self, rank: int) -> list[int]:
+        """The ranks whose loads land in the slots that this CTA's MMA reads."""
+        ranks = (rank, rank ^ 1) if self.pair else (rank,)
+        return sorted({peer for own in ranks for peer in (*self.sharing_a(own), *self.sharing_b(own))})
+
+
+def _fit_stages(kernel: Kernel, stage_bytes: int) -> int:
+    gpu, asked = kernel.gpu, kernel.options.stages
+    fewest = 1 if gpu.is_blackwell else 2
+    if asked is not None and asked < fewest:
+        raise InputError("Hopper frees a slot only once the next MMA is issued, so it needs at least 2 stages")
+    taken = kernel.resources.smem_bytes
+    fit = max(0, (gpu.smem_per_cta_kib * KIB - taken - SCHEDULER_BYTES) // (stage_bytes + 2 * BARRIER_BYTES))
+    stages = asked or max(fit, fewest)
+    if stages > fit:
+        epilogue = taken // KIB * KIB
+        barriers = -(-(taken - epilogue + SCHEDULER_BYTES + stages * 2 * BARRIER_BYTES) // KIB) * KIB
+        raise InputError(
+            f"{stages} stages x {kib(stage_bytes)} + {kib(epilogue)} epilogue + {kib(barriers)} barriers = "
+            f"{kib(stages * stage_bytes + epilogue + barriers)}, over the {gpu.smem_per_cta_kib} KiB of {gpu.name}; "
+            + (f"{fit} stages fit" if fit >= fewest else "use a smaller tile")
+        )
+    return stages
+
+
+class OperandProducer(Worker):
+    """The loader."""
+
+    is_loader = True
+
+    def __init__(self, ring: OperandRing, cta: Cta) -> None:
+        self.ring, self.cta, self.state = ring, cta, RingState(ring.stages)
+
+    def run(self, work: Work) -> Program:
+        ring, cta, state = self.ring, self.cta, self.state
+        if ring.coarse:
+            if expect(work, Work, "a worker's work").num_steps > 0:
+                yield LoadSpan(ring.shape, state.count, work)
+                state.advance(work.num_steps)
+            return
+        group, m, n = cta.tile(expect(work, Work, "a worker's work"))
+        a, b, full, empty = cta[ring.a], cta[ring.b], cta[ring.full], cta[ring.empty]
+        a_ranks, b_ranks = ring.sharing_a(cta.rank), ring.sharing_b(cta.rank)
+        a_part, b_part = a_ranks.index(cta.rank), b_ranks.index(cta.rank)
+        arms = not (ring.pair and cta.rank & 1)  # a pair's leader counts both CTAs' bytes
+        for k in range(work.k_begin, work.k_end):
+            slot = state.slot
+            yield Wait(empty[slot], state.phase ^ 1)
+            if arms:
+                yield Arrive(full[slot], tx=ring.tx)
+            yield Load(a[slot].parts[a_part], full[slot], Block("A", group, m, k), a_ranks, ring.pair)
+            yield Load(b[slot].parts[b_part], full[slot], Block("B", group, n, k), b_ranks, ring.pair)
+            state.advance()
+
+    def tail(self) -> Program:
+        """Keeps the CTA alive until every release has landed."""
+        ring, state = self.ring, self.state
+        if ring.coarse:
+            if state.count:
+                yield TailSpan(ring.shape, state.count)
+            return
+        for _ in range(ring.stages if state.count else 0):
+            yield Wait(self.cta[ring.empty][state.slot], state.phase ^ 1)
+            state.advance()
+
+
+class OperandConsumer:
+    """The side of the ring that issues MMAs. Of a pair, only the leader has one."""
+
+    def __init__(self, ring: OperandRing, cta: Cta) -> None:
+        self.ring, self.cta, self.state = ring, cta, RingState(ring.stages)
+
+    def skip(self, work: Work) -> None:
+        """Passes over the slots of a tile that another consumer takes."""
+        self.state.advance(work.num_steps)
+
+    def mma(self, work: Work, acc: Accumulator) -> Program:
+        """Multiplies `work`, which has at least one k-step, into `acc`. The last MMA is still in flight on return."""
+        ring, cta, state = self.ring, self.cta, self.state
+        if ring.coarse:
+            yield MmaSpan(ring.shape, state.count, work, acc, ring.pair)
+            state.advance(work.num_steps)
+            return
+        a, b, full, empty = cta[ring.a], cta[ring.b], cta[ring.full], cta[ring.empty]
+        ranks, commits = ring.feeding(cta.rank), ring.kernel.gpu.is_blackwell
+        for k in range(work.k_begin, work.k_end):
+            slot = state.slot
+            yield Wait(full[slot], state.phase)
+            yield Mma(acc, a[slot], b[slot], k > work.k_begin, ring.pair)
+            if commits:
+                yield Commit(empty[slot], ranks)
+            elif k > work.k_begin:  # one wgmma stays in flight, and the slot before it is free
+                yield MmaWait(1)
+                for rank in ranks:
+                    yield Arrive(empty[slot - 1].at(rank))
+            state.advance()
+
+    def mma_tail(self) -> Program:
+        """Hopper: waits for the tile's last MMA and frees its slot."""
+        yield MmaWait(0)
+        if not self.ring.coarse:
+            for rank in self.ring.feeding(self.cta.rank):
+                yield Arrive(self.cta[self.ring.empty][self.state.slot - 1].at(rank))

@@ -1,0 +1,78 @@
+"""The two halves of most designs: a pipeline of workers, and a scheduler that hands them their tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from tilesim.designs.kernel import Assumption, Kernel
+from tilesim.machine.control import Compute
+from tilesim.machine.state import Cta, Program
+from tilesim.work.tiles import Work
+
+if TYPE_CHECKING:
+    from tilesim.designs.epilogue import TileResult
+
+
+class Worker:
+    """One mainloop role in one CTA. The scheduler calls `run` for each tile; `tail` follows the last."""
+
+    is_loader = False
+
+    def run(self, work: Work) -> Program:
+        raise NotImplementedError
+
+    def tail(self) -> Program:
+        yield from ()
+
+
+class Pipeline:
+    """Declares the mainloop's roles. `num_workers` counts them across the cluster."""
+
+    can_reduce = True  # whether its epilogue may wait for another cluster's partial sum
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.num_workers = 0
+
+    def worker(
+        self, name: str, make: Callable[[Cta], Worker], *, warps: int = 1, ranks: Iterable[int] | None = None
+    ) -> None:
+        """Declares a role that runs `make(cta)` on the scheduler's tiles."""
+        kernel = self.kernel
+
+        def program(cta: Cta) -> Program:
+            worker = make(cta)
+            tiles = kernel.scheduler.tiles(cta, worker)
+            if tiles is None:
+                raise TypeError(f"{type(kernel.scheduler).__name__}.tiles must `yield from worker.run(work)`")
+            yield from tiles
+            yield from worker.tail()
+
+        kernel.role(name, program, warps=warps, ranks=ranks)
+        self.num_workers += len(kernel.roles[-1].ranks)
+
+
+class Scheduler:
+    """Decides which cluster runs which tiles. Its constructor may declare barriers, buffers and roles of its own."""
+
+    assumes: tuple[Assumption, ...] = ()
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def grid(self) -> int:
+        """The number of clusters to launch."""
+        raise NotImplementedError(f"{type(self).__name__} needs a grid(self) method")
+
+    def tiles(self, cta: Cta, worker: Worker) -> Program:
+        """Runs in every worker: `yield from worker.run(work)` for each of the cluster's tiles, in the same order."""
+        raise NotImplementedError(f"{type(self).__name__} needs a tiles(self, cta, worker) method")
+
+    def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
+        """Runs in the epilogue once `work` is multiplied. A scheduler that cuts tiles along K reduces here."""
+        return result.store()
+
+    def search_groups(self) -> Compute:
+        """The time that it takes to find which group an id belongs to. Other problems decode for free."""
+        return Compute(self.kernel.gpu.group_search_cycles if self.kernel.problem.is_grouped else 0)

@@ -1,0 +1,32 @@
+"""Adding up the pieces of a tile that was cut along K, in order, as CUTLASS's deterministic mode does."""
+
+from tilesim.designs.epilogue import TileResult
+from tilesim.designs.kernel import Kernel
+from tilesim.errors import NotApplicable
+from tilesim.machine.accesses import Read, Write
+from tilesim.machine.atomics import AtomicAdd, SpinUntil
+from tilesim.machine.state import Program
+from tilesim.work.tiles import Work
+
+
+class Reduction:
+    """One partial sum for each tile in global workspace, and one counter of the k-steps that it holds."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        if not kernel.pipeline.can_reduce:
+            raise NotApplicable("the ping-pong pipeline has no reduction along K; use pipeline cooperative")
+        self.partials = kernel.workspace("partial")
+        self.reduced = kernel.counters("reduced")
+
+    def finish(self, work: Work, result: TileResult) -> Program:
+        """Waits for all earlier pieces and adds them. The last piece stores the tile; the others pass the sum on."""
+        tile, earlier = result.tile, None
+        if work.k_begin > 0:
+            yield SpinUntil(self.reduced[tile], work.k_begin)
+            earlier = yield Read(self.partials[tile])
+        if work.k_end == work.k_steps:
+            yield from result.store(earlier)
+        else:
+            total = (yield from result.read()) + earlier
+            yield Write(self.partials[tile], total)
+            yield AtomicAdd(self.reduced[tile], work.num_steps)

@@ -1,0 +1,66 @@
+"""What one CTA takes from its SM, whether that fits, and how many such CTAs an SM holds."""
+
+from dataclasses import dataclass
+
+from tilesim.errors import InputError
+from tilesim.gpus import Gpu
+
+KIB = 1024
+MAX_WARPS = 32
+MAX_CTAS_PER_SM = 32
+MAX_NAMED_BARRIERS = 16
+MIN_TMEM_COLUMNS = 32
+BASE_REGISTERS = 40  # a thread's, beside its share of an accumulator
+
+
+def kib(nbytes: int) -> str:
+    return f"{round(nbytes / KIB, 2):g} KiB"
+
+
+@dataclass
+class Resources:
+    gpu: Gpu
+    smem_bytes: int = 0
+    tmem_columns: int = 0
+    accumulator_registers: int = 0
+    warps: int = 0
+    named_barriers: int = 0
+
+    def check(self) -> None:
+        gpu = self.gpu
+        if self.smem_bytes > gpu.smem_per_cta_kib * KIB:
+            raise InputError(
+                f"the design takes {kib(self.smem_bytes)} of shared memory, "
+                f"over the {gpu.smem_per_cta_kib} KiB of {gpu.name}"
+            )
+        if self.tmem_columns > gpu.tmem_columns:
+            raise InputError(
+                f"the design takes {self.tmem_columns} columns of TMEM, over the {gpu.tmem_columns} of {gpu.name}"
+            )
+        if self.warps > min(MAX_WARPS, gpu.warps_per_sm):
+            raise InputError(f"the design has {self.warps} warps, over a CTA's {min(MAX_WARPS, gpu.warps_per_sm)}")
+        if self.registers > gpu.registers_per_sm:
+            raise InputError(
+                f"{self.accumulator_registers} accumulator registers + {self.warps} warps x 32 x {BASE_REGISTERS} = "
+                f"{self.registers}, over the {gpu.registers_per_sm} of an SM; use a smaller tile"
+            )
+        if self.named_barriers > MAX_NAMED_BARRIERS:
+            raise InputError(f"the design has {self.named_barriers} named barriers, over a CTA's {MAX_NAMED_BARRIERS}")
+
+    @property
+    def registers(self) -> int:
+        return self.accumulator_registers + self.warps * 32 * BASE_REGISTERS
+
+    @property
+    def occupancy(self) -> int:
+        gpu = self.gpu
+        reserved = (gpu.smem_per_sm_kib - gpu.smem_per_cta_kib) * KIB
+        limits = [
+            MAX_CTAS_PER_SM,
+            gpu.smem_per_sm_kib * KIB // max(1, self.smem_bytes + reserved),
+            gpu.warps_per_sm // max(1, self.warps),
+            gpu.registers_per_sm // max(1, self.registers),
+        ]
+        if self.tmem_columns:  # allocated in powers of two
+            limits.append(gpu.tmem_columns // max(MIN_TMEM_COLUMNS, 1 << (self.tmem_columns - 1).bit_length()))
+        return max(1, min(limits))

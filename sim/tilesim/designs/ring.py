@@ -1,0 +1,16 @@
+"""A position in a ring of barriers."""
+
+
+class RingState:
+    """As CUTLASS's `PipelineState`: a consumer waits on full with `phase`, a producer on empty with `phase ^ 1`."""
+
+    __slots__ = ("count", "phase", "slot", "stages")
+
+    def __init__(self, stages: int) -> None:
+        self.stages = stages
+        self.count = self.slot = self.phase = 0
+
+    def advance(self, steps: int = 1) -> None:
+        self.count += steps
+        lap, self.slot = divmod(self.count, self.stages)
+        self.phase = lap & 1

@@ -1,0 +1,105 @@
+"""The figures that describe one GPU. Cycles are SM cycles."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(gt=0, le=1 << 20)]
+Rate = Annotated[float, Field(ge=1e-3, le=1e9)]
+Cost = Annotated[float, Field(ge=0, le=1e7)]
+
+
+class Source(BaseModel):
+    """Where a figure comes from. A `guess` has no measurement behind it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    kind: Literal["datasheet", "measured", "fitted", "guess", "user"] = "user"
+    source: str = ""
+
+
+class Gpu(BaseModel):
+    """One GPU. `sources` says where each figure comes from."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str
+    arch: Literal["hopper", "blackwell"]
+    sources: dict[str, Source] = Field(default_factory=dict, repr=False)
+
+    gpc_sms: tuple[Annotated[int, Field(gt=0, le=256)], ...] = Field(
+        min_length=1, max_length=64, description="SMs in each group that a cluster must fit inside"
+    )
+    smem_per_sm_kib: Count = Field(description="shared memory of one SM")
+    smem_per_cta_kib: Count = Field(description="most shared memory that one CTA may use")
+    tmem_columns: int = Field(ge=0, description="tensor memory of one SM, in columns of 128 lanes")
+    warps_per_sm: Count = Field(description="most resident warps")
+    registers_per_sm: Count = Field(description="32-bit registers of one SM")
+
+    flops_per_cycle: Count = Field(description="dense bf16 flops of one SM")
+    smem_bytes_per_cycle: Rate = Field(description="rate at which an MMA reads its operands")
+    mma_latency_cycles: Cost = Field(description="from an MMA's last tensor-core cycle until it is seen complete")
+    mma_issue_cycles: Cost = Field(description="least time that one k-step holds the tensor core")
+
+    load_latency_cycles: Cost = Field(description="a TMA load that hits L2, beyond its transfer time")
+    dram_extra_cycles: Cost = Field(description="what an L2 miss adds to that")
+    tma_issue_cycles: Cost = Field(description="least time that one load holds the SM's TMA unit")
+    tma_request_cycles: Cost = Field(description="TMA time for each request, a row's piece of up to 128 bytes")
+    intake_bytes_per_cycle: Rate = Field(description="what one SM can receive, multicast included")
+    store_bytes_per_cycle: Rate = Field(description="what one SM can send")
+    drain_elements_per_cycle: Rate = Field(description="accumulator elements that an epilogue reads and converts")
+
+    l2_mb: Rate = Field(description="L2 size")
+    l2_hit_mb: Rate = Field(description="reuse distance up to which everything hits L2")
+    l2_miss_mb: Rate = Field(description="reuse distance from which everything misses")
+    l2_bytes_per_cycle: Rate = Field(description="L2 bandwidth, shared by all SMs")
+    dram_peak_tbps: Rate = Field(description="DRAM bandwidth on the datasheet")
+    dram_efficiency: float = Field(ge=0.01, le=1, description="share of that which kernels reach")
+
+    barrier_cycles: Cost = Field(description="from an arrive until a waiter on the same SM runs")
+    remote_cycles: Cost = Field(description="from one SM to another in its cluster")
+    atomic_cycles: Rate = Field(description="round trip of a global atomic or flag access")
+    group_search_cycles: Cost = Field(description="finding the group that a tile id belongs to")
+    clc_latency_cycles: Cost = Field(0, description="round trip of a try_cancel")
+    clc_interval_cycles: Cost = Field(0, description="time between try_cancel requests served, across the chip")
+
+    graph_launch_us: Cost = Field(description="kernel launch inside a CUDA graph")
+    stream_launch_us: Cost = Field(description="kernel launch on a stream")
+    cta_setup_cycles: Cost = Field(description="from a CTA's launch to its first op: barriers, descriptors, TMEM")
+    cluster_setup_cycles: Cost = Field(description="what a cluster of several CTAs adds to that")
+    cta_gap_cycles: Cost = Field(description="from a CTA's last op to the next launch in its place")
+
+    boost_mhz: Rate = Field(description="SM clock with little load")
+    clock_sag: float = Field(ge=0, le=1, description="how much longer a cycle lasts with every tensor core busy")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Gpu":
+        if self.l2_miss_mb <= self.l2_hit_mb:
+            raise ValueError(f"l2_miss_mb ({self.l2_miss_mb:g}) must be above l2_hit_mb ({self.l2_hit_mb:g})")
+        if self.smem_per_cta_kib > self.smem_per_sm_kib:
+            raise ValueError("smem_per_cta_kib must not be above smem_per_sm_kib")
+        return self
+
+    @property
+    def num_sms(self) -> int:
+        return sum(self.gpc_sms)
+
+    @property
+    def is_blackwell(self) -> bool:
+        return self.arch == "blackwell"
+
+    @property
+    def dram_bytes_per_us(self) -> float:
+        return self.dram_peak_tbps * self.dram_efficiency * 1e6
+
+    def max_clusters(self, cluster_size: int) -> int:
+        """Clusters that fit at one CTA per SM. What a GPC has left over is stranded."""
+        return sum(sms // cluster_size for sms in self.gpc_sms)
+
+    def replace(self, **figures: object) -> "Gpu":
+        """A copy with other figures, validated."""
+        sources = self.sources | {key: Source() for key in figures if key in FIGURES}
+        return Gpu.model_validate({**dict(self), "sources": sources, **figures})
+
+
+FIGURES = tuple(key for key in Gpu.model_fields if key not in ("name", "arch", "sources"))

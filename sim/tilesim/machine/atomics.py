@@ -1,0 +1,107 @@
+"""Atomics and flags in global memory. Each acquires and releases unless it is `relaxed`, which orders nothing."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from tilesim.machine.op import BLOCKED, TimedOp, expect
+from tilesim.machine.state import Counter, Role
+
+if TYPE_CHECKING:
+    from tilesim.machine.machine import Machine
+
+
+class CounterOp(TimedOp):
+    """Gives the counter's old value, and stores `updated(old)` unless that is `None`."""
+
+    __slots__ = ("counter", "relaxed", "value")
+    reads = True
+
+    def __init__(self, counter: Counter, value: int, *, relaxed: bool = False) -> None:
+        self.counter = expect(counter, Counter, f"{type(self).__name__}'s counter")
+        self.value, self.relaxed = operator.index(value), relaxed
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.counter}, {self.value})"
+
+    def updated(self, old: int) -> int | None:
+        return None
+
+    def resume(self, machine: Machine, role: Role) -> Any:
+        counter = self.counter
+        old, new = counter.value, self.updated(counter.value)
+        if machine.observer:
+            machine.observer.atomic(role, counter, reads=self.reads, writes=new is not None, relaxed=self.relaxed)
+        if new is not None:
+            counter.value = new
+            waiters, counter.waiters = counter.waiters, []
+            for waiter in waiters:
+                assert waiter.op is not None
+                machine.driver.hold(waiter, waiter.op)
+        return old if self.reads else None
+
+
+class AtomicAdd(CounterOp):
+    """Adds `value` and gives the old value."""
+
+    __slots__ = ()
+
+    def __init__(self, counter: Counter, value: int = 1, *, relaxed: bool = False) -> None:
+        super().__init__(counter, value, relaxed=relaxed)
+
+    def updated(self, old: int) -> int:
+        return old + self.value
+
+
+class AtomicCas(CounterOp):
+    """Stores `value` if the counter equals `expected`, and gives the old value."""
+
+    __slots__ = ("expected",)
+
+    def __init__(self, counter: Counter, expected: int, value: int, *, relaxed: bool = False) -> None:
+        super().__init__(counter, value, relaxed=relaxed)
+        self.expected = expected
+
+    def updated(self, old: int) -> int | None:
+        return self.value if old == self.expected else None
+
+
+class SetFlag(CounterOp):
+    """Stores `value`."""
+
+    __slots__ = ()
+    reads = False
+
+    def updated(self, old: int) -> int:
+        return self.value
+
+
+class Poll(CounterOp):
+    """Gives the counter's value."""
+
+    __slots__ = ()
+
+    def __init__(self, counter: Counter, *, relaxed: bool = False) -> None:
+        super().__init__(counter, 0, relaxed=relaxed)
+
+    def __repr__(self) -> str:
+        return f"Poll({self.counter})"
+
+    def explain(self, role: Role) -> str:
+        return f"polls {self.counter}, which stays at {self.counter.value}"
+
+
+class SpinUntil(CounterOp):
+    """Spins until the counter is at least `value`, and gives what it saw. Far cheaper than a loop of `Poll`."""
+
+    __slots__ = ()
+
+    def resume(self, machine: Machine, role: Role) -> Any:
+        if self.counter.value < self.value:
+            self.counter.waiters.append(role)
+            return BLOCKED
+        return super().resume(machine, role)
+
+    def explain(self, role: Role) -> str:
+        return f"spins until {self.counter} reaches {self.value}; it stays at {self.counter.value}"

@@ -1,0 +1,193 @@
+"""mbarriers, named barriers and the cluster barrier."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op, expect, require_local
+from tilesim.machine.state import Barrier, Cluster, NamedBarrier, Role
+from tilesim.machine.violation import Violation
+
+if TYPE_CHECKING:
+    from tilesim.machine.machine import Machine
+
+MAX_COUNT = 2**20 - 1
+
+
+def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
+    """One atomic update of an mbarrier. Bytes may be delivered before they are expected."""
+    observer = machine.observer
+    if observer:
+        observer.signalled(actor, barrier, arrivals, expected, delivered)
+    barrier.shared.signallers.add(actor.role.name)
+    pending = barrier.pending - arrivals
+    tx = barrier.tx = barrier.tx + expected - delivered
+    if pending < 0:
+        raise Violation(
+            "barrier",
+            f"surplus arrival: {actor} makes {arrivals} on {barrier}, whose phase {barrier.phase} has "
+            f"{barrier.pending} of {barrier.count} left",
+        )
+    if pending or tx:
+        barrier.pending = pending
+        if not -MAX_COUNT <= tx <= MAX_COUNT:
+            raise Violation("barrier", f"the byte count of {barrier} reaches {tx}, outside +/-{MAX_COUNT}")
+        return
+    barrier.pending = barrier.count
+    barrier.phase += 1
+    if observer:
+        observer.flipped(barrier)
+    if waiters := barrier.waiters:
+        barrier.waiters = []
+        for role in waiters:
+            machine.driver.wake(role, actor)
+
+
+class Wait(Op):
+    """Blocks until the barrier's phase of this parity is complete. On a fresh barrier 1 passes and 0 blocks."""
+
+    __slots__ = ("barrier", "parity")
+
+    def __init__(self, barrier: Barrier, parity: int) -> None:
+        self.barrier, self.parity = barrier, parity
+
+    def __repr__(self) -> str:
+        return f"Wait({self.barrier}, {self.parity})"
+
+    def apply(self, machine: Machine, role: Role) -> Any:
+        barrier, parity = self.barrier, self.parity
+        if barrier.__class__ is not Barrier or barrier.cta is not role.cta:
+            require_local(expect(barrier, Barrier, "Wait's barrier"), role, "waits on")
+        if barrier.phase & 1 == parity:
+            barrier.waiters.append(role)
+            return BLOCKED
+        if parity not in (0, 1):
+            raise ValueError(f"a parity is 0 or 1, not {parity!r}")
+        if machine.observer:
+            machine.observer.waited(role, barrier, parity)
+        return None
+
+    resume = apply
+
+    def explain(self, role: Role) -> str:
+        barrier = self.barrier
+        lacks = [f"{barrier.pending} of {barrier.count} arrivals"] if barrier.pending else []
+        if barrier.tx:
+            lacks.append(f"{barrier.tx} bytes" if barrier.tx > 0 else f"an expect for {-barrier.tx} bytes delivered")
+        return f"waits on {barrier} for parity {self.parity}; phase {barrier.phase} lacks {' and '.join(lacks)}"
+
+
+class Arrive(AsyncOp):
+    """Expects `tx` more bytes, then makes `count` arrivals. On another CTA's barrier it lands some time later."""
+
+    __slots__ = ("barrier", "count", "tx")
+
+    def __init__(self, barrier: Barrier, count: int = 1, *, tx: int = 0) -> None:
+        self.barrier, self.count, self.tx = barrier, count, tx
+
+    def __repr__(self) -> str:
+        count = f", {self.count}" if self.count != 1 else ""
+        return f"Arrive({self.barrier}{count}{f', tx={self.tx}' if self.tx else ''})"
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        barrier = self.barrier
+        if barrier.__class__ is not Barrier:
+            expect(barrier, Barrier, "Arrive's barrier")
+        if self.count < 0 or self.tx < 0:
+            raise ValueError("arrivals and bytes cannot be negative")
+        if barrier.cta is role.cta:
+            signal(machine, role, barrier, self.count, self.tx, 0)
+        else:
+            machine.start([Job(self, role, barrier.cta)])
+
+    def finish(self, machine: Machine, job: Job) -> None:
+        signal(machine, job, self.barrier, self.count, self.tx, 0)
+
+
+class Expect(Arrive):
+    """Expects `tx` more bytes, with no arrival."""
+
+    __slots__ = ()
+
+    def __init__(self, barrier: Barrier, tx: int) -> None:
+        super().__init__(barrier, 0, tx=tx)
+
+    def __repr__(self) -> str:
+        return f"Expect({self.barrier}, {self.tx})"
+
+
+def _release(machine: Machine, place: object, waiters: list[Role], by: Role) -> None:
+    if machine.observer:
+        machine.observer.released(place, waiters)
+    for waiter in waiters:
+        machine.driver.wake(waiter, by)
+
+
+class Signal(Op):
+    """`bar.arrive`: arrives at a named barrier and runs on."""
+
+    __slots__ = ("barrier",)
+    blocks = False
+
+    def __init__(self, barrier: NamedBarrier) -> None:
+        self.barrier = expect(barrier, NamedBarrier, f"{type(self).__name__}'s barrier")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.barrier})"
+
+    def apply(self, machine: Machine, role: Role) -> Any:
+        barrier = self.barrier
+        require_local(barrier, role, "arrives at")
+        if machine.observer:
+            machine.observer.joined(role, barrier)
+        if role in barrier.arrived:
+            raise Violation("barrier", f"{role} arrives at {barrier} again before it has reset")
+        barrier.shared.signallers.add(role.name)
+        barrier.arrived.append(role)
+        if self.blocks:
+            barrier.waiters.append(role)
+        if len(barrier.arrived) == barrier.count:
+            waiters, barrier.waiters, barrier.arrived = barrier.waiters, [], []
+            _release(machine, barrier, waiters, role)
+        return BLOCKED if self.blocks else None
+
+
+class Sync(Signal):
+    """`bar.sync`: arrives at a named barrier and blocks until all have."""
+
+    __slots__ = ()
+    blocks = True
+
+    def resume(self, machine: Machine, role: Role) -> None:
+        return None
+
+    def explain(self, role: Role) -> str:
+        barrier = self.barrier
+        return f"waits at {barrier}, which lacks {barrier.count - len(barrier.arrived)} of {barrier.count} arrivals"
+
+
+class ClusterSync(Op):
+    """Blocks until every role of the cluster has got here or has returned."""
+
+    __slots__ = ()
+
+    def apply(self, machine: Machine, role: Role) -> Any:
+        cluster = role.cta.cluster
+        if machine.observer:
+            machine.observer.joined(role, cluster)
+        cluster.syncing.append(role)
+        settle_cluster_sync(machine, cluster, role)
+        return BLOCKED
+
+    def resume(self, machine: Machine, role: Role) -> None:
+        return None
+
+    def explain(self, role: Role) -> str:
+        cluster = role.cta.cluster
+        return f"waits at the cluster barrier for {cluster.live_roles - len(cluster.syncing)} more roles"
+
+
+def settle_cluster_sync(machine: Machine, cluster: Cluster, by: Role) -> None:
+    if len(cluster.syncing) == cluster.live_roles:
+        waiters, cluster.syncing = cluster.syncing, []
+        _release(machine, cluster, waiters, by)

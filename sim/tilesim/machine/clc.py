@@ -1,0 +1,84 @@
+"""The launch queue, and Cluster Launch Control, which takes ids from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tilesim.machine.accesses import write
+from tilesim.machine.barriers import signal
+from tilesim.machine.op import AsyncOp, Job, expect, require_local
+from tilesim.machine.state import Barrier, Buffer, Role
+from tilesim.machine.values import Response
+from tilesim.machine.violation import Violation
+
+if TYPE_CHECKING:
+    from tilesim.machine.machine import Machine
+
+RESPONSE_BYTES = 16
+
+
+class LaunchQueue:
+    """The cluster ids that are neither launched nor cancelled yet. Each leaves once, in the driver's order."""
+
+    def __init__(self, grid: int) -> None:
+        self._grid, self._first = grid, 0
+        self._taken_early: set[int] = set()
+
+    def __len__(self) -> int:
+        return self._grid - self._first - len(self._taken_early)
+
+    @property
+    def first(self) -> int:
+        return self._first
+
+    def pending(self) -> list[int]:
+        return [idx for idx in range(self._first, self._grid) if idx not in self._taken_early]
+
+    def take(self, idx: int) -> None:
+        assert self._first <= idx < self._grid and idx not in self._taken_early
+        self._taken_early.add(idx)
+        while self._first in self._taken_early:
+            self._taken_early.remove(self._first)
+            self._first += 1
+
+
+class TryCancel(AsyncOp):
+    """Asks for a cluster that has not launched. Later a `Response` lands in `buffer` and 16 bytes on `barrier`.
+
+    With `multicast`, both land in every CTA of the cluster. It makes no arrival.
+    """
+
+    __slots__ = ("barrier", "buffer", "multicast")
+
+    def __init__(self, buffer: Buffer, barrier: Barrier, multicast: bool = False) -> None:
+        self.buffer = expect(buffer, Buffer, "TryCancel's buffer")
+        self.barrier = expect(barrier, Barrier, "TryCancel's barrier")
+        self.multicast = multicast
+
+    def __repr__(self) -> str:
+        return f"TryCancel({self.buffer}, {self.barrier})"
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        machine.require_blackwell("Cluster Launch Control")
+        require_local(self.buffer, role, "asks for a response in")
+        require_local(self.barrier, role, "has a response signal")
+        if self.buffer.nbytes < RESPONSE_BYTES:
+            raise ValueError(f"a response takes {RESPONSE_BYTES} bytes, and {self.buffer} has {self.buffer.nbytes}")
+        if role.cta.saw_failure:
+            raise Violation("undefined", f"{role} issues a try_cancel after its CTA has seen one fail")
+        machine.start([Job(self, role, cta) for cta in (role.cta.cluster.ctas if self.multicast else [role.cta])])
+
+    def finish(self, machine: Machine, job: Job) -> None:
+        write(machine, job, self.buffer.at(job.cta.rank), job.value)
+        signal(machine, job, self.barrier.at(job.cta.rank), 0, 0, RESPONSE_BYTES)
+
+
+def answer(machine: Machine, jobs: Sequence[Job], cluster_idx: int | None) -> None:
+    """The driver's decision on one request: the id that it cancels, or `None` if it fails."""
+    if cluster_idx is not None:
+        machine.queue.take(cluster_idx)
+        machine.steals += 1
+    response = Response(cluster_idx)
+    for job in jobs:
+        job.value = response

@@ -1,0 +1,80 @@
+"""Who waits for what, when nothing can move."""
+
+from collections.abc import Iterable, Sequence
+
+from tilesim.machine.atomics import CounterOp
+from tilesim.machine.barriers import ClusterSync, Sync, Wait
+from tilesim.machine.state import Cluster, Role
+from tilesim.machine.violation import Violation
+
+MAX_CLUSTERS_SHOWN = 2
+
+
+def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
+    """The report for clusters that are stuck for good. If a role spins on a flag, it is a livelock."""
+    kinds: dict[tuple[object, ...], list[list[Role]]] = {}
+    for cluster in clusters:
+        roles = live_roles(cluster)
+        kinds.setdefault(tuple((role.name, role.step("").stack) for role in roles), []).append(roles)
+    stuck = [roles for alike in kinds.values() for roles in alike]
+    shown = [alike[0] for alike in kinds.values()][:MAX_CLUSTERS_SHOWN]
+
+    notes = []
+    if cycle := next(filter(None, map(wait_cycle, shown)), None):
+        notes.append(f"Wait cycle: {' -> '.join(cycle)}")
+    if len(stuck) > len(shown):
+        notes.append(f"Not shown: {len(stuck) - len(shown)} more stuck clusters.")
+    if unlaunched:
+        notes.append(f"Clusters that cannot launch until one of these exits: {unlaunched}.")
+    steps = tuple(role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
+    if any(isinstance(role.op, CounterOp) for roles in stuck for role in roles):
+        return Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
+    count = sum(map(len, stuck))
+    message = f"{count} roles wait, and nothing can wake them" if count > 1 else "a role waits, and nothing can wake it"
+    return Violation("deadlock", message, steps, tuple(notes))
+
+
+def diagnose_endless(clusters: Iterable[Cluster], steps_taken: int) -> Violation:
+    """The report for a kernel that keeps running and gets nowhere."""
+    roles = [role for cluster in list(clusters)[:MAX_CLUSTERS_SHOWN] for role in live_roles(cluster)]
+    return Violation(
+        "livelock",
+        f"the kernel does not end: in {steps_taken:,} steps no tile was stored, and no cluster launched or cancelled",
+        tuple(role.step(role.op.explain(role) if role.op else "is running") for role in roles),
+    )
+
+
+def live_roles(cluster: Cluster) -> list[Role]:
+    return [role for cta in cluster.ctas for role in cta.roles if not role.exited]
+
+
+def wait_cycle(roles: Sequence[Role]) -> list[str]:
+    """Roles of one cluster that each wait for the next, or an empty list."""
+
+    def search(path: list[Role], seen: set[Role]) -> list[Role]:
+        for other in _could_wake(path[-1], roles):
+            if other in path:
+                return [*path[path.index(other) :], other]
+            if other not in seen and (found := search([*path, other], seen)):
+                return found
+        seen.add(path[-1])
+        return []
+
+    seen: set[Role] = set()
+    cycle = next(filter(None, (search([role], seen) for role in roles)), [])
+    names = [f"{role.name}@{role.cta.rank}" if len(role.cta.cluster.ctas) > 1 else role.name for role in cycle]
+    waits = [
+        f"{name} (on {getattr(role.op, 'barrier', 'the cluster')})" for name, role in zip(names, cycle, strict=True)
+    ]
+    return waits[:-1] + names[-1:]
+
+
+def _could_wake(role: Role, roles: Sequence[Role]) -> list[Role]:
+    """The roles that have signalled this role's barrier, or another stage of it, in any cluster so far."""
+    if isinstance(role.op, ClusterSync):
+        return [other for other in roles if not isinstance(other.op, ClusterSync)]
+    if not isinstance(role.op, Wait | Sync):
+        return []
+    names = role.op.barrier.shared.signallers
+    others = [other for other in roles if other.name in names and other is not role]
+    return others or ([role] if role.name in names else [])

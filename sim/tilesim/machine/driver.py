@@ -1,0 +1,63 @@
+"""What the machine asks of whoever runs it, and what it tells whoever watches."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from tilesim.machine.op import Actor, Job, Op
+from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, Role
+
+
+class Driver(Protocol):
+    """Decides when things happen, and in which order."""
+
+    def wake(self, role: Role, by: Actor) -> None:
+        """What the role waits for has changed: call `Machine.resume` for it, sooner or later."""
+
+    def hold(self, role: Role, op: Op) -> None:
+        """The role began an op that takes time: call `Machine.resume` when that takes effect."""
+
+    def start(self, jobs: Sequence[Job]) -> None:
+        """An async op began: call `Machine.finish` for each job. A role's MMAs, commits and stores keep their order."""
+
+    def skipped(self, role: Role, idx: int) -> None:
+        """A role met this empty tile id for the first time."""
+
+    def exited(self, cta: Cta) -> None:
+        """The CTA's last role has returned."""
+
+
+class Observer(Protocol):
+    """Sees each step that can order or conflict with another, just before it takes effect."""
+
+    def launched(self, cluster: Cluster) -> None: ...
+
+    def issued(self, job: Job) -> None: ...
+
+    def finishing(self, job: Job) -> None: ...
+
+    def reached(self, actor: Actor, cta: Cta) -> None:
+        """An actor touches a CTA, which has to be alive."""
+
+    def signalled(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
+        """Arrivals, and bytes expected or delivered."""
+
+    def flipped(self, barrier: Barrier) -> None: ...
+
+    def waited(self, role: Role, barrier: Barrier, parity: int) -> None:
+        """A wait passes."""
+
+    def awaited(self, role: Role, what: Literal["mmas", "stores"], pending: int) -> None:
+        """A role knows that all but its newest `pending` MMAs or stores are done."""
+
+    def joined(self, role: Role, place: object) -> None:
+        """A role arrives at a named or cluster barrier."""
+
+    def released(self, place: object, waiters: Sequence[Role]) -> None: ...
+
+    def accessed(self, actor: Actor, cell: Cell, write: bool) -> None: ...
+
+    def fenced(self, role: Role) -> None: ...
+
+    def atomic(self, role: Role, counter: Counter, *, reads: bool, writes: bool, relaxed: bool) -> None: ...
+
+    def exited(self, role: Role) -> None: ...

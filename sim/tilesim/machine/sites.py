@@ -1,0 +1,57 @@
+"""Where in a design's source something happens."""
+
+import linecache
+import os
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+_DESIGNS = _PACKAGE + "designs" + os.sep
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        if self.is_built_in:
+            return f"tilesim/{Path(self.file.removeprefix(_PACKAGE)).as_posix()}:{self.line}"
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.file.startswith(_PACKAGE)
+
+    @property
+    def code(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+
+def suspended_at(program: Any) -> tuple[Site, ...]:
+    """The lines that a generator and those it delegates to are paused at, innermost last."""
+    sites = []
+    while (frame := getattr(program, "gi_frame", None)) is not None:
+        sites.append(Site(frame.f_code.co_filename, frame.f_lineno))
+        program = program.gi_yieldfrom
+    return tuple(sites)
+
+
+def raised_at(error: BaseException) -> tuple[Site, ...]:
+    """The design's lines that an exception passed through, innermost last."""
+    sites = [Site(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return tuple(site for site in sites if site.file.startswith(_DESIGNS) or not _is_library(site))
+
+
+def _is_library(site: Site) -> bool:
+    return (
+        site.is_built_in
+        or site.file.startswith(("<frozen", os.path.dirname(os.__file__)))
+        or ("site-packages" in site.file)
+    )
+
+
+def own_site(stack: Sequence[Site]) -> Site | None:
+    """The innermost line that the user wrote or, failing that, the innermost one."""
+    return next((site for site in reversed(stack) if not site.is_built_in), stack[-1] if stack else None)

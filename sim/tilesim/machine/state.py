@@ -1,0 +1,226 @@
+"""The state of a running kernel: clusters, CTAs and roles, and the objects in their memory.
+
+Each object's `note` is for the driver's own bookkeeping.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Hashable
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from tilesim.machine.sites import suspended_at
+from tilesim.machine.values import UNWRITTEN
+from tilesim.machine.violation import Step
+from tilesim.work.config import ClusterShape
+from tilesim.work.tiles import Tile, Work
+
+if TYPE_CHECKING:
+    from tilesim.machine.op import Job, Op
+
+T = TypeVar("T")
+Program = Generator["Op", Any, None]
+
+
+class Shared(Generic[T]):
+    """The declaration of something that every CTA has its own of. A role gets its CTA's with `cta[shared]`."""
+
+    def __init__(self, name: str, make: Callable[[Shared[T], Cta], T]) -> None:
+        self.name, self.make = name, make
+        self.signallers: set[str] = set()  # names of the roles seen to signal it, for the wait cycle
+
+
+class Cluster:
+    __slots__ = ("ctas", "idx", "live_roles", "note", "shape", "syncing")
+
+    def __init__(self, idx: int, shape: ClusterShape) -> None:
+        self.idx, self.shape = idx, shape
+        self.ctas = [Cta(self, rank) for rank in range(shape.m * shape.n)]
+        self.live_roles = 0
+        self.syncing: list[Role] = []
+        self.note: Any = None
+
+
+class Cta:
+    """One thread block, as its roles see it.
+
+    `cluster_idx` is the id that its cluster was launched with, and `rank` its place in the cluster.
+    """
+
+    __slots__ = ("cluster", "cluster_idx", "live_roles", "note", "objects", "rank", "roles", "saw_failure")
+
+    def __init__(self, cluster: Cluster, rank: int) -> None:
+        self.cluster, self.cluster_idx, self.rank = cluster, cluster.idx, rank
+        self.objects: dict[Shared[Any], Any] = {}
+        self.roles: list[Role] = []
+        self.live_roles = 0
+        self.saw_failure = False
+        self.note: Any = None
+
+    def __repr__(self) -> str:
+        return f"cluster {self.cluster_idx}" + (f" CTA {self.rank}" if len(self.cluster.ctas) > 1 else "")
+
+    def __getitem__(self, shared: Shared[T]) -> T:
+        found: T | None = self.objects.get(shared)
+        if found is None:  # made on first use, so that a CTA which exits at once is cheap
+            if not isinstance(shared, Shared):
+                raise TypeError(f"cta[...] takes what kernel.barrier() or kernel.buffer() returned, not {shared!r}")
+            found = self.objects[shared] = shared.make(shared, self)
+        return found
+
+    def peer(self, rank: int) -> Cta:
+        if not 0 <= rank < len(self.cluster.ctas):
+            raise IndexError(f"rank {rank} is outside a cluster of {len(self.cluster.ctas)}")
+        return self.cluster.ctas[rank]
+
+    def tile(self, work: Work) -> Tile:
+        """This CTA's tile of its cluster's work."""
+        n, m = divmod(self.rank, self.cluster.shape.m)
+        return Tile(work.group, work.m + m, work.n + n)
+
+
+class Role:
+    """One running program. `op` is what it is blocked on, and `mmas` and `stores` are its unfinished async work."""
+
+    __slots__ = ("cta", "exited", "mmas", "name", "note", "op", "program", "stores")
+
+    def __init__(self, name: str, cta: Cta, program: Program) -> None:
+        self.name, self.cta, self.program = name, cta, program
+        self.op: Op | None = None
+        self.exited = False
+        self.mmas: deque[Job] = deque()
+        self.stores: deque[Job] = deque()
+        self.note: Any = None
+
+    def __repr__(self) -> str:
+        return f"{self.name} of {self.cta}"
+
+    @property
+    def role(self) -> Role:
+        """Itself, so that a role and an async job both say whose they are."""
+        return self
+
+    def step(self, what: str) -> Step:
+        return Step(str(self), what, suspended_at(self.program))
+
+
+class Placed:
+    """An object at the same address in every CTA of a cluster."""
+
+    __slots__ = ("cta", "idx", "note", "shared")
+
+    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None) -> None:
+        self.shared, self.cta, self.idx = shared, cta, idx
+        self.note: Any = None
+
+    def __repr__(self) -> str:
+        name = self.shared.name if self.idx is None else f"{self.shared.name}[{self.idx}]"
+        return f"{name}@{self.cta.rank}" if len(self.cta.cluster.ctas) > 1 else name
+
+    def at(self, rank: int) -> Self:
+        """The same object in the CTA of that rank, as PTX's `mapa` gives."""
+        if rank == self.cta.rank:
+            return self
+        found: Any = self.cta.peer(rank)[self.shared]
+        twin: Self = found if self.idx is None else found[self.idx]
+        return twin
+
+
+class Barrier(Placed):
+    """An mbarrier. The hardware keeps only the low bit of `phase`, and so does a wait."""
+
+    __slots__ = ("count", "pending", "phase", "tx", "waiters")
+
+    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, count: int) -> None:
+        self.shared, self.cta, self.idx, self.note = shared, cta, idx, None
+        self.count = self.pending = count
+        self.phase = self.tx = 0
+        self.waiters: list[Role] = []
+
+
+class NamedBarrier(Placed):
+    """A `bar.sync` barrier that `count` roles of one CTA meet at."""
+
+    __slots__ = ("arrived", "count", "waiters")
+
+    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, count: int) -> None:
+        super().__init__(shared, cta, idx)
+        self.count = count
+        self.arrived: list[Role] = []
+        self.waiters: list[Role] = []
+
+
+class Buffer(Placed):
+    """Shared memory that holds one value, or one in each of its `parts`, which different CTAs may load."""
+
+    __slots__ = ("nbytes", "part", "parts", "value")
+
+    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, nbytes: int, parts: int = 1) -> None:
+        super().__init__(shared, cta, idx)
+        self.nbytes = nbytes
+        self.value: Any = UNWRITTEN
+        self.part: int | None = None
+        self.parts: tuple[Buffer, ...] = (self,)
+        if parts > 1:
+            self.parts = tuple(Buffer(shared, cta, idx, nbytes // parts) for _ in range(parts))
+            for i, part in enumerate(self.parts):
+                part.part = i
+
+    def __repr__(self) -> str:
+        return super().__repr__() + ("" if self.part is None else f" part {self.part}")
+
+    def at(self, rank: int) -> Any:
+        twin = super().at(rank)
+        return twin if self.part is None or twin is self else twin.parts[self.part]
+
+
+class Accumulator(Placed):
+    """One tile's accumulator: a TMEM stage on Blackwell, registers on Hopper."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None) -> None:
+        super().__init__(shared, cta, idx)
+        self.value: Any = UNWRITTEN
+
+
+class GlobalBuffer:
+    """A piece of global workspace, which starts unwritten."""
+
+    __slots__ = ("name", "nbytes", "note", "value")
+
+    def __init__(self, name: str, nbytes: int) -> None:
+        self.name, self.nbytes = name, nbytes
+        self.value: Any = UNWRITTEN
+        self.note: Any = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Counter:
+    """An integer in global memory, for atomics and flags."""
+
+    __slots__ = ("name", "note", "value", "waiters")
+
+    def __init__(self, name: str, value: int = 0) -> None:
+        self.name, self.value = name, value
+        self.waiters: list[Role] = []
+        self.note: Any = None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class GlobalArray(dict[Hashable, T]):
+    """Global objects under any keys, such as tiles, each made on first use."""
+
+    def __init__(self, name: str, make: Callable[[str], T]) -> None:
+        self.name, self.make = name, make
+
+    def __missing__(self, key: Hashable) -> T:
+        made = self[key] = self.make(f"{self.name}[{key}]")
+        return made
+
+
+Cell = Buffer | Accumulator | GlobalBuffer

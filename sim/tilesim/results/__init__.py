@@ -1,0 +1,1 @@
+"""What a run or a check returns: plain data."""

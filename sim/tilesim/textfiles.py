@@ -1,0 +1,74 @@
+"""Reading text as people save it, and writing files so that a failure loses nothing."""
+
+import codecs
+import contextlib
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tilesim.errors import InputError
+
+MAX_TEXT_BYTES = 4 << 20
+
+
+def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
+    """UTF-8 or UTF-16 with or without a byte-order mark, or Windows-1252, with any line ending."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(raw) > max_bytes:
+        raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB")
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
+    """The file's table without its `format` key, which is 1 if left out."""
+    try:
+        table = tomllib.loads(read_text(path))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    check_format(path, table.pop("format", 1), newest_format)
+    return table
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    if found not in range(1, newest + 1):
+        raise InputError(f"{path} has format {found!r}, and this tilesim reads up to format {newest}")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A temporary path to write, which takes the place of `path` only if the block succeeds."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not an ordinary file")
+    draft = target.with_name(f".{os.getpid()}.{target.name}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")

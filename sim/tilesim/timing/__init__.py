@@ -1,0 +1,1 @@
+"""The timing driver: runs the machine on SimPy, in SM cycles."""

@@ -1,0 +1,119 @@
+"""What hits L2. A panel is the rows of A or B that one tile reads, over all of K.
+
+A pass over a panel misses according to its reuse distance: the distinct bytes touched since the last pass. Counting
+those exactly is slow, so a byte counts in proportion to its own distance, up to the size at which misses start. Over
+a window of that size, each byte then counts once, however often it is read.
+"""
+
+import math
+
+from tilesim.designs.kernel import Kernel
+from tilesim.gpus import Gpu
+from tilesim.machine.values import step_range
+from tilesim.timing.memory import Memory, Traffic
+from tilesim.work.problem import Problem, ceil_div
+from tilesim.work.tiles import Tile
+
+MAX_ROTATING_COPIES = 5
+LATENCY_LEVELS = 8  # few distinct latencies let mainloops share a convoy
+
+
+def miss_rate(gpu: Gpu, distance_bytes: float) -> float:
+    return min(1.0, max(0.0, (distance_bytes / 1e6 - gpu.l2_hit_mb) / (gpu.l2_miss_mb - gpu.l2_hit_mb)))
+
+
+def first_miss_rates(gpu: Gpu, problem: Problem, l2: str) -> dict[str, float]:
+    """The share of A, B and the output C that misses when first touched. Unless cold, the same GEMM ran before."""
+    if l2 == "cold":
+        return dict.fromkeys("ABC", 1.0)
+    b_bytes = problem.b_bytes
+    footprint = problem.a_bytes + b_bytes + problem.out_bytes
+    copies = min(MAX_ROTATING_COPIES, math.ceil(gpu.l2_mb * 1e6 / max(1, b_bytes))) if l2 == "rotating-b" else 1
+    shared = miss_rate(gpu, footprint)
+    return {"A": shared, "B": miss_rate(gpu, footprint + (copies - 1) * b_bytes), "C": shared}
+
+
+class Panel:
+    __slots__ = ("first_miss", "inside", "missed_at", "missing", "passes", "touched")
+
+    def __init__(self, inside: float, first_miss: float) -> None:
+        self.inside = inside  # the share of its box that lies within the operand; TMA fetches no more
+        self.first_miss = first_miss
+        self.touched = 0  # a bit for each k-step that has been read
+        self.passes: dict[int, float] = {}  # by first k-step: the distinct bytes touched when the last one began
+        self.missed_at, self.missing = -math.inf, 0.0
+
+
+class Pass:
+    """One reader going along a panel. `missing` is the share of DRAM's extra latency that it sees."""
+
+    __slots__ = ("cache", "miss", "missing", "panel", "weight")
+
+    def __init__(self, cache: "Cache", panel: Panel, miss: float, weight: float, missing: float) -> None:
+        self.cache, self.panel, self.miss, self.weight, self.missing = cache, panel, miss, weight, missing
+
+    def read(self, k_begin: int, k_end: int, step_bytes: int) -> tuple[float, float, float]:
+        """The traffic of these k-steps, as in `Traffic`."""
+        panel, steps = self.panel, step_range(k_begin, k_end)
+        new = (steps & ~panel.touched).bit_count()
+        panel.touched |= steps
+        again, nbytes = k_end - k_begin - new, step_bytes * panel.inside
+        l2, dram = (new + again) * nbytes, (new * panel.first_miss + again * self.miss) * nbytes
+        self.cache.loaded_bytes += l2
+        self.cache.missed_bytes += dram
+        return l2, dram, (new + again * self.weight) * nbytes
+
+
+class Cache:
+    def __init__(self, kernel: Kernel, memory: Memory) -> None:
+        self.kernel, self.gpu, self.memory = kernel, kernel.gpu, memory
+        self.first_miss = first_miss_rates(kernel.gpu, kernel.problem, kernel.options.l2)
+        self.panels: dict[tuple[str, int, int, object], Panel] = {}
+        self.loaded_bytes = self.missed_bytes = 0.0
+        # Roughly the distinct bytes that the whole chip reads in one k-step, taking a wave to be square.
+        tile = kernel.tile
+        self._step_bytes = 2 * math.sqrt(self.gpu.num_sms * tile.m * tile.n) * tile.k * kernel.problem.element_bytes
+
+    def begin_pass(self, now: float, operand: str, group: int, idx: int, k: int, piece: object = None) -> Pass:
+        """A reader starts on a panel at k-step `k`. `piece` tells apart the slices that different CTAs load."""
+        gpu, key = self.gpu, (operand, group, idx, piece)
+        panel = self.panels.get(key)
+        if panel is None:
+            panel = self.panels[key] = Panel(self._inside(operand, group, idx), self.first_miss[operand])
+        self.memory.advance(now)
+        touched = self.memory.distinct_bytes
+        if k in panel.passes:
+            distance = touched - panel.passes[k]
+        else:  # a stream-K piece: how far it runs behind, or ahead of, the nearest other pass
+            lags = (abs(touched - then - (k - begin) * self._step_bytes) for begin, then in panel.passes.items())
+            distance = min(lags, default=0.0)
+        panel.passes[k] = touched
+        miss = miss_rate(gpu, distance)
+        missing = miss if panel.touched >> k & 1 else panel.first_miss
+        if now - panel.missed_at < 2 * (gpu.load_latency_cycles + gpu.dram_extra_cycles):
+            missing = max(missing, panel.missing)  # close behind another reader, it waits for the same lines
+        elif missing:
+            panel.missed_at, panel.missing = now, missing
+        weight = min(1.0, distance / (gpu.l2_hit_mb * 1e6))
+        return Pass(self, panel, miss, weight, round(missing * LATENCY_LEVELS) / LATENCY_LEVELS)
+
+    def _inside(self, operand: str, group: int, idx: int) -> float:
+        problem, tile = self.kernel.problem, self.kernel.tile
+        if not 0 <= group < problem.num_groups or not problem.ks[group]:
+            return 0.0
+        rows = _share(problem.ms[group], tile.m, idx) if operand == "A" else _share(problem.n, tile.n, idx)
+        return rows * problem.ks[group] / (ceil_div(problem.ks[group], tile.k) * tile.k)
+
+    def store(self, tile: Tile, parts: int) -> Traffic:
+        """The traffic of storing one of a tile's `parts` subtiles. Accumulating reads as much as it writes."""
+        problem, shape = self.kernel.problem, self.kernel.tile
+        if not self.kernel.tiles.is_real(tile):
+            return Traffic(0, 0, 0)
+        inside = _share(problem.ms[tile.group], shape.m, tile.m) * _share(problem.n, shape.n, tile.n)
+        nbytes = inside * shape.m * shape.n * problem.out_element_bytes / parts
+        moved = 2 * nbytes if problem.accumulate else nbytes
+        return Traffic(moved, moved * self.first_miss["C"], nbytes)
+
+
+def _share(size: int, extent: int, idx: int) -> float:
+    return max(0, min(extent, size - idx * extent)) / extent

@@ -1,0 +1,145 @@
+"""One timed run: the level of detail, the clock, and the limits on its size."""
+
+from dataclasses import dataclass
+
+from tilesim.designs.build import Recipe
+from tilesim.designs.kernel import Kernel
+from tilesim.errors import InputError
+from tilesim.machine.violation import Violation
+from tilesim.results.run import IDLE_CAUSES, Result
+from tilesim.results.timeline import Timeline
+from tilesim.timing.clock import loaded_clock_mhz
+from tilesim.timing.costs import Costs
+from tilesim.timing.driver import TimingDriver
+from tilesim.timing.estimate import estimate
+from tilesim.timing.ring_solver import Irregular
+from tilesim.timing.tally import Tally, result_of
+from tilesim.work.problem import ceil_div
+
+MAX_TILES = 1_000_000
+MAX_K_STEPS = 65_536
+MAX_TOTAL_STEPS = {"slot": 20_000_000, "tile": 1_000_000_000}
+CLOCK_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What to keep for a plot or a trace: every SM's tensor core, one SM's slots and roles, or all SMs' roles."""
+
+    zoom_sm: int | None = None
+    all_roles: bool = False
+
+
+def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
+    """Times the design, or raises the `Violation` that it runs into."""
+    detail = recipe.options.detail
+    if recording and recording.zoom_sm is not None:
+        if not 0 <= recording.zoom_sm < recipe.gpu.num_sms:
+            raise InputError(f"there is no SM {recording.zoom_sm}: {recipe.gpu.name} has 0 to {recipe.gpu.num_sms - 1}")
+        detail = "slot" if detail == "tile" else detail
+    if detail == "estimate":
+        if recording:
+            raise InputError("an estimate has no timeline to plot or trace; use detail tile or slot")
+        return estimate(recipe)
+    if detail == "slot":
+        return _run(recipe, "slot", recording)
+    try:
+        return _run(recipe, "tile", recording)
+    except Irregular:
+        pass
+    # Spans hide the ring's barriers, so only the ops themselves can show what such a design does, and why.
+    return _run(
+        recipe, "slot", recording, "Its roles do not move through the ring tile by tile, so it ran at slot detail."
+    )
+
+
+def _run(recipe: Recipe, detail: str, recording: Recording | None, *notes: str) -> Result:
+    """The clock follows from the run's activity. The run depends on the clock only through DRAM's bytes per cycle
+    and the other kernel's times, so it starts from a guess, and is repeated only where the guess matters."""
+    options = recipe.options
+    kernel, tally, guess = _run_once(recipe, detail, recording, options.clock_mhz)
+    clock = options.clock_mhz or loaded_clock_mhz(recipe.gpu, tally.activity(Costs(kernel), guess))
+    dram_share = tally.dram_bytes / recipe.gpu.dram_bytes_per_us / max(1.0, tally.cycles) * guess
+    if dram_share > 0.5 or options.busy_from_us or options.busy_for_us:
+        if abs(clock / guess - 1) > CLOCK_TOLERANCE:
+            kernel, tally, _ = _run_once(recipe, detail, recording, clock)
+        else:
+            clock = guess
+    tally.notes += notes
+    return result_of(recipe, kernel, tally, clock)
+
+
+def _run_once(
+    recipe: Recipe, detail: str, recording: Recording | None, clock_mhz: float | None
+) -> tuple[Kernel, Tally, float]:
+    kernel, launch = recipe.build(detail=detail)
+    check_size(kernel, detail)
+    clock_mhz = clock_mhz or _guess_clock_mhz(kernel)
+    timeline = None
+    if recording:
+        timeline = Timeline(kernel.gpu.num_sms, recording.zoom_sm, recording.all_roles and detail == "tile")
+        if recording.all_roles and detail == "slot":
+            timeline.zoom_sm = recording.zoom_sm or 0
+    driver = TimingDriver(kernel, launch, clock_mhz, timeline)
+    try:
+        driver.run()
+    except Violation as violation:
+        fits_slot = kernel.tiles.total_k_steps * kernel.cluster.size <= MAX_TOTAL_STEPS["slot"]
+        if violation.kind == "deadlock" and fits_slot and driver.is_stuck_in_a_span():
+            raise Irregular from None
+        raise
+    return kernel, _tally(driver, timeline), clock_mhz
+
+
+def check_size(kernel: Kernel, detail: str) -> None:
+    space, size = kernel.tiles, kernel.cluster.size
+    way_out = "use a smaller problem, larger tiles, or detail estimate"
+    tiles = (
+        max(space.num_work * (kernel.options.splits or 1 if "splits" in kernel.used else 1), kernel.grid or 0) * size
+    )
+    if tiles > MAX_TILES:
+        raise InputError(f"{tiles:,} CTA tiles are over the limit of {MAX_TILES:,}; {way_out}")
+    if max(space.k_steps) > MAX_K_STEPS:
+        raise InputError(f"{max(space.k_steps):,} k-steps in a tile are over the limit of {MAX_K_STEPS:,}; {way_out}")
+    if (steps := space.total_k_steps * size) > MAX_TOTAL_STEPS[detail]:
+        way_out = "use detail tile" if detail == "slot" else way_out
+        raise InputError(
+            f"{steps:,} k-steps are over the limit of {MAX_TOTAL_STEPS[detail]:,} at {detail} detail; {way_out}"
+        )
+
+
+def _guess_clock_mhz(kernel: Kernel) -> float:
+    """The clock if only whole waves, set-up and the compulsory DRAM traffic kept the tensor cores from their peak."""
+    gpu, space, problem, costs = kernel.gpu, kernel.tiles, kernel.problem, Costs(kernel)
+    waves = ceil_div(space.num_work, gpu.max_clusters(kernel.cluster.size))
+    steps = space.total_k_steps / max(1, space.num_work)
+    dram_us = (problem.a_bytes + problem.b_bytes + problem.out_bytes) / gpu.dram_bytes_per_us
+    cycles = max(waves * steps * costs.mma_cycles + costs.drain_cycles, dram_us * gpu.boost_mhz)
+    cycles += costs.setup_cycles + costs.load_latency(1) + costs.launch_us * gpu.boost_mhz
+    return loaded_clock_mhz(gpu, space.num_tiles * steps * costs.peak_mma_cycles / gpu.num_sms / cycles)
+
+
+def _tally(driver: TimingDriver, timeline: Timeline | None) -> Tally:
+    machine, sms, cache, dispatcher = driver.machine, driver.sms, driver.cache, driver.dispatcher
+    notes, detail = [], driver.kernel.options.detail
+    if detail == "tile" and driver.transfers.num_loads:
+        detail = "slot"
+        notes.append("Its mainloop is written op by op, so it ran at slot detail.")
+    busy_wait = None
+    if dispatcher.asked_at is not None:
+        busy_wait = (driver.ended_at if dispatcher.got_at is None else dispatcher.got_at) - dispatcher.asked_at
+    return Tally(
+        detail=detail,
+        cycles=driver.ended_at,
+        busy=sum(sm.busy for sm in sms) / len(sms),
+        idle={cause: sum(sm.idle[cause] for sm in sms) / len(sms) for cause in IDLE_CAUSES},
+        clusters_launched=machine.clusters_launched,
+        steals=machine.steals,
+        empty_ids=len(machine.empty_ids),
+        l2_bytes=driver.memory.l2_bytes,
+        dram_bytes=driver.memory.dram_bytes,
+        l2_hit_rate=1 - cache.missed_bytes / cache.loaded_bytes if cache.loaded_bytes else 0.0,
+        busy_wait=busy_wait,
+        notes=notes,
+        timeline=timeline,
+    )

@@ -1,0 +1,98 @@
+"""From a run's counts, in cycles, to its result."""
+
+from dataclasses import dataclass, field
+
+from tilesim.designs.build import Recipe
+from tilesim.designs.kernel import Kernel
+from tilesim.results.run import Result
+from tilesim.results.timeline import Timeline
+from tilesim.timing.costs import Costs, RingCosts
+from tilesim.timing.limits import Load, describe_limit
+
+
+@dataclass
+class Tally:
+    """`cycles` run from the first CTA's launch to the last store. `busy` and `idle` are means over all SMs."""
+
+    detail: str
+    cycles: float
+    busy: float
+    idle: dict[str, float]
+    clusters_launched: int
+    steals: int
+    empty_ids: int
+    l2_bytes: float
+    dram_bytes: float
+    l2_hit_rate: float
+    busy_wait: float | None = None
+    notes: list[str] = field(default_factory=list)
+    timeline: Timeline | None = None
+
+    def activity(self, costs: Costs, clock_mhz: float) -> float:
+        """The tensor cores' share of their peak, launch included, which sets the clock."""
+        return self.busy * costs.peak_mma_cycles / costs.mma_cycles / (self.cycles + costs.launch_us * clock_mhz)
+
+
+def ring_costs_of(kernel: Kernel, costs: Costs) -> RingCosts | None:
+    ring = getattr(getattr(kernel, "pipeline", None), "ring", None)
+    return RingCosts(costs, ring.shape) if ring else None
+
+
+def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) -> Result:
+    gpu, space, size, costs = kernel.gpu, kernel.tiles, kernel.cluster.size, Costs(kernel)
+    time_us = costs.launch_us + tally.cycles / clock_mhz
+    idle_us = {cause: cycles / clock_mhz for cause, cycles in tally.idle.items()}
+    idle_us["launch"] += costs.launch_us
+    if tally.timeline:
+        tally.timeline.launch_us, tally.timeline.clock_mhz = costs.launch_us, clock_mhz
+
+    config, notes = recipe.parameters(kernel), list(tally.notes)
+    grid, seats, occupancy = kernel.grid or 0, gpu.max_clusters(size), kernel.resources.occupancy
+    workers = kernel.max_workers if "num_sms" in config else seats * (occupancy if grid > seats else 1)
+    if kernel.options.num_sms and "num_sms" not in config:
+        notes.append("num_sms caps a persistent grid, and has no effect on this scheduler.")
+    if kernel.options.splits and "splits" not in config:
+        notes.append("splits has no effect on this scheduler.")
+    if kernel.options.clock_mhz:
+        config["clock_mhz"] = clock_mhz
+
+    tile = kernel.tile
+    load = Load(
+        time_us=time_us,
+        busy_us=tally.busy / clock_mhz,
+        idle_us=idle_us,
+        clock_mhz=clock_mhz,
+        waves=space.num_work / workers,
+        dram_share=tally.dram_bytes / gpu.dram_bytes_per_us / time_us,
+        l2_share=tally.l2_bytes / gpu.l2_bytes_per_cycle / clock_mhz / time_us,
+        empty_tiles=(tally.empty_ids + space.num_work) * size - space.num_tiles,
+        relaunches=max(0, tally.clusters_launched - seats * occupancy),
+    )
+    return Result(
+        scheduler=recipe.scheduler_name,
+        time_us=time_us,
+        cycles=round(time_us * clock_mhz),
+        clock_mhz=clock_mhz,
+        tflops=kernel.problem.flops / time_us / 1e6,
+        tensor_utilisation=load.busy_us / time_us,
+        tensor_busy_us=load.busy_us,
+        idle_us=idle_us,
+        limit=describe_limit(kernel, costs, ring_costs_of(kernel, costs), load),
+        waves=load.waves,
+        tiles=space.num_tiles,
+        empty_tiles=load.empty_tiles,
+        grid=grid,
+        clusters_launched=tally.clusters_launched,
+        steals=tally.steals,
+        occupancy=occupancy,
+        stranded_sms=gpu.num_sms - seats * size,
+        l2_hit_rate=tally.l2_hit_rate,
+        dram_bytes=round(tally.dram_bytes),
+        busy_wait_us=None if tally.busy_wait is None else tally.busy_wait / clock_mhz,
+        detail=tally.detail,
+        mma_tile=f"{tile.m * (2 if kernel.pair_mma else 1)}x{tile.n}x{tile.k}",
+        config=config,
+        assumptions=tuple(sorted(assumption.value for assumption in kernel.assumptions)),
+        notes=tuple(notes),
+        timeline=tally.timeline,
+    )

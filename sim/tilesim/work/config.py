@@ -1,0 +1,66 @@
+"""How the kernel is cut: the tile and cluster shapes, with their defaults and the hardware's rules for them."""
+
+from typing import NamedTuple
+
+from tilesim.errors import InputError
+from tilesim.gpus import Gpu
+from tilesim.work.options import Options
+from tilesim.work.problem import Problem
+
+MAX_CLUSTER_SIZE = 16
+MAX_TILE_SIDE = 512
+MMA_K_BYTES = 32
+
+
+class TileShape(NamedTuple):
+    m: int
+    n: int
+    k: int
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+
+class ClusterShape(NamedTuple):
+    """CTAs along M and N. Ranks count along M first."""
+
+    m: int
+    n: int
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}"
+
+    @property
+    def size(self) -> int:
+        return self.m * self.n
+
+
+def tile_of(options: Options, problem: Problem) -> TileShape:
+    """The tile asked for, or by default a large one cut down to a small problem."""
+    if options.tile is None:
+        m = 64 if max(problem.ms) <= 64 or options.pipeline == "ping-pong" else 128
+        n = next((n for n in (32, 64, 128) if problem.n <= n), 256)
+        return TileShape(m, n, 128 // problem.element_bytes)
+    tile = TileShape(*options.tile)
+    multiples = {"M": 64, "N": 16 if options.pair_mma else 8, "K": MMA_K_BYTES // problem.element_bytes}
+    for (axis, multiple), size in zip(multiples.items(), tile, strict=True):
+        if size % multiple:
+            raise InputError(f"tile {tile}: {axis} must be a multiple of {multiple}, the {problem.dtype} MMA's extent")
+    if max(tile.m, tile.n) > MAX_TILE_SIDE:
+        raise InputError(f"tile {tile}: M and N may be at most {MAX_TILE_SIDE}")
+    return tile
+
+
+def cluster_of(options: Options, gpu: Gpu) -> ClusterShape:
+    cluster = ClusterShape(*(options.cluster or (2 if options.pair_mma else 1, 1)))
+    if options.pair_mma and not gpu.is_blackwell:
+        raise InputError(f"pair_mma needs Blackwell's 2-CTA MMA, and {gpu.name} is a Hopper GPU")
+    if options.pair_mma and cluster.m % 2:
+        raise InputError(f"pair_mma pairs CTAs along M, so cluster {cluster} needs an even M, such as 2x{cluster.n}")
+    if cluster.size > MAX_CLUSTER_SIZE:
+        raise InputError(f"cluster {cluster} has {cluster.size} CTAs, over the limit of {MAX_CLUSTER_SIZE}")
+    if cluster.size > max(gpu.gpc_sms):
+        raise InputError(
+            f"cluster {cluster} has {cluster.size} CTAs, but the largest GPC of {gpu.name} has {max(gpu.gpc_sms)} SMs"
+        )
+    return cluster

@@ -1,0 +1,176 @@
+"""The one vocabulary behind flags, scenario keys, table columns and Python arguments."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from tilesim.errors import InputError, from_validation, unknown
+from tilesim.gpus import Gpu
+
+MAX_SIZE = 2**31 - 1
+MAX_GROUPS = 65_536
+
+
+def _not_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _keyword(value: object) -> object:
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+def _dtype(value: object) -> object:
+    word = _keyword(str(value).removeprefix("torch."))
+    return {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float8-e4m3fn": "fp8"}.get(str(word), word)
+
+
+def _extents(example: str) -> Callable[[object], object]:
+    count = example.count("x") + 1
+
+    def parse(value: object) -> object:
+        parts = re.split(r"\s*[xX\u00d7]\s*", value.strip()) if isinstance(value, str) else value
+        if not isinstance(parts, list | tuple) or len(parts) != count:
+            raise ValueError(f"should be {count} sizes, such as {example}")
+        return parts
+
+    return parse
+
+
+def _sizes(value: object) -> object:
+    if isinstance(value, str):
+        return re.split(r"\s*,\s*|\s+", value.strip().strip("[]").strip().removesuffix(","))
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return [value] if isinstance(value, int) else value
+
+
+def _path_or_gpu(value: object) -> object:
+    if not isinstance(value, str | os.PathLike | Gpu):
+        raise ValueError("should be a GPU's name or the path of a TOML file")
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Whole = Annotated[int, BeforeValidator(_not_bool)]
+Size = Annotated[Whole, Field(ge=1, le=MAX_SIZE)]
+Sizes = Annotated[tuple[Annotated[Whole, Field(ge=0, le=MAX_SIZE)], ...], BeforeValidator(_sizes)]
+Shape = Annotated[tuple[Size, Size, Size], BeforeValidator(_extents("4096x4096x4096"))]
+TileShape = Annotated[tuple[Size, Size, Size], BeforeValidator(_extents("128x256x64"))]
+ClusterShape = Annotated[tuple[Size, Size], BeforeValidator(_extents("2x1"))]
+Keyword, Dtype = BeforeValidator(_keyword), BeforeValidator(_dtype)
+
+
+class Options(BaseModel):
+    """What the user asked for. `None` leaves a choice to its default, which may depend on the rest."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    gpu: Annotated[str | Gpu, BeforeValidator(_path_or_gpu)] = Field(
+        "h100", description="h100, h200, b200, gb200, gb300, or the path of a TOML description."
+    )
+    shape: Shape | None = Field(None, description="MxNxK, short for m, n and k.")
+    m: Size | None = Field(None, description="Rows of the output.")
+    n: Size | None = Field(None, description="Columns of the output.")
+    k: Size | None = Field(None, description="Length of the reduction.")
+    batch: Whole = Field(1, ge=1, le=MAX_GROUPS, description="Independent GEMMs of the same shape.")
+    groups: Sizes | None = Field(
+        None, min_length=1, max_length=MAX_GROUPS, description="Group sizes, by commas or spaces; zero is allowed."
+    )
+    group_axis: Annotated[Literal["m", "k"], Keyword] = Field(
+        "m", description="The size that groups replace: m, or k for weight gradients."
+    )
+    capacity: Size | None = Field(None, description="Rows that the grouped buffer reserves in all.")
+    padding: Annotated[Literal["tail", "per-group"], Keyword] = Field(
+        "tail", description="Where the empty tiles lie: tail or per-group."
+    )
+    dtype: Annotated[Literal["bf16", "fp16", "fp8", "tf32"], Dtype] = Field(
+        "bf16", description="Type of A and B: bf16, fp16, fp8 or tf32."
+    )
+    out_dtype: Annotated[Literal["bf16", "fp16", "fp8", "tf32", "fp32"] | None, Dtype] = Field(
+        None, description="Type of the output: also fp32. By default as dtype, with bf16 for fp8 and fp32 for tf32."
+    )
+    accumulate: bool = Field(False, description="Read the output and add to it.")
+
+    tile: TileShape | None = Field(None, description="MxNxK for each CTA. By default 128x256 by 128 bytes, or less.")
+    stages: Whole | None = Field(None, ge=1, le=1024, description="Operand ring depth. By default as many as fit.")
+    cluster: ClusterShape | None = Field(None, description="CTAs along MxN. By default 1x1, or 2x1 with pair_mma.")
+    pair_mma: bool = Field(False, description="Two CTAs share one MMA (Blackwell).")
+    pipeline: Any = Field(None, description="cooperative or ping-pong (Hopper), tmem (Blackwell), or FILE.py:NAME.")
+    epilogue: Annotated[Literal["staged", "direct"], Keyword] = Field(
+        "staged", description="staged through shared memory, or direct."
+    )
+    acc_stages: Whole | None = Field(
+        None, ge=1, le=64, description="Accumulators in TMEM. By default as many as fit, up to 4."
+    )
+
+    scheduler: Any = Field(
+        "static", description="per-tile, static, atomic, split-k, stream-k, clc, clc-exit, clc-drain, or FILE.py:NAME."
+    )
+    clc_stages: Whole = Field(2, ge=1, le=32, description="Depth of the ring that hands out claimed tiles.")
+    clc_throttle: bool = Field(True, description="Claim at most one tile beyond the one being loaded.")
+    drain_batch: Whole = Field(32, ge=1, le=32, description="Cancels that clc-drain keeps in flight.")
+    splits: Whole | None = Field(None, ge=1, le=1024, description="Split-K factor. By default what fills the GPU.")
+    min_k_steps: Whole = Field(8, ge=1, le=MAX_SIZE, description="Fewest k-steps in a stream-K piece.")
+    raster: Annotated[Literal["m", "n"] | None, Keyword] = Field(
+        None, description="m or n, as CUTLASS's AlongM and AlongN. By default along the shorter side."
+    )
+    swizzle: Whole | None = Field(
+        None, ge=1, le=1024, description="Swizzle width. By default the widest of 8, 4 and 2 that adds no tiles."
+    )
+    num_sms: Size | None = Field(None, description="A cap on a persistent grid.")
+
+    busy_sms: Whole = Field(0, ge=0, description="SMs that a higher-priority kernel wants.")
+    busy_from_us: float = Field(0, ge=0, le=1e9, description="When it asks for them.")
+    busy_for_us: float | None = Field(None, gt=0, le=1e9, description="How long it keeps them. By default throughout.")
+    launch: Annotated[Literal["graph", "stream"], Keyword] = Field("graph", description="graph or stream.")
+    l2: Annotated[Literal["cold", "warm", "rotating-b"], Keyword] = Field(
+        "cold", description="cold, warm, or rotating-b (B cycles through copies)."
+    )
+    clock_mhz: float | None = Field(None, ge=100, le=10_000, description="Pin the SM clock. By default load sets it.")
+    detail: Annotated[Literal["tile", "slot", "estimate"], Keyword] = Field(
+        "tile", description="tile, slot (every barrier op), or estimate (a closed form)."
+    )
+
+
+def canonical_key(key: str) -> str:
+    """The Python spelling of a parameter's name. A name that is not one is an error."""
+    name = key.strip().lower().replace("-", "_")
+    if name not in Options.model_fields:
+        raise unknown("parameter", key, Options.model_fields)
+    return name
+
+
+def parse_options(given: Mapping[str, object]) -> Options:
+    try:
+        return Options.model_validate({canonical_key(key): value for key, value in given.items() if value is not None})
+    except ValidationError as error:
+        raise from_validation(error) from None
+
+
+def overlay(base: Mapping[str, object], changes: Mapping[str, object]) -> dict[str, object]:
+    """`base` with `changes` on top, where a size given one way replaces the same size given another way."""
+    merged = dict(base)
+    new = {canonical_key(key): value for key, value in changes.items() if value is not None}
+    if "shape" in merged:
+        merged.update(zip("mnk", parse_options({"shape": merged.pop("shape")}).shape or (), strict=True))
+    axis = str(_keyword(new.get("group_axis", merged.get("group_axis", "m"))))
+    replaced = ["m", "n", "k"] if "shape" in new else []
+    if "groups" in new:
+        replaced.append(axis)
+    elif "shape" in new or axis in new:
+        replaced += ["groups", "capacity", "padding", "group_axis"]
+    return {key: value for key, value in merged.items() if key not in replaced} | new
+
+
+def sizes_of(options: Options) -> dict[str, int | None]:
+    """m, n and k, whether given one by one or as `shape`."""
+    sizes = {"m": options.m, "n": options.n, "k": options.k}
+    for axis, size in zip("mnk", options.shape or (), strict=False):
+        if sizes[axis] not in (None, size):
+            raise InputError(f"shape gives {axis} = {size}, but {axis} = {sizes[axis]} is given too")
+        sizes[axis] = size
+    return sizes

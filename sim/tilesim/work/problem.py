@@ -1,0 +1,119 @@
+"""What is to be multiplied."""
+
+from dataclasses import dataclass
+
+from tilesim.errors import InputError
+from tilesim.work.options import Options, sizes_of
+
+DTYPE_BYTES = {"fp8": 1, "bf16": 2, "fp16": 2, "tf32": 4, "fp32": 4}
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """GEMMs that share `n`. A dense problem is one group, and a batch is several equal ones."""
+
+    ms: tuple[int, ...]
+    n: int
+    ks: tuple[int, ...]
+    dtype: str = "bf16"
+    out_dtype: str = "bf16"
+    accumulate: bool = False
+    group_axis: str | None = None
+    capacity: int | None = None
+    padding: str = "tail"
+
+    @property
+    def num_groups(self) -> int:
+        return len(self.ms)
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether the sizes are known on the device only."""
+        return self.group_axis is not None
+
+    @property
+    def element_bytes(self) -> int:
+        return DTYPE_BYTES[self.dtype]
+
+    @property
+    def out_element_bytes(self) -> int:
+        return DTYPE_BYTES[self.out_dtype]
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.n * sum(m * k for m, k in zip(self.ms, self.ks, strict=True))
+
+    @property
+    def a_bytes(self) -> int:
+        return self.flops // (2 * self.n) * self.element_bytes
+
+    @property
+    def b_bytes(self) -> int:
+        """Bytes of B that are read: a group with no rows reads none."""
+        return self.n * sum(k for m, k in zip(self.ms, self.ks, strict=True) if m) * self.element_bytes
+
+    @property
+    def out_bytes(self) -> int:
+        return sum(self.ms) * self.n * self.out_element_bytes
+
+    def parameters(self) -> dict[str, object]:
+        """The problem in the public vocabulary."""
+        sizes: dict[str, object] = {"m": self.ms[0], "n": self.n, "k": self.ks[0], "batch": self.num_groups}
+        if self.group_axis:
+            del sizes[self.group_axis], sizes["batch"]
+            sizes |= {"groups": list(self.ms if self.group_axis == "m" else self.ks), "group_axis": self.group_axis}
+        if self.capacity:
+            sizes |= {"capacity": self.capacity, "padding": self.padding}
+        return sizes | {"dtype": self.dtype, "out_dtype": self.out_dtype, "accumulate": self.accumulate}
+
+
+def problem_of(options: Options) -> Problem:
+    sizes, groups = sizes_of(options), options.groups
+    axis = options.group_axis if groups else None
+    missing = [name for name, size in sizes.items() if size is None and name != axis]
+    if missing:
+        way = "" if groups else ": give a shape such as 4096x4096x4096, or groups with n and k"
+        raise InputError(f"{', '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing{way}")
+    if groups:
+        _check_groups(options, groups, sizes[options.group_axis])
+    elif options.capacity or options.padding != "tail" or options.group_axis != "m":
+        raise InputError("capacity, padding and group_axis describe a grouped GEMM: give groups too")
+
+    def along(name: str) -> tuple[int, ...]:
+        return groups if groups and name == axis else (sizes[name] or 0,) * (len(groups) if groups else options.batch)
+
+    out_dtype = options.out_dtype or {"fp8": "bf16", "tf32": "fp32"}.get(options.dtype, options.dtype)
+    return Problem(
+        along("m"),
+        sizes["n"] or 0,
+        along("k"),
+        options.dtype,
+        out_dtype,
+        options.accumulate,
+        axis,
+        options.capacity,
+        options.padding,
+    )
+
+
+def _check_groups(options: Options, groups: tuple[int, ...], replaced: int | None) -> None:
+    total, capacity = sum(groups), options.capacity
+    if options.batch != 1:
+        raise InputError("give groups or batch, not both")
+    if replaced not in (None, total):
+        axis = options.group_axis
+        raise InputError(f"groups replace {axis}: they sum to {total}, but {axis} = {replaced} is given too")
+    if capacity is None:
+        if options.padding == "per-group":
+            raise InputError("per-group padding needs a capacity")
+    elif total > capacity:
+        raise InputError(f"the groups hold {total} rows, over the capacity of {capacity}")
+    elif options.padding == "per-group" and max(groups) > capacity // len(groups):
+        raise InputError(
+            f"per-group padding gives each group {capacity} / {len(groups)} = {capacity // len(groups)} rows, "
+            f"but one has {max(groups)}; a capacity of {max(groups) * len(groups)} fits"
+        )

@@ -1,0 +1,23 @@
+"""A cycle-level simulator and checker for GPU GEMM tile schedulers. Designs are written with `tilesim.designs`."""
+
+from tilesim.api import compare, plot, simulate, write_trace
+from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
+from tilesim.machine.violation import Violation
+from tilesim.results.run import Comparison, Result
+
+__all__ = [
+    "GPU_NAMES",
+    "Comparison",
+    "DesignError",
+    "Gpu",
+    "InputError",
+    "NotApplicable",
+    "Result",
+    "Violation",
+    "compare",
+    "load_gpu",
+    "plot",
+    "simulate",
+    "write_trace",
+]

@@ -11,6 +11,7 @@ from tilesim.designs.ring import RingState
 from tilesim.machine.accesses import Fence, Write
 from tilesim.machine.copies import Store, StoreDirect, StoreWait
 from tilesim.machine.op import Op
+from tilesim.machine.spans import StoreSpan
 from tilesim.machine.state import Accumulator, Cta, Program
 from tilesim.machine.tensor import ReadAcc
 from tilesim.machine.values import Sum
@@ -28,6 +29,7 @@ class Epilogue:
         tile_bytes = tile.m * tile.n * kernel.problem.out_element_bytes
         self.parts = next(p for p in range(1, tile.n + 1) if tile.n % p == 0 and tile_bytes <= p * MAX_SUBTILE_BYTES)
         self.staged = kernel.options.epilogue == "staged"
+        self.coarse = kernel.options.detail == "tile"
         kernel.used["epilogue"] = kernel.options.epilogue
         if self.staged:
             self.buffers = kernel.buffers("staging", STAGES, tile_bytes // self.parts)
@@ -65,13 +67,16 @@ class TileResult:
             return Sum(self.tile, 0, "", part, parts)
         value: Sum = yield ReadAcc(self.acc, part, parts)
         if part == parts - 1:
-            for op in self.release:  # noqa: UP028 (`yield from` would send results into the list's iterator)
-                yield op
+            yield from self.release
         return value
 
     def store(self, plus: Sum | None = None) -> Program:
         """Writes the tile's sum, with `plus` added, to the output."""
         epilogue, state, parts = self.epilogue, self.state, self.epilogue.parts
+        if epilogue.coarse and self.acc:
+            yield StoreSpan(self.acc, plus, self.tile, parts, STAGES if epilogue.staged else 0, bool(self.release))
+            yield from self.release
+            return
         for part in range(parts):
             value = (yield from self.read(part, parts)) + plus
             if not epilogue.staged:

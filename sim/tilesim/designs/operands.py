@@ -97,14 +97,15 @@ class OperandProducer(Worker):
         a, b, full, empty = cta[ring.a], cta[ring.b], cta[ring.full], cta[ring.empty]
         a_ranks, b_ranks = ring.sharing_a(cta.rank), ring.sharing_b(cta.rank)
         a_part, b_part = a_ranks.index(cta.rank), b_ranks.index(cta.rank)
+        to_a, to_b = (ranks if len(ranks) > 1 else None for ranks in (a_ranks, b_ranks))
         arms = not (ring.pair and cta.rank & 1)  # a pair's leader counts both CTAs' bytes
         for k in range(work.k_begin, work.k_end):
             slot = state.slot
             yield Wait(empty[slot], state.phase ^ 1)
             if arms:
                 yield Arrive(full[slot], tx=ring.tx)
-            yield Load(a[slot].parts[a_part], full[slot], Block("A", group, m, k), a_ranks, ring.pair)
-            yield Load(b[slot].parts[b_part], full[slot], Block("B", group, n, k), b_ranks, ring.pair)
+            yield Load(a[slot].parts[a_part], full[slot], Block("A", group, m, k), to_a, ring.pair)
+            yield Load(b[slot].parts[b_part], full[slot], Block("B", group, n, k), to_b, ring.pair)
             state.advance()
 
     def tail(self) -> Program:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def read(machine: Machine, actor: Actor, cell: Cell) -> Any:
     """What a cell holds. One whose parts differ gives them as a list."""
-    parts = cell.parts if isinstance(cell, Buffer) else (cell,)
+    parts = cell.parts
     if machine.observer:
         for part in parts:
             machine.observer.accessed(actor, part, False)
@@ -29,7 +29,7 @@ def read(machine: Machine, actor: Actor, cell: Cell) -> Any:
 
 
 def write(machine: Machine, actor: Actor, cell: Cell, value: Any) -> None:
-    for part in cell.parts if isinstance(cell, Buffer) else (cell,):
+    for part in cell.parts:
         if machine.observer:
             machine.observer.accessed(actor, part, True)
         part.value = value

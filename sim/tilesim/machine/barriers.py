@@ -19,7 +19,6 @@ def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expe
     observer = machine.observer
     if observer:
         observer.signalled(actor, barrier, arrivals, expected, delivered)
-    barrier.shared.signallers.add(actor.role.name)
     pending = barrier.pending - arrivals
     tx = barrier.tx = barrier.tx + expected - delivered
     if pending < 0:
@@ -33,6 +32,7 @@ def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expe
         if not -MAX_COUNT <= tx <= MAX_COUNT:
             raise Violation("barrier", f"the byte count of {barrier} reaches {tx}, outside +/-{MAX_COUNT}")
         return
+    barrier.shared.signallers.add(actor.role.name)
     barrier.pending = barrier.count
     barrier.phase += 1
     if observer:
@@ -98,7 +98,7 @@ class Arrive(AsyncOp):
         if barrier.cta is role.cta:
             signal(machine, role, barrier, self.count, self.tx, 0)
         else:
-            machine.start([Job(self, role, barrier.cta)])
+            machine.start(self, [Job(self, role, barrier.cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
         signal(machine, job, self.barrier, self.count, self.tx, 0)

@@ -67,7 +67,7 @@ class TryCancel(AsyncOp):
             raise ValueError(f"a response takes {RESPONSE_BYTES} bytes, and {self.buffer} has {self.buffer.nbytes}")
         if role.cta.saw_failure:
             raise Violation("undefined", f"{role} issues a try_cancel after its CTA has seen one fail")
-        machine.start([Job(self, role, cta) for cta in (role.cta.cluster.ctas if self.multicast else [role.cta])])
+        machine.start(self, [Job(self, role, cta) for cta in (role.cta.cluster.ctas if self.multicast else [role.cta])])
 
     def finish(self, machine: Machine, job: Job) -> None:
         write(machine, job, self.buffer.at(job.cta.rank), job.value)

@@ -47,9 +47,9 @@ class Load(AsyncOp):
         if block.__class__ is not Block or block[3] < 0:
             raise TypeError(f"Load takes a Block with a k-step from 0, not {block!r}")
         if self.multicast:
-            machine.start([Job(self, role, cta.peer(rank)) for rank in self.multicast])
+            machine.start(self, [Job(self, role, cta.peer(rank)) for rank in self.multicast])
         else:
-            machine.start([Job(self, role, cta)])
+            machine.start(self, [Job(self, role, cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
         buffer, barrier, rank = self.buffer, self.barrier, job.cta.rank
@@ -58,7 +58,10 @@ class Load(AsyncOp):
         if self.pair and rank & 1:
             barrier = barrier.at(rank - 1)
             machine.reach(job, barrier.cta)
-        write(machine, job, buffer, self.block)
+        if machine.observer or len(buffer.parts) > 1:
+            write(machine, job, buffer, self.block)
+        else:
+            buffer.value = self.block
         signal(machine, job, barrier, 0, 0, buffer.nbytes)
 
 
@@ -79,7 +82,7 @@ class Send(AsyncOp):
         return f"Send({self.buffer}, {self.value})"
 
     def apply(self, machine: Machine, role: Role) -> None:
-        machine.start([Job(self, role, self.buffer.cta)])
+        machine.start(self, [Job(self, role, self.buffer.cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
         write(machine, job, self.buffer, self.value)
@@ -111,14 +114,18 @@ class Store(AsyncOp):
         require_local(self.buffer, role, "stores from")
         job = Job(self, role, role.cta)
         role.stores.append(job)
-        machine.start([job])
+        machine.start(self, [job])
 
     def finish(self, machine: Machine, job: Job) -> None:
         machine.store(job, read(machine, job, self.buffer), self.tile, self.part, self.parts)
-        role = job.role
-        role.stores.popleft()
-        if isinstance(role.op, StoreWait) and len(role.stores) == role.op.pending:
-            machine.driver.wake(role, job)
+        retire_store(machine, job)
+
+
+def retire_store(machine: Machine, job: Job) -> None:
+    role = job.role
+    role.stores.popleft()
+    if isinstance(role.op, StoreWait) and len(role.stores) == role.op.pending:
+        machine.driver.wake(role, job)
 
 
 class StoreWait(Op):

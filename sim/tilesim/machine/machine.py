@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from types import GeneratorType
 from typing import Any
 
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -10,7 +11,7 @@ from tilesim.machine.clc import LaunchQueue
 from tilesim.machine.diagnosis import diagnose_hang
 from tilesim.machine.driver import Driver, Observer
 from tilesim.machine.launch import Launch
-from tilesim.machine.op import BLOCKED, Actor, Job, Op
+from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op
 from tilesim.machine.output import Output
 from tilesim.machine.sites import Site, own_site, raised_at, suspended_at
 from tilesim.machine.state import Cluster, Cta, Role
@@ -40,10 +41,10 @@ class Machine:
             for rank in spec.ranks:
                 cta = cluster.ctas[rank]
                 try:
-                    program = spec.program(cta)
+                    program: Any = spec.program(cta)
                 except Exception as error:
                     raise design_error(error, raised_at(error) or defined_at(spec.program)) from error
-                if not inspect.isgenerator(program):
+                if program.__class__ is not GeneratorType:
                     problem = TypeError(f"role {spec.name!r} must be a generator function that yields ops")
                     raise design_error(problem, defined_at(spec.program))
                 cta.roles.append(Role(spec.name, cta, program))
@@ -94,16 +95,19 @@ class Machine:
             role.op = op
         return value
 
-    def finish(self, job: Job) -> None:
-        self.jobs_in_flight -= 1
-        try:
-            if self.observer:
-                self.observer.finishing(job)
-            self.reach(job, job.cta)
-            job.op.finish(self, job)
-        except Violation as violation:
-            violation.steps = violation.steps or (Step(str(job.role), f"issued {job.op}"),)
-            raise
+    def finish(self, jobs: Sequence[Job]) -> None:
+        self.jobs_in_flight -= len(jobs)
+        for job in jobs:
+            try:
+                if self.observer:
+                    self.observer.finishing(job)
+                    self.reach(job, job.cta)
+                elif not job.cta.live_roles:
+                    self.reach(job, job.cta)
+                job.op.finish(self, job)
+            except Violation as violation:
+                violation.steps = violation.steps or (Step(str(job.role), f"issued {job.op}"),)
+                raise
 
     def conclude(self) -> None:
         """Once nothing can move: raises unless the kernel has ended with its whole output."""
@@ -114,14 +118,14 @@ class Machine:
 
     # What ops call
 
-    def start(self, jobs: Sequence[Job]) -> None:
+    def start(self, op: AsyncOp, jobs: Sequence[Job]) -> None:
         self.jobs_in_flight += len(jobs)
         if self.jobs_in_flight > MAX_JOBS_IN_FLIGHT:
             raise Violation("livelock", f"over {MAX_JOBS_IN_FLIGHT:,} async ops are in flight, and none is waited for")
         if self.observer:
             for job in jobs:
                 self.observer.issued(job)
-        self.driver.start(jobs)
+        self.driver.starts[op.__class__](jobs, op)
 
     def reach(self, actor: Actor, cta: Cta) -> None:
         if not cta.live_roles:

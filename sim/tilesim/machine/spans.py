@@ -1,15 +1,17 @@
-"""A tile's whole mainloop as one op for each role, for `tile` detail. Only the operand ring yields these."""
+"""A tile's mainloop or epilogue as one op for each role, for `tile` detail. Only the library helpers yield these."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tilesim.machine.op import BLOCKED, Job, TimedOp
+from tilesim.machine.accesses import read
+from tilesim.machine.copies import retire_store
+from tilesim.machine.op import BLOCKED, AsyncOp, Job, TimedOp
 from tilesim.machine.state import Accumulator, Role
 from tilesim.machine.tensor import TensorOp
 from tilesim.machine.values import Sum, step_range
-from tilesim.work.tiles import Work
+from tilesim.work.tiles import Tile, Work
 
 if TYPE_CHECKING:
     from tilesim.machine.machine import Machine
@@ -74,3 +76,30 @@ class MmaSpan(TensorOp):
             machine.reach(job, acc.cta)
             acc.value = Sum(acc.cta.tile(self.work), steps)
         self.retire(machine, job)
+
+
+class StoreSpan(AsyncOp):
+    """Stores `acc + plus` in `parts` subtiles through `stages` staging buffers, or with none straight from registers.
+
+    It ends at the last subtile's issue, which counts as one store in flight, or if `early`, once `acc` has been read.
+    """
+
+    __slots__ = ("acc", "early", "parts", "plus", "stages", "tile")
+
+    def __init__(self, acc: Accumulator, plus: Sum | None, tile: Tile, parts: int, stages: int, early: bool) -> None:
+        self.acc, self.plus, self.tile, self.parts, self.stages, self.early = acc, plus, tile, parts, stages, early
+
+    def __repr__(self) -> str:
+        return f"epilogue of {self.tile}"
+
+    def apply(self, machine: Machine, role: Role) -> Any:
+        job = Job(self, role, role.cta)
+        role.stores.append(job)
+        machine.start(self, [job])
+        return BLOCKED
+
+    def resume(self, machine: Machine, role: Role) -> None:
+        machine.store(role, read(machine, role, self.acc) + self.plus, self.tile, 0, 1)
+
+    def finish(self, machine: Machine, job: Job) -> None:
+        retire_store(machine, job)

@@ -82,10 +82,11 @@ class Cta:
 class Role:
     """One running program. `op` is what it is blocked on, and `mmas` and `stores` are its unfinished async work."""
 
-    __slots__ = ("cta", "exited", "mmas", "name", "note", "op", "program", "stores")
+    __slots__ = ("cta", "exited", "mmas", "name", "note", "op", "program", "role", "stores")
 
     def __init__(self, name: str, cta: Cta, program: Program) -> None:
         self.name, self.cta, self.program = name, cta, program
+        self.role = self  # so that a role and an async job both say whose they are
         self.op: Op | None = None
         self.exited = False
         self.mmas: deque[Job] = deque()
@@ -94,11 +95,6 @@ class Role:
 
     def __repr__(self) -> str:
         return f"{self.name} of {self.cta}"
-
-    @property
-    def role(self) -> Role:
-        """Itself, so that a role and an async job both say whose they are."""
-        return self
 
     def step(self, what: str) -> Step:
         return Step(str(self), what, suspended_at(self.program))
@@ -151,7 +147,7 @@ class NamedBarrier(Placed):
 
 
 class Buffer(Placed):
-    """Shared memory that holds one value, or one in each of its `parts`, which different CTAs may load."""
+    """Shared memory that holds one value, or instead one in each of its `parts`, which different CTAs may load."""
 
     __slots__ = ("nbytes", "part", "parts", "value")
 
@@ -177,20 +173,21 @@ class Buffer(Placed):
 class Accumulator(Placed):
     """One tile's accumulator: a TMEM stage on Blackwell, registers on Hopper."""
 
-    __slots__ = ("value",)
+    __slots__ = ("parts", "value")
 
     def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None) -> None:
         super().__init__(shared, cta, idx)
+        self.parts = (self,)
         self.value: Any = UNWRITTEN
 
 
 class GlobalBuffer:
     """A piece of global workspace, which starts unwritten."""
 
-    __slots__ = ("name", "nbytes", "note", "value")
+    __slots__ = ("name", "nbytes", "note", "parts", "value")
 
     def __init__(self, name: str, nbytes: int) -> None:
-        self.name, self.nbytes = name, nbytes
+        self.name, self.nbytes, self.parts = name, nbytes, (self,)
         self.value: Any = UNWRITTEN
         self.note: Any = None
 

@@ -10,7 +10,7 @@ from tilesim.machine.barriers import signal
 from tilesim.machine.copies import check_subtile
 from tilesim.machine.op import BLOCKED, AsyncOp, Job, Op, TimedOp, expect, require_local
 from tilesim.machine.state import Accumulator, Barrier, Buffer, Role
-from tilesim.machine.values import Block, Sum
+from tilesim.machine.values import UNWRITTEN, Block, Sum
 from tilesim.machine.violation import Violation
 from tilesim.work.tiles import Tile
 
@@ -20,14 +20,22 @@ if TYPE_CHECKING:
 _NOWHERE = Tile(-1, -1, -1)
 
 
-def product(a: object, b: object) -> Sum:
+def product(a: Any, b: Any) -> Sum:
     """One k-step's contribution, which is faulty unless the operands belong together."""
-    if a.__class__ is Block is b.__class__:
-        assert isinstance(a, Block) and isinstance(b, Block)
-        if a[0] == "A" and b[0] == "B" and a[1] == b[1] and a[3] == b[3]:
-            return Sum(Tile(a[1], a[2], b[2]), 1 << a[3])
+    if a.__class__ is Block is b.__class__ and a[0] == "A" and b[0] == "B" and a[1] == b[1] and a[3] == b[3]:
+        return Sum(Tile(a[1], a[2], b[2]), 1 << a[3])
     held = (" mixed with ".join(map(str, x)) if isinstance(x, list) else str(x) for x in (a, b))
     return Sum(_NOWHERE, 0, "an MMA multiplied {} by {}".format(*held))
+
+
+def multiply_add(total: Sum, a: Any, b: Any) -> Sum:
+    """`total + product(a, b)`, with a short cut for the next k-step of the same tile."""
+    if a.__class__ is Block:
+        group, m, n = total.tile
+        k = a[3]
+        if a == ("A", group, m, k) and b == ("B", group, n, k) and not total.steps >> k & 1:
+            return Sum(total.tile, total.steps | 1 << k, total.fault)
+    return total + product(a, b)
 
 
 class TensorOp(AsyncOp):
@@ -46,12 +54,12 @@ class TensorOp(AsyncOp):
             cta.peer(cta.rank ^ 1)
         job = Job(self, role, cta)
         role.mmas.append(job)
-        machine.start([job])
+        machine.start(self, [job])
 
     def retire(self, machine: Machine, job: Job) -> None:
         role = job.role
         role.mmas.popleft()
-        if isinstance(role.op, MmaWait) and len(role.mmas) == role.op.pending:
+        if role.op.__class__ is MmaWait and len(role.mmas) == role.op.pending:
             machine.driver.wake(role, job)
 
 
@@ -76,19 +84,25 @@ class Mma(TensorOp):
         self.issue(machine, role)
 
     def finish(self, machine: Machine, job: Job) -> None:
-        b = read(machine, job, self.b)
-        if self.pair:
-            rank = job.cta.rank ^ 1
-            machine.reach(job, job.cta.peer(rank))
-            if (other_half := read(machine, job, self.b.at(rank))) != b:
-                b = [b, other_half]
-            self._multiply(machine, job, self.acc.at(rank), self.a.at(rank), b)
-        self._multiply(machine, job, self.acc, self.a, b)
+        acc, a, b = self.acc, self.a.value, self.b.value
+        is_plain = not (machine.observer or self.pair or a is UNWRITTEN or b is UNWRITTEN or acc.value is UNWRITTEN)
+        if is_plain and self.accumulate:  # most k-steps of a timed run
+            acc.value = multiply_add(acc.value, a, b)
+        else:
+            b = read(machine, job, self.b)
+            if self.pair:
+                rank = job.cta.rank ^ 1
+                machine.reach(job, job.cta.peer(rank))
+                if (other_half := read(machine, job, self.b.at(rank))) != b:
+                    b = [b, other_half]
+                self._multiply(machine, job, acc.at(rank), self.a.at(rank), b)
+            self._multiply(machine, job, acc, self.a, b)
         self.retire(machine, job)
 
     def _multiply(self, machine: Machine, job: Job, acc: Accumulator, a: Buffer, b: object) -> None:
-        value = product(read(machine, job, a), b)
-        write(machine, job, acc, read(machine, job, acc) + value if self.accumulate else value)
+        block = read(machine, job, a)
+        total = multiply_add(read(machine, job, acc), block, b) if self.accumulate else product(block, b)
+        write(machine, job, acc, total)
 
 
 class MmaWait(Op):
@@ -129,7 +143,7 @@ class Commit(AsyncOp):
         machine.require_blackwell("Commit")
         cta = expect(self.barrier, Barrier, "Commit's barrier").cta
         targets = [cta.peer(rank) for rank in self.multicast] if self.multicast else [cta]
-        machine.start([Job(self, role, target) for target in targets])
+        machine.start(self, [Job(self, role, target) for target in targets])
 
     def finish(self, machine: Machine, job: Job) -> None:
         signal(machine, job, self.barrier.at(job.cta.rank), 1, 0, 0)

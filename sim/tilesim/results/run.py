@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilesim.errors import InputError
 from tilesim.machine.violation import Violation
 from tilesim.results.timeline import Timeline
 
@@ -57,6 +58,11 @@ class Result:
     @property
     def name(self) -> str:
         return f"{self.case}, {self.scheduler}" if self.case else self.scheduler
+
+    def recorded(self) -> Timeline:
+        if self.timeline is None:
+            raise InputError("this result has no timeline; simulate it with timeline=True")
+        return self.timeline
 
     def to_dict(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "timeline"}

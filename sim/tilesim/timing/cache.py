@@ -9,7 +9,7 @@ import math
 
 from tilesim.designs.kernel import Kernel
 from tilesim.gpus import Gpu
-from tilesim.machine.values import step_range
+from tilesim.timing.costs import load_latency
 from tilesim.timing.memory import Memory, Traffic
 from tilesim.work.problem import Problem, ceil_div
 from tilesim.work.tiles import Tile
@@ -45,23 +45,30 @@ class Panel:
 
 
 class Pass:
-    """One reader going along a panel. `missing` is the share of DRAM's extra latency that it sees."""
+    """One reader going along a panel, and the load latency that it sees."""
 
-    __slots__ = ("cache", "miss", "missing", "panel", "weight")
+    __slots__ = ("cache", "group", "idx", "latency", "miss", "next_k", "panel", "weight")
 
-    def __init__(self, cache: "Cache", panel: Panel, miss: float, weight: float, missing: float) -> None:
-        self.cache, self.panel, self.miss, self.weight, self.missing = cache, panel, miss, weight, missing
+    def __init__(self, cache: "Cache", panel: Panel, group: int, idx: int, k: int) -> None:
+        self.cache, self.panel, self.group, self.idx, self.next_k = cache, panel, group, idx, k
+        self.miss = self.weight = self.latency = 0.0
 
-    def read(self, k_begin: int, k_end: int, step_bytes: int) -> tuple[float, float, float]:
-        """The traffic of these k-steps, as in `Traffic`."""
-        panel, steps = self.panel, step_range(k_begin, k_end)
-        new = (steps & ~panel.touched).bit_count()
-        panel.touched |= steps
-        again, nbytes = k_end - k_begin - new, step_bytes * panel.inside
-        l2, dram = (new + again) * nbytes, (new * panel.first_miss + again * self.miss) * nbytes
-        self.cache.loaded_bytes += l2
-        self.cache.missed_bytes += dram
-        return l2, dram, (new + again * self.weight) * nbytes
+    def read(self, num_steps: int, step_bytes: int) -> tuple[float, float, float]:
+        """The traffic of its next k-steps, as in `Traffic`."""
+        panel, cache, k = self.panel, self.cache, self.next_k
+        self.next_k = k + num_steps
+        nbytes = step_bytes * panel.inside
+        l2 = num_steps * nbytes
+        cache.loaded_bytes += l2
+        fresh = ((1 << num_steps) - 1) & ~(panel.touched >> k)
+        if fresh:
+            panel.touched |= fresh << k
+            new = fresh.bit_count() * nbytes
+            dram, distinct = new * panel.first_miss + (l2 - new) * self.miss, new + (l2 - new) * self.weight
+        else:
+            dram, distinct = l2 * self.miss, l2 * self.weight
+        cache.missed_bytes += dram
+        return l2, dram, distinct
 
 
 class Cache:
@@ -80,7 +87,7 @@ class Cache:
         panel = self.panels.get(key)
         if panel is None:
             panel = self.panels[key] = Panel(self._inside(operand, group, idx), self.first_miss[operand])
-        self.memory.advance(now)
+        self.memory.request(now)
         touched = self.memory.distinct_bytes
         if k in panel.passes:
             distance = touched - panel.passes[k]
@@ -88,14 +95,15 @@ class Cache:
             lags = (abs(touched - then - (k - begin) * self._step_bytes) for begin, then in panel.passes.items())
             distance = min(lags, default=0.0)
         panel.passes[k] = touched
-        miss = miss_rate(gpu, distance)
-        missing = miss if panel.touched >> k & 1 else panel.first_miss
+        reader = Pass(self, panel, group, idx, k)
+        reader.miss, reader.weight = miss_rate(gpu, distance), min(1.0, distance / (gpu.l2_hit_mb * 1e6))
+        missing = reader.miss if panel.touched >> k & 1 else panel.first_miss
         if now - panel.missed_at < 2 * (gpu.load_latency_cycles + gpu.dram_extra_cycles):
             missing = max(missing, panel.missing)  # close behind another reader, it waits for the same lines
         elif missing:
             panel.missed_at, panel.missing = now, missing
-        weight = min(1.0, distance / (gpu.l2_hit_mb * 1e6))
-        return Pass(self, panel, miss, weight, round(missing * LATENCY_LEVELS) / LATENCY_LEVELS)
+        reader.latency = load_latency(gpu, round(missing * LATENCY_LEVELS) / LATENCY_LEVELS)
+        return reader
 
     def _inside(self, operand: str, group: int, idx: int) -> float:
         problem, tile = self.kernel.problem, self.kernel.tile

@@ -44,7 +44,7 @@ class Convoy:
 
     def _start_step(self, now: float) -> None:
         unqueued, beyond_queue = self.fill_cycles
-        period = self.costs.period(max(unqueued, self.memory.request(now, 0, 0, 0) + beyond_queue))
+        period = self.costs.period(max(unqueued, self.memory.request(now) + beyond_queue))
         if period != self.period and self.period:
             self.memory.add_flow(now, Traffic(*self.traffic), 1 / period - 1 / self.period)
         self.period, self.ticked_at = period, now

@@ -1,12 +1,18 @@
 """What one k-step, copy or epilogue of a kernel costs an SM, in cycles. All three levels of detail use these."""
 
 from tilesim.designs.kernel import Kernel
+from tilesim.gpus import Gpu
 from tilesim.machine.spans import RingShape
 from tilesim.work.config import MMA_K_BYTES
 from tilesim.work.problem import ceil_div
 
 REQUEST_BYTES = 128
 MAX_MMA_N = 256
+
+
+def load_latency(gpu: Gpu, missing: float) -> float:
+    """A load's latency, if this share of it misses L2."""
+    return gpu.load_latency_cycles + missing * gpu.dram_extra_cycles
 
 
 class Costs:
@@ -36,9 +42,6 @@ class Costs:
         intake = nbytes * receivers / gpu.intake_bytes_per_cycle
         return max(gpu.tma_issue_cycles, requests * gpu.tma_request_cycles, intake)
 
-    def load_latency(self, missing: float) -> float:
-        return self.gpu.load_latency_cycles + missing * self.gpu.dram_extra_cycles
-
 
 class RingCosts:
     """The terms of an operand ring's recurrence."""
@@ -53,10 +56,12 @@ class RingCosts:
         is_clustered = costs.pair or ring.a_parts + ring.b_parts > 2
         self.release_cycles = gpu.remote_cycles if is_clustered else gpu.barrier_cycles if self.frees_late else 0.0
 
-    def fill_cycles(self, a_missing: float, b_missing: float) -> tuple[float, float]:
+    def fill_cycles(self, a_latency: float, b_latency: float) -> tuple[float, float]:
         """From when TMA starts on a slot until it is full: with no queue, and beyond the wait in a long one."""
-        a, b = self.costs.load_latency(a_missing), self.costs.load_latency(b_missing)
-        return max(self.a_cycles + a, self.load_cycles + b), max(a, self.a_cycles + b)
+        return max(self.a_cycles + a_latency, self.load_cycles + b_latency), max(a_latency, self.a_cycles + b_latency)
+
+    def unqueued_fill_cycles(self, missing: float) -> float:
+        return self.load_cycles + load_latency(self.costs.gpu, missing)
 
     def period(self, fill_cycles: float) -> float:
         """Cycles for each k-step in the steady state: the MMA, the loads, or a slot's round trip over the stages."""

@@ -1,12 +1,13 @@
 """Decides when each step of the machine ends."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilesim.designs.kernel import Kernel
 from tilesim.machine.accesses import Access, Read
 from tilesim.machine.atomics import CounterOp
-from tilesim.machine.barriers import Arrive
+from tilesim.machine.barriers import Arrive, Expect
 from tilesim.machine.clc import TryCancel, answer
 from tilesim.machine.control import Compute
 from tilesim.machine.copies import Load, Send, Store, StoreDirect
@@ -14,9 +15,9 @@ from tilesim.machine.diagnosis import diagnose_endless, live_roles
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Actor, Job, Op
-from tilesim.machine.spans import LoadSpan, MmaSpan, RingShape, TailSpan
+from tilesim.machine.spans import LoadSpan, MmaSpan, RingShape, StoreSpan, TailSpan
 from tilesim.machine.state import Buffer, Cta, Role
-from tilesim.machine.tensor import Commit, Mma, ReadAcc, TensorOp, product
+from tilesim.machine.tensor import Commit, Mma, ReadAcc, product
 from tilesim.machine.watchdog import watchdog
 from tilesim.results.timeline import Timeline
 from tilesim.timing.cache import Cache
@@ -28,6 +29,7 @@ from tilesim.timing.memory import Memory
 from tilesim.timing.recorder import Recorder
 from tilesim.timing.ring_solver import RingSolver
 from tilesim.timing.sms import Mainloop, Residence, Sm
+from tilesim.timing.store_solver import StoreSolver
 from tilesim.timing.transfers import Transfers
 from tilesim.work.tiles import Tile
 
@@ -37,14 +39,26 @@ MIN_PATIENCE = 200_000
 class RoleTimes:
     """A role's note."""
 
-    __slots__ = ("drains", "mainloops", "mmas_done_at", "passes", "sm", "stores_done_at", "waits")
+    __slots__ = (
+        "drains",
+        "mainloops",
+        "mmas_done_at",
+        "passes",
+        "sm",
+        "store_solver",
+        "stores_done_at",
+        "waits",
+        "woken_at",
+    )
 
     def __init__(self, sm: Sm) -> None:
         self.sm = sm
         self.waits: dict[str, float] = {}  # for each cause of idle time, when the role last got past it
         self.drains = False  # whether it reads accumulators, so that waiting for it is waiting for the epilogue
         self.mmas_done_at = self.stores_done_at = 0.0
+        self.woken_at = -1.0
         self.mainloops: list[tuple[Sm, Mainloop]] = []
+        self.store_solver: StoreSolver | None = None
         self.passes: dict[str, Any] = {}
 
 
@@ -53,12 +67,13 @@ class TimingDriver:
         gpu = self.gpu = kernel.gpu
         self.kernel, self.clock_mhz = kernel, clock_mhz
         self.machine = Machine(launch, self)
-        self.events = Events(self._resume)
+        self.events = Events(self._run_ready)
         self.recorder = Recorder(timeline, self.events) if timeline else None
+        self._resume = self._resume_recorded if self.recorder and self.recorder.follows_roles else self.machine.resume
         self.costs = Costs(kernel)
         self.memory = Memory(gpu, clock_mhz)
         self.cache = Cache(kernel, self.memory)
-        self.transfers = Transfers(self.events, self.costs, self.cache, self.finish_all, self.recorder)
+        self.transfers = Transfers(self.events, self.costs, self.cache, self.machine.finish, self.recorder)
         self.sms = [Sm(idx, timeline) for idx in range(gpu.num_sms)]
         self.dispatcher = Dispatcher(kernel, self.events, self.sms, self.machine.queue, clock_mhz, self._launch)
         self.sms_are_shared = kernel.resources.occupancy > 1 and (
@@ -74,21 +89,23 @@ class TimingDriver:
         polls = 2 * self.costs.mma_cycles * kernel.resources.occupancy / gpu.atomic_cycles
         self._patience = self._deadline = MIN_PATIENCE + resident * max(kernel.tiles.k_steps) * (8 + polls)
         self._progress = 0
-        self._starts: dict[type, Callable[[Sequence[Job], Any], None]] = {
+        self.starts: Mapping[type, Callable[[Sequence[Job], Any], None]] = {
             Load: self.transfers.load,
             Store: self.transfers.store,
+            StoreSpan: self._store_span,
             Mma: self._mma,
             MmaSpan: lambda jobs, op: self._solver(jobs[0].cta, op.ring).multiply(jobs[0], op),
             Commit: self._commit,
             TryCancel: self._try_cancel,
             Arrive: self._send,
+            Expect: self._send,
             Send: self._send,
         }
 
     def run(self) -> None:
         """Runs the kernel to its end, and closes every SM's account. Raises `Violation` if it has no proper end."""
         with watchdog(lambda: (self.machine.resumes, self.events.now)):
-            self.events.env.run()  # which also returns when roles are stuck
+            self.events.run()  # which also returns when roles are stuck
         self.machine.conclude()
         self.ended_at = max(self.ended_at, *(sm.written_at for sm in self.sms))
         for sm in self.dispatcher.held:
@@ -105,13 +122,18 @@ class TimingDriver:
 
     def wake(self, role: Role, by: Actor) -> None:
         events = self.events
-        if isinstance(by, Role):
+        if by.__class__ is Role:
+            if role.note.passes:  # a loader runs at once, to save an event in every k-step, and its loads land later
+                role.note.woken_at = events.now
+                events.ready.append(role)
+                return
             when = events.now + self.gpu.barrier_cycles
             role.note.waits["epilogue" if by.note.drains else "scheduler"] = when
             events.at(when, events.ready.append, role)
             return
-        if not isinstance(by.op, Load | TensorOp):  # a job's latency includes the waiter's
-            is_epilogue = by.role.note.drains or isinstance(by.op, Commit)
+        kind = by.op.__class__
+        if kind is not Load and kind is not Mma and kind is not MmaSpan:  # a job's latency includes the waiter's
+            is_epilogue = by.role.note.drains or kind is Commit
             role.note.waits["epilogue" if is_epilogue else "scheduler"] = events.now
         events.ready.append(role)
 
@@ -129,7 +151,7 @@ class TimingDriver:
         elif isinstance(op, CounterOp):
             until, cause = now + self.gpu.atomic_cycles, cause if self.kernel.has_workspace else "scheduler"
         elif isinstance(op, StoreDirect):
-            until = self.transfers.store_subtile(role.note.sm, op.tile, op.value.parts)
+            until = self.transfers.store_subtile(role.note.sm, self.cache.store(op.tile, op.value.parts))
         elif isinstance(op, Access) and isinstance(op.buffer, Buffer):
             until, cause = now + self.gpu.remote_cycles, "scheduler"
         elif isinstance(op, Access):
@@ -140,11 +162,6 @@ class TimingDriver:
         if cause == "epilogue":
             role.cta.cluster.note.worked_until = until
         return self.events.at(until, self.events.ready.append, role)
-
-    def start(self, jobs: Sequence[Job]) -> None:
-        op = jobs[0].op
-        start = self._starts.get(op.__class__) or next(f for kind, f in self._starts.items() if isinstance(op, kind))
-        start(jobs, op)
 
     def skipped(self, role: Role, idx: int) -> None:
         role.cta.cluster.note.skipped_at = self.events.now
@@ -159,10 +176,6 @@ class TimingDriver:
             self.dispatcher.vacated(residence.seat)
 
     # Shared with the ring solver
-
-    def finish_all(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            self.machine.finish(job)
 
     def resume_all_at(self, when: float, roles: Sequence[Role]) -> None:
         if when > self.events.now:
@@ -200,16 +213,26 @@ class TimingDriver:
         if self.recorder:
             self.recorder.mark("launch", cluster, cluster.idx)
 
-    def _resume(self, role: Role) -> None:
+    def _run_ready(self, ready: deque[Role]) -> None:
+        machine, transfers = self.machine, self.transfers
+        while ready:
+            self._resume(ready.popleft())
+            if transfers.batch:
+                transfers.flush()
+            if machine.resumes > self._deadline:
+                self._require_progress()
+
+    def _resume_recorded(self, role: Role) -> None:
+        assert self.recorder
+        self.recorder.resumed(role)
+        self.machine.resume(role)
+
+    def _require_progress(self) -> None:
         machine = self.machine
-        if machine.resumes > self._deadline:
-            progress = machine.stores + machine.clusters_launched + machine.steals
-            if progress == self._progress and not self.dispatcher.will_release:
-                raise diagnose_endless(machine.clusters.values(), int(self._patience))
-            self._progress, self._deadline = progress, machine.resumes + self._patience
-        if self.recorder and self.recorder.follows_roles:
-            self.recorder.resumed(role)
-        machine.resume(role)
+        progress = machine.stores + machine.clusters_launched + machine.steals
+        if progress == self._progress and not self.dispatcher.will_release:
+            raise diagnose_endless(machine.clusters.values(), int(self._patience))
+        self._progress, self._deadline = progress, machine.resumes + self._patience
 
     def _mma(self, jobs: Sequence[Job], op: Mma) -> None:
         role, now = jobs[0].role, self.events.now
@@ -222,26 +245,32 @@ class TimingDriver:
         done = 0.0
         for sm, mainloop in times.mainloops:
             end = sm.multiply(mainloop, now, self.costs.mma_cycles)
-            done = max(done, end)
+            if end > done:
+                done = end
             if self.recorder:
                 self.recorder.multiplied(sm, op, end - self.costs.mma_cycles, end)
         times.mmas_done_at = done + self.gpu.mma_latency_cycles
-        self.events.at(times.mmas_done_at, self.machine.finish, jobs[0])
+        self.events.at(times.mmas_done_at, self.machine.finish, jobs)
+
+    def _store_span(self, jobs: Sequence[Job], op: StoreSpan) -> None:
+        times: RoleTimes = jobs[0].role.note
+        times.drains, times.store_solver = True, times.store_solver or StoreSolver(self, jobs[0].role)
+        times.store_solver.begin(jobs, op)
 
     def _commit(self, jobs: Sequence[Job], _: Commit) -> None:
         role, gpu = jobs[0].role, self.gpu
         is_local = len(jobs) == 1 and jobs[0].cta is role.cta
         done = max(role.note.mmas_done_at, self.events.now + gpu.barrier_cycles)
-        self.events.at(done if is_local else done + gpu.remote_cycles, self.finish_all, jobs)
+        self.events.at(done if is_local else done + gpu.remote_cycles, self.machine.finish, jobs)
 
     def _send(self, jobs: Sequence[Job], _: Op) -> None:
-        self.events.at(self.events.now + self.gpu.remote_cycles, self.finish_all, jobs)
+        self.events.at(self.events.now + self.gpu.remote_cycles, self.machine.finish, jobs)
 
     def _try_cancel(self, jobs: Sequence[Job], _: TryCancel) -> None:
         queue = self.machine.queue
         idx = queue.first if len(queue) and not self.dispatcher.wanted else None
         answer(self.machine, jobs, idx)
         self.clc_free = max(self.clc_free, self.events.now) + self.gpu.clc_interval_cycles
-        self.events.at(self.clc_free + self.gpu.clc_latency_cycles, self.finish_all, jobs)
+        self.events.at(self.clc_free + self.gpu.clc_latency_cycles, self.machine.finish, jobs)
         if self.recorder and idx is not None:
             self.recorder.mark("steal", jobs[0].cta.cluster, idx)

@@ -101,7 +101,7 @@ def _tally(recipe: Recipe, kernel: Kernel, costs: Costs, clock_mhz: float) -> Ta
     stored = problem.out_bytes * (2 if problem.accumulate else 1)
     l2_bytes, dram_bytes = loaded + stored, missed + stored * first_miss_rates(gpu, problem, kernel.options.l2)["C"]
     missing = min(1.0, missed / max(1, problem.a_bytes + problem.b_bytes))
-    fill = ring.fill_cycles(missing, missing)[0]
+    fill = ring.unqueued_fill_cycles(missing)
     mainloop = steps * max(costs.mma_cycles, ring.load_cycles, ring.period(fill) / occupancy)
 
     sending = min(costs.out_tile_bytes, problem.out_bytes / max(1, space.num_tiles)) / gpu.store_bytes_per_cycle

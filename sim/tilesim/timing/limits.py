@@ -71,7 +71,7 @@ def _tensor_bound(kernel: Kernel, costs: Costs, load: Load) -> str:
 def _why_loads(costs: Costs, ring: RingCosts | None) -> str:
     if ring is None:
         return "the mainloop does not keep enough in flight"
-    period = ring.period(ring.fill_cycles(1, 1)[0])
+    period = ring.period(ring.unqueued_fill_cycles(1))
     mma = f"its MMA takes {ring.mma_cycles:.0f}"
     if period > 1.05 * max(ring.load_cycles, ring.mma_cycles):
         return (

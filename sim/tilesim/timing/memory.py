@@ -23,36 +23,26 @@ class Memory:
         self.l2_bytes_per_cycle = gpu.l2_bytes_per_cycle
         self.dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz
         self.l2_bytes = self.dram_bytes = self.distinct_bytes = 0.0  # totals so far
-        self._l2_backlog = self._dram_backlog = 0.0
+        self._l2_wait = self._dram_wait = 0.0
         self._l2_flow = self._dram_flow = self._distinct_flow = 0.0
         self._time = 0.0
 
-    def advance(self, now: float) -> None:
-        if elapsed := now - self._time:
-            self._time = now
-            l2, dram = self._l2_flow * elapsed, self._dram_flow * elapsed
-            self.l2_bytes += l2
-            self.dram_bytes += dram
-            self.distinct_bytes += self._distinct_flow * elapsed
-            l2 += self._l2_backlog - self.l2_bytes_per_cycle * elapsed
-            dram += self._dram_backlog - self.dram_bytes_per_cycle * elapsed
-            self._l2_backlog = l2 if l2 > 0 else 0.0
-            self._dram_backlog = dram if dram > 0 else 0.0
-
-    def request(self, now: float, l2: float, dram: float, distinct: float) -> float:
-        """Queues these bytes, and gives the cycles until they are through."""
-        self.advance(now)
-        self.l2_bytes += l2
-        self.dram_bytes += dram
-        self.distinct_bytes += distinct
-        self._l2_backlog += l2
-        self._dram_backlog += dram
-        l2_wait, dram_wait = self._l2_backlog / self.l2_bytes_per_cycle, self._dram_backlog / self.dram_bytes_per_cycle
+    def request(self, now: float, l2: float = 0.0, dram: float = 0.0, distinct: float = 0.0) -> float:
+        """Brings the queues up to `now`, adds these bytes, and gives the cycles until they are through."""
+        elapsed, self._time = now - self._time, now
+        l2_flowed, dram_flowed = self._l2_flow * elapsed, self._dram_flow * elapsed
+        self.l2_bytes += l2 + l2_flowed
+        self.dram_bytes += dram + dram_flowed
+        self.distinct_bytes += distinct + self._distinct_flow * elapsed
+        l2_wait = self._l2_wait + l2_flowed / self.l2_bytes_per_cycle - elapsed
+        dram_wait = self._dram_wait + dram_flowed / self.dram_bytes_per_cycle - elapsed
+        l2_wait = self._l2_wait = (l2_wait if l2_wait > 0.0 else 0.0) + l2 / self.l2_bytes_per_cycle
+        dram_wait = self._dram_wait = (dram_wait if dram_wait > 0.0 else 0.0) + dram / self.dram_bytes_per_cycle
         return l2_wait if l2_wait > dram_wait else dram_wait
 
     def add_flow(self, now: float, traffic: Traffic, per_cycle: float) -> None:
         """From now on `traffic` passes that many more times each cycle, or fewer if it is negative."""
-        self.advance(now)
+        self.request(now)
         self._l2_flow += traffic.l2 * per_cycle
         self._dram_flow += traffic.dram * per_cycle
         self._distinct_flow += traffic.distinct * per_cycle

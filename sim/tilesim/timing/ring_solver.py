@@ -144,18 +144,18 @@ class RingSolver:
         cache, now, ring, shape = self.driver.cache, self.events.now, self.ring, self.cluster.shape
         group, m, n, k_begin, k_end, _ = span.work
         l2 = dram = distinct = 0.0
-        missing = []
+        latencies = []
         b_bytes = ring.b_bytes * (2 if self.costs.costs.pair else 1)
         for operand, first, count, nbytes in (("A", m, shape.m, ring.a_bytes), ("B", n, shape.n, b_bytes)):
             slowest = 0.0
             for idx in range(first, first + count):
                 reader = cache.begin_pass(now, operand, group, idx, k_begin)
-                moved = reader.read(k_begin, k_end, nbytes)
+                moved = reader.read(k_end - k_begin, nbytes)
                 l2, dram, distinct = l2 + moved[0], dram + moved[1], distinct + moved[2]
-                slowest = max(slowest, reader.missing)
-            missing.append(slowest)
+                slowest = max(slowest, reader.latency)
+            latencies.append(slowest)
         steps = k_end - k_begin
-        span.fill_cycles = self.costs.fill_cycles(*missing)
+        span.fill_cycles = self.costs.fill_cycles(*latencies)
         span.traffic = Traffic(l2 / steps, dram / steps, distinct / steps)
         return span.traffic
 
@@ -203,15 +203,17 @@ class RingSolver:
         for job in span.jobs:
             job.role.note.mmas_done_at = self.done_at
         self.driver.resume_all_at(self.issued_at, [job.role for job in span.jobs])
-        self.events.at(self.done_at, self.driver.finish_all, span.jobs)
+        self.events.at(self.done_at, self.driver.machine.finish, span.jobs)
         if self.tails:
             self._let_tails_go()
 
     def _cruise(self, span: _Span, traffic: Traffic) -> bool:
-        """Hands whole laps of the ring to a convoy, after which the ring's state is the same, only later."""
+        """Hands the steady steps to a convoy, after which the ring's state is the same, only later."""
         driver, stages = self.driver, self.ring.stages
-        steps = (span.end - 1 - self.started) // stages * stages
-        if not steps or self.fulls or self.multiplying is not span or driver.sms_are_shared:
+        steps = span.end - 1 - self.started
+        if self.costs.period(span.fill_cycles[0]) > self.costs.mma_cycles:
+            steps -= steps % stages  # such a ring moves in bursts, and its state repeats only lap by lap
+        if steps < 2 or self.fulls or self.multiplying is not span or driver.sms_are_shared:
             return False
         key = (self.ring, span.fill_cycles)
         convoy = driver.convoys.get(key)

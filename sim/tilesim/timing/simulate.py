@@ -9,7 +9,7 @@ from tilesim.machine.violation import Violation
 from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
 from tilesim.timing.clock import loaded_clock_mhz
-from tilesim.timing.costs import Costs
+from tilesim.timing.costs import Costs, load_latency
 from tilesim.timing.driver import TimingDriver
 from tilesim.timing.estimate import estimate
 from tilesim.timing.ring_solver import Irregular
@@ -92,6 +92,8 @@ def _run_once(
 
 
 def check_size(kernel: Kernel, detail: str) -> None:
+    if detail == "estimate":
+        return
     space, size = kernel.tiles, kernel.cluster.size
     way_out = "use a smaller problem, larger tiles, or detail estimate"
     tiles = (
@@ -115,14 +117,14 @@ def _guess_clock_mhz(kernel: Kernel) -> float:
     steps = space.total_k_steps / max(1, space.num_work)
     dram_us = (problem.a_bytes + problem.b_bytes + problem.out_bytes) / gpu.dram_bytes_per_us
     cycles = max(waves * steps * costs.mma_cycles + costs.drain_cycles, dram_us * gpu.boost_mhz)
-    cycles += costs.setup_cycles + costs.load_latency(1) + costs.launch_us * gpu.boost_mhz
+    cycles += costs.setup_cycles + load_latency(gpu, 1) + costs.launch_us * gpu.boost_mhz
     return loaded_clock_mhz(gpu, space.num_tiles * steps * costs.peak_mma_cycles / gpu.num_sms / cycles)
 
 
 def _tally(driver: TimingDriver, timeline: Timeline | None) -> Tally:
     machine, sms, cache, dispatcher = driver.machine, driver.sms, driver.cache, driver.dispatcher
     notes, detail = [], driver.kernel.options.detail
-    if detail == "tile" and driver.transfers.num_loads:
+    if detail == "tile" and driver.transfers.has_loaded:
         detail = "slot"
         notes.append("Its mainloop is written op by op, so it ran at slot detail.")
     busy_wait = None

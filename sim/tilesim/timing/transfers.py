@@ -7,9 +7,21 @@ from tilesim.machine.op import Job
 from tilesim.timing.cache import Cache, Pass
 from tilesim.timing.costs import Costs
 from tilesim.timing.events import Events
+from tilesim.timing.memory import Traffic
 from tilesim.timing.recorder import Recorder
 from tilesim.timing.sms import Sm
-from tilesim.work.tiles import Tile
+
+Batch = list[tuple[Sequence[Job], Load]]
+
+
+class _LoadCycles(dict[tuple[int, int], float]):
+    """`Costs.load_cycles`, remembered."""
+
+    def __init__(self, costs: Costs) -> None:
+        self.costs = costs
+
+    def __missing__(self, key: tuple[int, int]) -> float:
+        return self.setdefault(key, self.costs.load_cycles(*key))
 
 
 class Transfers:
@@ -18,59 +30,80 @@ class Transfers:
         events: Events,
         costs: Costs,
         cache: Cache,
-        finish_all: Callable[[Sequence[Job]], None],
+        finish: Callable[[Sequence[Job]], None],
         recorder: Recorder | None,
     ) -> None:
         self.events, self.costs, self.gpu, self.cache, self.memory = events, costs, costs.gpu, cache, cache.memory
-        self.finish_all, self.recorder = finish_all, recorder
-        self.num_loads = 0
-        self._load_cycles: dict[tuple[int, int], float] = {}
+        self.finish, self.recorder = finish, recorder
+        self.batch: Batch = []  # the driver flushes it when the role stops running
+        self.has_loaded = False
+        self._load_cycles = _LoadCycles(costs)
 
     def load(self, jobs: Sequence[Job], op: Load) -> None:
-        """An SM's TMA unit works through its loads in order. Each joins the shared queue when its turn comes."""
-        self.num_loads += 1
-        sm, now, key = jobs[0].role.note.sm, self.events.now, (op.buffer.nbytes, len(jobs))
-        cycles = self._load_cycles.get(key)
-        if cycles is None:
-            cycles = self._load_cycles[key] = self.costs.load_cycles(*key)
-        if sm.load_free > now:
-            self.events.at(sm.load_free, self._fetch, (jobs, op, cycles, now))
-            sm.load_free += cycles
-        else:
-            sm.load_free = now + cycles
-            self._fetch((jobs, op, cycles, now))
+        """Loads that a role issues back to back for one barrier travel together, which saves most of their events."""
+        if self.batch and self.batch[0][1].barrier is not op.barrier:
+            self.flush()
+        self.batch.append((jobs, op))
 
-    def _fetch(self, load: tuple[Sequence[Job], Load, float, float]) -> None:
-        jobs, op, cycles, issued_at = load
-        role, now = jobs[0].role, self.events.now
-        operand, group, idx, k = op.block
-        last: tuple[Pass, int, int, int] | None = role.note.passes.get(operand)
-        if last and last[3] == k - 1 and last[2] == idx and last[1] == group:
-            reader = last[0]
+    def flush(self) -> None:
+        """An SM's TMA unit takes batches in order. Each joins the shared queue when its turn comes."""
+        batch, self.batch, self.has_loaded = self.batch, [], True
+        times, now = batch[0][0][0].role.note, self.events.now
+        sm = times.sm
+        lag = self.gpu.barrier_cycles if times.woken_at == now else 0.0
+        if sm.load_free > now + lag:
+            self.events.at(sm.load_free, self._fetch_queued, (batch, now))
+            sm.load_free += sum(self._load_cycles[op.buffer.nbytes, len(jobs)] for jobs, op in batch)
         else:
-            half = role.cta.rank & 1 if op.pair and operand == "B" else 0
-            reader = self.cache.begin_pass(now, operand, group, idx, k, (op.buffer.part, half))
-        role.note.passes[operand] = reader, group, idx, k
-        wait = self.memory.request(now, *reader.read(k, k + 1, op.buffer.nbytes))
-        landed = now + (wait if wait > cycles else cycles) + self.costs.load_latency(reader.missing)
-        self.events.at(landed, self.finish_all, jobs)
+            sm.load_free = now + lag + self._fetch(batch, now, lag)
+
+    def _fetch_queued(self, queued: tuple[Batch, float]) -> None:
+        self._fetch(*queued, 0.0)
+
+    def _fetch(self, batch: Batch, issued_at: float, lag: float) -> float:
+        """Sends a batch on its way, and gives the time for which it holds the TMA unit."""
+        role, now = batch[0][0][0].role, self.events.now
+        passes: dict[str, Pass] = role.note.passes
+        l2 = dram = distinct = transfer = unqueued = beyond_queue = 0.0
+        landing: list[Job] = []
+        for jobs, op in batch:
+            operand, group, idx, k = op.block
+            reader, nbytes = passes.get(operand), op.buffer.nbytes
+            if reader is None or reader.next_k != k or reader.idx != idx or reader.group != group:
+                half = role.cta.rank & 1 if op.pair and operand == "B" else 0
+                reader = passes[operand] = self.cache.begin_pass(now, operand, group, idx, k, (op.buffer.part, half))
+            own_l2, own_dram, own_distinct = reader.read(1, nbytes)
+            l2, dram, distinct = l2 + own_l2, dram + own_dram, distinct + own_distinct
+            if (end := transfer + reader.latency) > beyond_queue:
+                beyond_queue = end
+            transfer += self._load_cycles[nbytes, len(jobs)]
+            if (end := transfer + reader.latency) > unqueued:
+                unqueued = end
+            landing += jobs
+        queued = self.memory.request(now, l2, dram, distinct) + beyond_queue
+        landed_at = now + lag + (queued if queued > unqueued else unqueued)
+        self.events.at(landed_at, self.finish, landing)
         if self.recorder:
-            self.recorder.loaded(jobs, op, issued_at, landed)
+            for jobs, op in batch:
+                self.recorder.loaded(jobs, op, issued_at + lag, landed_at)
+        return transfer
 
     def store(self, jobs: Sequence[Job], op: Store) -> None:
         role = jobs[0].role
         times = role.note
-        times.stores_done_at = max(times.stores_done_at, self.store_subtile(times.sm, op.tile, op.parts))
+        times.stores_done_at = max(
+            times.stores_done_at, self.store_subtile(times.sm, self.cache.store(op.tile, op.parts))
+        )
         role.cta.cluster.note.worked_until = times.stores_done_at
-        self.events.at(times.stores_done_at, self.finish_all, jobs)
+        self.events.at(times.stores_done_at, self.finish, jobs)
         if self.recorder:
             self.recorder.stored(times.sm, op, times.stores_done_at)
 
-    def store_subtile(self, sm: Sm, tile: Tile, parts: int) -> float:
+    def store_subtile(self, sm: Sm, traffic: Traffic) -> float:
         """Gives the time at which the subtile has left the SM. The kernel lasts until it has arrived."""
-        traffic = self.cache.store(tile, parts)
         sent = self._send(sm, traffic.distinct, self.memory.request(self.events.now, *traffic))
-        sm.written_at = max(sm.written_at, sent + self.gpu.load_latency_cycles)
+        if (arrived := sent + self.gpu.load_latency_cycles) > sm.written_at:
+            sm.written_at = arrived
         return sent
 
     def workspace(self, sm: Sm, nbytes: int, is_read: bool) -> float:
@@ -82,5 +115,6 @@ class Transfers:
         return self._send(sm, nbytes, wait)
 
     def _send(self, sm: Sm, nbytes: float, wait: float) -> float:
-        sm.store_free = max(sm.store_free, self.events.now) + nbytes / self.gpu.store_bytes_per_cycle
-        return max(sm.store_free, self.events.now + wait)
+        now = self.events.now
+        sent = sm.store_free = (sm.store_free if sm.store_free > now else now) + nbytes / self.gpu.store_bytes_per_cycle
+        return sent if sent > now + wait else now + wait

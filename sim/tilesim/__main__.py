@@ -1,0 +1,3 @@
+from tilesim.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""`tilesim new` and `tilesim gpus`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilesim.cli.flags import JsonFlag
+from tilesim.cli.output import print_json, stdout
+from tilesim.formats.starter import write_starter
+from tilesim.gpus import GPU_NAMES, load_gpu
+from tilesim.report.terminal import say, show_gpu, show_gpus
+
+
+def new(
+    file: Annotated[Path, typer.Argument(help="The Python file to write.")] = Path("my_scheduler.py"),
+    built_in: Annotated[
+        str | None, typer.Option("--from", metavar="NAME", help="Start from this built-in scheduler.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a scheduler that runs, for you to edit."""
+    spec = write_starter(file, built_in, force)
+    schedulers = shlex.quote(f"{built_in or 'static'},{spec}")
+    say(
+        stdout(),
+        f"Wrote {spec}. Try it:\n\n  tilesim compare --gpu b200 --shape 4096x4096x4096 --scheduler {schedulers}",
+    )
+
+
+def gpus(
+    gpu: Annotated[str | None, typer.Argument(help="A name or a TOML file, to see each figure and its source.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """List the known GPUs, or show one's figures."""
+    described = [load_gpu(name) for name in ([gpu] if gpu else GPU_NAMES)]
+    if json:
+        dumps = [{**one.model_dump(), "num_sms": one.num_sms} for one in described]
+        print_json(dumps[0] if gpu else dumps)
+    elif gpu:
+        show_gpu(stdout(), described[0])
+    else:
+        show_gpus(stdout(), described)

@@ -1,0 +1,38 @@
+"""The `tilesim` command. Exit status: 0 fine, 1 a violation, 2 bad input, 3 incomplete."""
+
+import importlib.metadata
+import sys
+from typing import Annotated
+
+import typer
+
+from tilesim.cli import catalogue, timing
+from tilesim.cli.output import BAD_INPUT, tell
+from tilesim.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(timing.run)
+app.command()(timing.compare)
+app.command()(catalogue.new)
+app.command()(catalogue.gpus)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tilesim {importlib.metadata.version('tilesim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def tilesim(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Simulate and check GPU GEMM tile schedulers, with no GPU."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="tilesim")
+    except InputError as error:
+        tell(f"error: {error}", "red")
+        sys.exit(BAD_INPUT)

@@ -1,6 +1,8 @@
 """A cycle-level simulator and checker for GPU GEMM tile schedulers. Designs are written with `tilesim.designs`."""
 
-from tilesim.api import compare, plot, simulate, write_trace
+from tilesim.api.accuracy import *  # noqa: F403
+from tilesim.api.device import *  # noqa: F403
+from tilesim.api.timing import compare, plot, simulate, write_trace
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.violation import Violation

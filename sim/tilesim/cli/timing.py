@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim import api
+from tilesim.api import timing as api
 from tilesim.cli.flags import JsonFlag, ScenarioArgument, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, progress, stdout, tell
 from tilesim.errors import InputError

@@ -101,6 +101,7 @@ class Store(AsyncOp):
     """
 
     __slots__ = ("buffer", "part", "parts", "tile")
+    lane = "stores"
 
     def __init__(self, buffer: Buffer, tile: Tile, part: int = 0, parts: int = 1) -> None:
         self.buffer, self.tile = expect(buffer, Buffer, "Store's buffer"), expect(tile, Tile, "Store's tile")

@@ -52,6 +52,7 @@ class AsyncOp(Op):
 
     __slots__ = ()
     async_proxy = True  # whether it reaches shared memory through the async proxy
+    lane: str | None = None  # a role's jobs in one lane, "mmas" or "stores", finish in order
 
     def finish(self, machine: Machine, job: Job) -> None:
         raise NotImplementedError

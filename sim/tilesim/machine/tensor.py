@@ -42,6 +42,7 @@ class TensorOp(AsyncOp):
     """Work for the tensor core, which `MmaWait` and `Commit` cover. With `pair` it runs on both CTAs' SMs."""
 
     __slots__ = ("acc", "pair")
+    lane = "mmas"
     acc: Accumulator
     pair: bool
 
@@ -132,6 +133,7 @@ class Commit(AsyncOp):
     """Blackwell: one arrival on `barrier`, or on it in each `multicast` rank, once the role's earlier MMAs are done."""
 
     __slots__ = ("barrier", "multicast")
+    lane = "mmas"
 
     def __init__(self, barrier: Barrier, multicast: Sequence[int] | None = None) -> None:
         self.barrier, self.multicast = barrier, multicast

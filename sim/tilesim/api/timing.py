@@ -1,4 +1,4 @@
-"""The public functions. Their keyword parameters are those of the flags and of scenario files: see `Options`."""
+"""Timing. The keyword parameters are those of the flags and of scenario files: see `Options`."""
 
 import dataclasses
 import os

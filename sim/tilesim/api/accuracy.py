@@ -1,0 +1,3 @@
+"""Predicting, validating and calibrating against measurements."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Triton kernels on the simulated GPU."""
+
+__all__: list[str] = []

@@ -1,0 +1,6 @@
+"""Commands."""
+
+from collections.abc import Callable
+
+COMMANDS: dict[str, Callable[..., None]] = {}
+SETTINGS: dict[str, dict[str, bool]] = {}

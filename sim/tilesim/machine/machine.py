@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from types import GeneratorType
 from typing import Any
 
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -41,10 +40,10 @@ class Machine:
             for rank in spec.ranks:
                 cta = cluster.ctas[rank]
                 try:
-                    program: Any = spec.program(cta)
+                    program = spec.program(cta)
                 except Exception as error:
                     raise design_error(error, raised_at(error) or defined_at(spec.program)) from error
-                if program.__class__ is not GeneratorType:
+                if not hasattr(program, "send"):
                     problem = TypeError(f"role {spec.name!r} must be a generator function that yields ops")
                     raise design_error(problem, defined_at(spec.program))
                 cta.roles.append(Role(spec.name, cta, program))

@@ -30,7 +30,12 @@ class Site(NamedTuple):
 
 
 def suspended_at(program: Any) -> tuple[Site, ...]:
-    """The lines that a generator and those it delegates to are paused at, innermost last."""
+    """The lines that a generator and those it delegates to are paused at, innermost last.
+
+    A program that interprets other source, such as a compiled kernel, names that source's lines in `sites`.
+    """
+    if hasattr(program, "sites"):
+        return tuple(program.sites)
     sites = []
     while (frame := getattr(program, "gi_frame", None)) is not None:
         sites.append(Site(frame.f_code.co_filename, frame.f_lineno))

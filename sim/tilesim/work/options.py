@@ -106,6 +106,10 @@ class Options(BaseModel):
     acc_stages: Whole | None = Field(
         None, ge=1, le=64, description="Accumulators in TMEM. By default as many as fit, up to 4."
     )
+    swap_ab: bool = Field(False, description="Compute the transposed product: the tile's M runs along n. For small m.")
+    k_slices: Whole = Field(
+        1, ge=1, le=1024, description="Cut K into this many GEMMs, whose fp32 outputs a second kernel adds up."
+    )
 
     scheduler: Any = Field(
         "static", description="per-tile, static, atomic, split-k, stream-k, clc, clc-exit, clc-drain, or FILE.py:NAME."
@@ -134,6 +138,7 @@ class Options(BaseModel):
     detail: Annotated[Literal["tile", "slot", "estimate"], Keyword] = Field(
         "tile", description="tile, slot (every barrier op), or estimate (a closed form)."
     )
+    extrapolate: bool = Field(False, description="Skip steady waves of a regular grid of over 16. On in predict.")
 
 
 def canonical_key(key: str) -> str:

@@ -1,9 +1,9 @@
 """What is to be multiplied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilesim.errors import InputError
-from tilesim.work.options import Options, sizes_of
+from tilesim.work.options import MAX_GROUPS, Options, sizes_of
 
 DTYPE_BYTES = {"fp8": 1, "bf16": 2, "fp16": 2, "tf32": 4, "fp32": 4}
 
@@ -25,6 +25,7 @@ class Problem:
     group_axis: str | None = None
     capacity: int | None = None
     padding: str = "tail"
+    asked: "Problem | None" = None  # the user's problem, where `swap_ab` or `k_slices` made this one of it
 
     @property
     def num_groups(self) -> int:
@@ -62,6 +63,8 @@ class Problem:
 
     def parameters(self) -> dict[str, object]:
         """The problem in the public vocabulary."""
+        if self.asked:
+            return self.asked.parameters()
         sizes: dict[str, object] = {"m": self.ms[0], "n": self.n, "k": self.ks[0], "batch": self.num_groups}
         if self.group_axis:
             del sizes[self.group_axis], sizes["batch"]
@@ -87,7 +90,7 @@ def problem_of(options: Options) -> Problem:
         return groups if groups and name == axis else (sizes[name] or 0,) * (len(groups) if groups else options.batch)
 
     out_dtype = options.out_dtype or {"fp8": "bf16", "tf32": "fp32"}.get(options.dtype, options.dtype)
-    return Problem(
+    problem = Problem(
         along("m"),
         sizes["n"] or 0,
         along("k"),
@@ -98,6 +101,23 @@ def problem_of(options: Options) -> Problem:
         options.capacity,
         options.padding,
     )
+    return _as_launched(problem, options) if options.swap_ab or options.k_slices > 1 else problem
+
+
+def _as_launched(asked: Problem, options: Options) -> Problem:
+    """The GEMMs that the kernel itself runs: transposed, and one for each slice of K."""
+    m, n, k, slices = asked.ms[0], asked.n, asked.ks[0], options.k_slices
+    count = asked.num_groups * slices
+    if asked.is_grouped:
+        raise InputError("swap_ab and k_slices apply to dense and batched GEMMs, not to groups")
+    if slices > k:
+        raise InputError(f"k = {k} cannot be cut into {slices} slices")
+    if count > MAX_GROUPS:
+        raise InputError(f"batch {asked.num_groups} x {slices} k_slices is over the limit of {MAX_GROUPS:,} GEMMs")
+    if options.swap_ab:
+        m, n = n, m
+    launched = replace(asked, ms=(m,) * count, n=n, ks=(ceil_div(k, slices),) * count, asked=asked)
+    return replace(launched, out_dtype="fp32", accumulate=False) if slices > 1 else launched
 
 
 def _check_groups(options: Options, groups: tuple[int, ...], replaced: int | None) -> None:

@@ -4,8 +4,8 @@ from tilesim.designs.epilogue import Epilogue, TileResult
 from tilesim.designs.kernel import ALL_RESIDENT, IN_ORDER, Assumption, Kernel
 from tilesim.designs.operands import OperandConsumer, OperandProducer, OperandRing
 from tilesim.designs.parts import Pipeline, Scheduler, Worker
-from tilesim.designs.pipelines.hopper import Cooperative, PingPong
-from tilesim.designs.pipelines.tmem import Tmem
+from tilesim.designs.pipelines.hopper import Cooperative, CooperativeConsumer, PingPong, PingPongConsumer
+from tilesim.designs.pipelines.tmem import EpilogueWorker, MmaWorker, Tmem
 from tilesim.designs.queue import QueueProducer, TileQueue
 from tilesim.designs.reduction import Reduction
 from tilesim.designs.ring import RingState
@@ -25,9 +25,10 @@ from tilesim.work.tiles import Tile, TileSpace, Work
 
 __all__ = [
     "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "Arrive", "Assumption", "AtomicAdd", "AtomicCas", "Block",
-    "ClusterSync", "Commit", "Compute", "Cooperative", "Cta", "Epilogue", "Expect", "Fence", "Kernel", "Load", "Mma",
-    "MmaWait", "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "Pipeline",
-    "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Response", "RingState", "Scheduler", "Send",
-    "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue",
-    "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write", "plan_stream_k", "split_range",
+    "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker",
+    "Expect", "Fence", "Kernel", "Load", "Mma", "MmaWait", "MmaWorker", "NotApplicable", "Op", "OperandConsumer",
+    "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program", "QueueProducer",
+    "Read", "ReadAcc", "Reduction", "Response", "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip",
+    "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace",
+    "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.errors import DesignError, NotApplicable
 from tilesim.machine.barriers import settle_cluster_sync
 from tilesim.machine.clc import LaunchQueue
 from tilesim.machine.diagnosis import diagnose_hang
@@ -163,7 +163,7 @@ class Machine:
         if isinstance(error, Violation):
             error.steps = error.steps or (Step(str(role), f"runs {op}" if suspended else "is here", stack),)
             return error
-        if isinstance(error, InputError):
+        if type(error).__module__.startswith("tilesim."):  # bad input, or a driver's own signal
             return error
         if suspended and not isinstance(op, Op):
             hint = "; use `yield from` for a helper" if inspect.isgenerator(op) else ""

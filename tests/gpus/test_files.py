@@ -1,0 +1,50 @@
+import pytest
+
+import tilesim
+from tilesim.gpus.description import FIGURES
+
+
+@pytest.mark.parametrize(
+    ("name", "usable"),
+    [
+        ("h100", [132, 120, 120, 112]),
+        ("h200", [132, 120, 120, 112]),
+        ("b200", [148, 132, 120, 112]),
+        ("gb200", [152, 144, 120, 112]),
+        ("gb300", [148, 132, 120, 112]),
+    ],
+)
+def test_sms_usable_by_clusters_match_the_published_counts(name, usable):
+    gpu = tilesim.load_gpu(name)
+    assert [gpu.max_clusters(size) * size for size in (2, 4, 8, 16)] == usable
+
+
+@pytest.mark.parametrize("name", tilesim.GPU_NAMES)
+def test_every_figure_is_tagged(name):
+    sources = tilesim.load_gpu(name).sources
+    assert set(sources) <= set(FIGURES)
+    assert all(source.kind == "guess" or (source.kind != "user" and source.source) for source in sources.values())
+
+
+def test_a_file_inherits_from_its_base(tmp_path):
+    (tmp_path / "mine.toml").write_bytes(b'\xef\xbb\xbfbase = "h200"\r\nboost_mhz = 1500\r\n')
+    gpu = tilesim.load_gpu(tmp_path / "mine.toml")
+    assert (gpu.name, gpu.boost_mhz, gpu.dram_peak_tbps, gpu.sources["boost_mhz"].kind) == ("mine", 1500, 4.8, "user")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('base = "h100"\nboost_mz = 1', "did you mean 'boost_mhz'"),
+        ('base = "h100"\nboost_mhz = -1', "boost_mhz = -1"),
+        ('base = "h100"\nboost_mhz = nan', "finite"),
+        ('base = "mine.toml"', "its own base"),
+        ("boost_mhz = 1500", "add base"),
+        ("format = 99", "format 99"),
+        ("boost_mhz =", "not valid TOML"),
+    ],
+)
+def test_bad_files(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(tilesim.InputError, match=message):
+        tilesim.load_gpu(tmp_path / "mine.toml")

@@ -16,7 +16,7 @@ class CounterOp(TimedOp):
     """Gives the counter's old value, and stores `updated(old)` unless that is `None`."""
 
     __slots__ = ("counter", "relaxed", "value")
-    reads = True
+    reads = acquires = releases = True
 
     def __init__(self, counter: Counter, value: int, *, relaxed: bool = False) -> None:
         self.counter = expect(counter, Counter, f"{type(self).__name__}'s counter")
@@ -28,11 +28,22 @@ class CounterOp(TimedOp):
     def updated(self, old: int) -> int | None:
         return None
 
+    def explain(self, role: Role) -> str:
+        return f"repeats {self}, and {self.counter} stays at {self.counter.value}"
+
     def resume(self, machine: Machine, role: Role) -> Any:
         counter = self.counter
         old, new = counter.value, self.updated(counter.value)
         if machine.observer:
-            machine.observer.atomic(role, counter, reads=self.reads, writes=new is not None, relaxed=self.relaxed)
+            machine.observer.atomic(
+                role,
+                counter,
+                reads=self.reads,
+                writes=new is not None,
+                relaxed=self.relaxed,
+                acquires=self.acquires,
+                releases=self.releases,
+            )
         if new is not None:
             counter.value = new
             waiters, counter.waiters = counter.waiters, []
@@ -87,9 +98,6 @@ class Poll(CounterOp):
 
     def __repr__(self) -> str:
         return f"Poll({self.counter})"
-
-    def explain(self, role: Role) -> str:
-        return f"polls {self.counter}, which stays at {self.counter.value}"
 
 
 class SpinUntil(CounterOp):

@@ -1,7 +1,7 @@
 """What the machine asks of whoever runs it, and what it tells whoever watches."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from tilesim.machine.op import Actor, Job, Op
 from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, Role
@@ -47,8 +47,8 @@ class Observer(Protocol):
     def waited(self, role: Role, barrier: Barrier, parity: int) -> None:
         """A wait passes."""
 
-    def awaited(self, role: Role, what: Literal["mmas", "stores"], pending: int) -> None:
-        """A role knows that all but its newest `pending` MMAs or stores are done."""
+    def awaited(self, role: Role, what: str, pending: int) -> None:
+        """A role knows that all but its newest `pending` jobs in that lane are done."""
 
     def joined(self, role: Role, place: object) -> None:
         """A role arrives at a named or cluster barrier."""
@@ -59,6 +59,16 @@ class Observer(Protocol):
 
     def fenced(self, role: Role) -> None: ...
 
-    def atomic(self, role: Role, counter: Counter, *, reads: bool, writes: bool, relaxed: bool) -> None: ...
+    def atomic(
+        self,
+        role: Role,
+        counter: Counter,
+        *,
+        reads: bool,
+        writes: bool,
+        relaxed: bool,
+        acquires: bool = True,
+        releases: bool = True,
+    ) -> None: ...
 
     def exited(self, role: Role) -> None: ...

@@ -72,16 +72,17 @@ class Machine:
     def fetch(self, role: Role, value: Any) -> Op | None:
         """For a driver that interleaves single ops: the role's next op, given the last one's value, or its exit."""
         self.resumes += 1
+        op: Any = None
         try:
             op = role.program.send(value)
-            if not isinstance(op, Op):
-                raise TypeError
-            return op
+            if isinstance(op, Op):
+                return op
+            raise TypeError
         except StopIteration:
             self._exit(role)
             return None
         except (Exception, SystemExit) as error:
-            raise self._blame(error, role, locals().get("op")) from None
+            raise self._blame(error, role, op) from None
 
     def execute(self, role: Role, op: Op) -> Any:
         """Applies a fetched op, or resumes the one that the role is blocked on. Gives its value, or `BLOCKED`."""

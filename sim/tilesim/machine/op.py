@@ -53,6 +53,7 @@ class AsyncOp(Op):
     __slots__ = ()
     async_proxy = True  # whether it reaches shared memory through the async proxy
     lane: str | None = None  # a role's jobs in one lane, "mmas" or "stores", finish in order
+    trails = False  # whether it only follows its lane, and later jobs may pass it
 
     def finish(self, machine: Machine, job: Job) -> None:
         raise NotImplementedError

@@ -40,6 +40,9 @@ class Cluster:
         self.syncing: list[Role] = []
         self.note: Any = None
 
+    def __repr__(self) -> str:
+        return f"cluster {self.idx}"
+
 
 class Cta:
     """One thread block, as its roles see it.

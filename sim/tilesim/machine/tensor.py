@@ -133,7 +133,7 @@ class Commit(AsyncOp):
     """Blackwell: one arrival on `barrier`, or on it in each `multicast` rank, once the role's earlier MMAs are done."""
 
     __slots__ = ("barrier", "multicast")
-    lane = "mmas"
+    lane, trails = "mmas", True
 
     def __init__(self, barrier: Barrier, multicast: Sequence[int] | None = None) -> None:
         self.barrier, self.multicast = barrier, multicast

@@ -1,0 +1,106 @@
+"""Every signal and wait must fall in the same barrier phase however the roles interleave."""
+
+import itertools
+from typing import NamedTuple
+
+from tilesim.checking.clocks import Event, hazard
+from tilesim.machine.state import Barrier
+
+MAX_SUBSET_SIGNALS = 12
+
+
+class Signal(NamedTuple):
+    event: Event
+    clock: int
+    arrivals: int
+    tx: int  # bytes expected, less bytes delivered
+
+
+class Phases:
+    """A barrier's note. Named and cluster barriers use `signal` and `flip` too."""
+
+    __slots__ = ("before_last", "last", "released", "signals", "waits")
+
+    def __init__(self) -> None:
+        self.signals: list[Signal] = []  # of the running phase
+        self.last: list[Signal] = []
+        self.before_last: list[Signal] = []
+        self.waits: list[Event] = []  # those that have passed since the last flip
+        self.released = 0  # what a wait that passes acquires
+
+    def signal(self, barrier: object, signal: Signal) -> None:
+        for earlier in self.last:
+            if not signal.clock >> earlier.event.bit & 1:
+                raise hazard(
+                    "barrier",
+                    f"two phases of {barrier} can be confused: a signal for one need not wait for the end of the last",
+                    barrier,
+                    (earlier.event, "counts for the earlier phase"),
+                    (signal.event, "counts for the later phase, but could come first"),
+                )
+        self.signals.append(signal)
+
+    def require_seen(self, barrier: Barrier, signal: Signal) -> None:
+        """PTX asks that some wait sees each phase complete before anything arrives in the next."""
+        if barrier.phase and not any(signal.clock >> wait.bit & 1 for wait in self.waits):
+            early = (self.waits[0], "waits for the phase") if self.waits else (self.last[-1].event, "ends the phase")
+            raise hazard(
+                "barrier",
+                f"phase {barrier.phase - 1} of {barrier} can be skipped: the next can begin before a wait has seen it",
+                barrier,
+                early,
+                (signal.event, "counts for the next phase"),
+            )
+
+    def wait(self, barrier: Barrier, event: Event, clock: int) -> None:
+        for earlier in self.before_last:
+            if not clock >> earlier.event.bit & 1:
+                raise hazard(
+                    "barrier",
+                    f"a wait for phase {barrier.phase - 1} of {barrier} can pass two phases early, on the same parity",
+                    barrier,
+                    (earlier.event, f"counts for phase {barrier.phase - 2}"),
+                    (event, "waits, and may get there first"),
+                )
+        self.waits.append(event)
+
+    def flip(self, barrier: object) -> None:
+        clock = 0
+        for signal in self.signals:
+            clock |= signal.clock
+        for wait in self.waits:
+            if not clock >> wait.bit & 1:
+                raise hazard(
+                    "barrier",
+                    f"{barrier} can flip again before a wait on it has looked, and the wait then misses its phase",
+                    barrier,
+                    (wait, "waits"),
+                    (self.signals[-1].event, "flips it"),
+                )
+        self._require_no_early_end(barrier)
+        self.released |= clock
+        self.before_last, self.last, self.signals, self.waits = self.last, self.signals, [], []
+
+    def _require_no_early_end(self, barrier: object) -> None:
+        """With all arrivals in, no part of the other signals may bring the byte count to zero."""
+        arrived = 0
+        for signal in self.signals:
+            if signal.arrivals:
+                arrived |= signal.clock
+        loose = [signal for signal in self.signals if not arrived >> signal.event.bit & 1]
+        if all(signal.tx < 0 for signal in loose):
+            return
+        # The whole phase's bytes sum to zero, so it ends early exactly if the signals still to come do too.
+        for size in range(1, len(loose) + 1 if len(loose) <= MAX_SUBSET_SIGNALS else 3):
+            for late in itertools.combinations(loose, size):
+                if sum(signal.tx for signal in late) == 0 and not any(
+                    signal.event.is_in(other.clock) for other in loose if other not in late for signal in late
+                ):
+                    last_arrival = next(signal for signal in reversed(self.signals) if signal.arrivals)
+                    raise hazard(
+                        "barrier",
+                        f"a phase of {barrier} can end early: its arrivals need not wait for all bytes to be expected",
+                        barrier,
+                        (late[0].event, "belongs to the phase"),
+                        (last_arrival.event, "can end the phase without it"),
+                    )

@@ -1,15 +1,18 @@
 """A cycle-level simulator and checker for GPU GEMM tile schedulers. Designs are written with `tilesim.designs`."""
 
 from tilesim.api.accuracy import *  # noqa: F403
+from tilesim.api.checking import check, plot_violation, replay, save_replay
 from tilesim.api.device import *  # noqa: F403
 from tilesim.api.timing import compare, plot, simulate, write_trace
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.violation import Violation
+from tilesim.results.check import CheckResult
 from tilesim.results.run import Comparison, Result
 
 __all__ = [
     "GPU_NAMES",
+    "CheckResult",
     "Comparison",
     "DesignError",
     "Gpu",
@@ -17,9 +20,13 @@ __all__ = [
     "NotApplicable",
     "Result",
     "Violation",
+    "check",
     "compare",
     "load_gpu",
     "plot",
+    "plot_violation",
+    "replay",
+    "save_replay",
     "simulate",
     "write_trace",
 ]

@@ -63,7 +63,7 @@ class Adversary:
         self.seats, self.assumptions, self.chooser = seats, assumptions, chooser
         self.max_steps, self.log = max_steps, log
         self.observer = HappensBefore() if watch else None
-        self.starts: Mapping[type, Callable[[Sequence[Job], Any], None]] = _Starts(self._start)
+        self.starts: Mapping[type, Callable[[Sequence[Job], Any], None]] = _Starts(self.start)
         self.machine = Machine(launch, self, self.observer)
         self.roles: dict[Role, _Progress] = {}
         self.runnable: deque[Actor] = deque()
@@ -109,7 +109,7 @@ class Adversary:
         else:
             self.runnable.append(role)
 
-    def _start(self, jobs: Sequence[Job], op: AsyncOp) -> None:
+    def start(self, jobs: Sequence[Job], op: AsyncOp) -> None:
         if self.log is not None:
             self.log.issuers.update(dict.fromkeys(jobs, self.log[-1]))
         role = jobs[0].role

@@ -14,7 +14,7 @@ from tilesim.machine.accesses import Fence, Read, Write
 from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
 from tilesim.machine.barriers import Arrive, ClusterSync, Expect, Signal, Sync, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
-from tilesim.machine.control import Compute, Skip
+from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect, StoreWait
 from tilesim.machine.op import Op
 from tilesim.machine.state import Cta, Program
@@ -28,7 +28,8 @@ __all__ = [
     "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker",
     "Expect", "Fence", "Kernel", "Load", "Mma", "MmaWait", "MmaWorker", "NotApplicable", "Op", "OperandConsumer",
     "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program", "QueueProducer",
-    "Read", "ReadAcc", "Reduction", "Response", "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip",
+    "Read", "ReadAcc", "Reduction", "Require", "Response",
+    "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip",
     "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace",
     "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

@@ -68,6 +68,16 @@ def find(what: str, given: object) -> tuple[str, Design]:
     return name, found
 
 
+def find_function(what: str, given: str | Callable[..., object]) -> Callable[..., object]:
+    """A function itself, or the one at `FILE.py:NAME`."""
+    if isinstance(given, str) and not names_a_file(given):
+        raise InputError(f"give an {what} as FILE.py:NAME, not {given!r}")
+    found = _from_file(given, what)[1] if isinstance(given, str) else given
+    if not callable(found):
+        raise InputError(f"{given} is not a function")
+    return found
+
+
 def _from_file(given: str, what: str) -> tuple[str, object]:
     file, _, name = (given, "", "") if given.endswith(".py") else given.rpartition(":")
     path = Path(file).expanduser()

@@ -5,10 +5,10 @@ from __future__ import annotations
 import enum
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilesim.designs.resources import Resources
-from tilesim.errors import InputError, NotApplicable
+from tilesim.errors import InputError, NotApplicable, unknown
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import MAX_COUNT
 from tilesim.machine.launch import Launch, RoleSpec
@@ -42,6 +42,22 @@ class Assumption(enum.Enum):
     IN_ORDER = "ids are launched and granted in order"
     ALL_RESIDENT = "all CTAs are resident at once"
 
+    @property
+    def flag(self) -> str:
+        return self.name.lower().replace("_", "-")
+
+    @classmethod
+    def named(cls, names: str | Iterable[str | Assumption]) -> frozenset[Assumption]:
+        """The assumptions with these flags, or all of them for "all"."""
+        known = {assumption.flag: {assumption} for assumption in cls} | {"all": set(cls)}
+        found: set[Assumption] = set()
+        for name in [names] if isinstance(names, str | Assumption) else names:
+            for flag in [name.flag] if isinstance(name, Assumption) else name.split(","):
+                if flag not in known:
+                    raise unknown("assumption", flag, known)
+                found |= known[flag]
+        return frozenset(found)
+
 
 IN_ORDER, ALL_RESIDENT = Assumption.IN_ORDER, Assumption.ALL_RESIDENT
 
@@ -50,7 +66,7 @@ class Kernel:
     """One launch of a design. It holds the problem and the configuration, and collects what the design declares.
 
     `grid` is the number of clusters to launch. `used` holds the choices that the design made for itself, such as its
-    stage count, for the output to show.
+    stage count, for the output to show. A protocol that multiplies nothing sets `stores_output` to false.
     """
 
     pipeline: Pipeline
@@ -68,7 +84,9 @@ class Kernel:
         self.resources = Resources(gpu)
         self.roles: list[RoleSpec] = []
         self.assumptions: set[Assumption] = set()
+        self.invariants: list[Callable[[Any], object]] = []
         self.has_workspace = False
+        self.stores_output = True
 
     @property
     def max_workers(self) -> int:
@@ -99,6 +117,10 @@ class Kernel:
 
     def assume(self, *assumptions: Assumption) -> None:
         self.assumptions.update(map(Assumption, assumptions))
+
+    def invariant(self, holds: Callable[[Any], object]) -> None:
+        """A function of a finished run's `History`, which `check` holds the design to."""
+        self.invariants.append(holds)
 
     def barrier(self, name: str, count: int = 1) -> Shared[Barrier]:
         """An mbarrier that expects `count` arrivals a phase."""
@@ -167,7 +189,9 @@ class Kernel:
             if not any(rank in spec.ranks for spec in self.roles):
                 raise ValueError(f"the design gives CTA {rank} no role")
         self.resources.check()
-        return Launch(self.roles, int(self.grid), self.cluster, self.gpu.is_blackwell, self.tiles)
+        return Launch(
+            self.roles, int(self.grid), self.cluster, self.gpu.is_blackwell, self.tiles if self.stores_output else None
+        )
 
 
 def _positive(value: int, what: str) -> int:

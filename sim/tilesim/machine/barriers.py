@@ -27,6 +27,8 @@ def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expe
             f"surplus arrival: {actor} makes {arrivals} on {barrier}, whose phase {barrier.phase} has "
             f"{barrier.pending} of {barrier.count} left",
         )
+    if pending:
+        barrier.shared.signallers.add(actor.role.name)
     if pending or tx:
         barrier.pending = pending
         if not -MAX_COUNT <= tx <= MAX_COUNT:

@@ -1,4 +1,4 @@
-"""Ops that touch nothing: time spent, and a note for the results."""
+"""Ops that touch nothing: time spent, a note for the results, and a design's own assertion."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilesim.machine.op import Op, TimedOp
 from tilesim.machine.state import Role
+from tilesim.machine.violation import Violation
 
 if TYPE_CHECKING:
     from tilesim.machine.machine import Machine
@@ -44,3 +45,16 @@ class Skip(Op):
         if self.idx not in machine.empty_ids:
             machine.empty_ids.add(self.idx)
             machine.driver.skipped(role, self.idx)
+
+
+class Require(Op):
+    """An invariant at this point of a role. If `holds` is false, the run ends in a violation with `message`."""
+
+    __slots__ = ("holds", "message")
+
+    def __init__(self, holds: object, message: str = "a requirement does not hold") -> None:
+        self.holds, self.message = holds, message
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        if not self.holds:
+            raise Violation("invariant", str(self.message))

@@ -26,7 +26,8 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
         notes.append(f"Not shown: {len(stuck) - len(shown)} more stuck clusters.")
     if unlaunched:
         notes.append(f"Clusters that cannot launch until one of these exits: {unlaunched}.")
-    steps = tuple(role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
+    waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
+    steps = tuple(sorted(waits, key=lambda step: not step.stack or step.stack[-1].is_built_in))  # the user's own first
     if any(isinstance(role.op, CounterOp) for roles in stuck for role in roles):
         return Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
     count = sum(map(len, stuck))

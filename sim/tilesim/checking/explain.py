@@ -1,0 +1,102 @@
+"""From a failing case to a report that a person can read."""
+
+import dataclasses
+
+from tilesim.checking.adversary import Adversary
+from tilesim.checking.case import Case, Run
+from tilesim.checking.clocks import Hazard
+from tilesim.checking.harm import find_harm
+from tilesim.checking.log import Entry, subject_key
+from tilesim.machine.diagnosis import live_roles
+from tilesim.machine.op import Job
+from tilesim.machine.violation import Violation
+from tilesim.results.check import Finding, TraceStep
+
+RECENT_STEPS = 8
+MAX_TRACE_STEPS = 2000
+HANGS = ("deadlock", "livelock")
+
+
+def explain(case: Case) -> Finding | None:
+    """Runs the case again with a log. Where it only shows a hazard, looks for an interleaving that does harm."""
+    run = Run(case, logged=True)
+    try:
+        run.finish()
+    except Violation as error:
+        violation = error
+    else:
+        return None
+    shown: Adversary = run.adversary
+    _locate(violation, shown)
+    subjects = _subjects(violation, shown)
+    cause, harm, ended_in = None, None, violation
+    if isinstance(violation, Hazard) or violation.kind == "barrier":
+        early = violation.early if isinstance(violation, Hazard) else None
+        victim = early.origin.who if early and isinstance(early.origin, Entry) else None
+        wanted = [option.fact for option in run.adversary.taken]
+        if found := find_harm(case, wanted, victim, bool(early and isinstance(early.actor, Job))):
+            ended_in, shown = found
+            _locate(ended_in, shown)
+            if violation.kind == "barrier" and ended_in.kind in HANGS:  # what its author would see is the hang
+                cause, violation = violation, ended_in
+            elif ended_in.message != violation.message:
+                harm = ended_in
+    parameters = case.recipe.parameters(run.kernel)
+    return Finding(
+        violation=violation,
+        cause=cause,
+        harm=harm,
+        parameters={key: value for key, value in parameters.items() if key not in ("launch", "l2")},
+        seats=case.seats,
+        num_ids=run.kernel.tiles.num_ids,
+        num_work=run.kernel.tiles.num_work,
+        choices=tuple(shown.story),
+        trace=_trace(shown, ended_in, subjects),
+        case=case.with_choices(run.adversary.script),
+    )
+
+
+def _locate(violation: Violation, adversary: Adversary) -> None:
+    """The machine does not keep the line that issued an async op, but the log does."""
+    if adversary.log and adversary.log[-1].kind == "lands" and len(violation.steps) == 1:
+        [step] = violation.steps
+        violation.steps = (dataclasses.replace(step, stack=step.stack or adversary.log[-1].stack),)
+
+
+def _stuck(violation: Violation, adversary: Adversary) -> list[Entry]:
+    if violation.kind not in HANGS:
+        return []
+    last = {entry.role: entry for entry in adversary.log or () if entry.kind != "lands"}
+    roles = (role for cluster in adversary.machine.clusters.values() for role in live_roles(cluster))
+    return [last[role] for role in roles if role in last]
+
+
+def _subjects(violation: Violation, adversary: Adversary) -> set[object]:
+    """The barriers, buffers and counters that the violation concerns."""
+    if isinstance(violation, Hazard) and (key := subject_key(violation.subject)):
+        return {key}
+    if isinstance(violation, Hazard) and violation.early and isinstance(violation.early.origin, Entry):
+        return violation.early.origin.subjects
+    if violation.kind in ("lost-tile", "repeated-tile", "invariant"):
+        return set()
+    return {
+        subject for entry in _stuck(violation, adversary) or (adversary.log or [])[-1:] for subject in entry.subjects
+    }
+
+
+def _trace(adversary: Adversary, end: Violation, subjects: set[object]) -> tuple[TraceStep, ...]:
+    """The run's steps. Those that matter are the last few on `subjects`, and the stores if the output is wrong."""
+    entries = [entry for entry in (adversary.log or [])[-MAX_TRACE_STEPS:] if entry.kind != "blocks"]
+    is_output = end.kind.endswith("-tile")
+    matter = [entry for entry in entries if entry.subjects & subjects or (is_output and _stores(entry))]
+    recent = set(matter[-RECENT_STEPS:])
+    steps = [_step(entry, "matters" if entry in recent else entry.kind) for entry in entries]
+    return (*steps, *(_step(entry, "stuck") for entry in _stuck(end, adversary)))
+
+
+def _stores(entry: Entry) -> bool:
+    return hasattr(entry.op, "tile") and entry.kind == "runs" and not getattr(entry.op, "part", 0)
+
+
+def _step(entry: Entry, kind: str) -> TraceStep:
+    return TraceStep(entry.step(), kind, entry.kind == "lands", entry.role.cta.cluster_idx)

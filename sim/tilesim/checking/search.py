@@ -1,0 +1,138 @@
+"""Looking for a failing case: by generating and shrinking, or by enumerating."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tilesim.checking.case import Case, Run
+from tilesim.checking.choices import Chooser
+from tilesim.checking.exhaustive import AlreadySeen, paths
+from tilesim.checking.space import Space
+from tilesim.designs.kernel import ALL_RESIDENT, Assumption
+from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.machine.violation import Violation
+from tilesim.results.check import Coverage
+
+SHRINK_SECONDS = 4.0
+PATHS_WHILE_SHRINKING = 12
+
+
+class OutOfTime(BaseException):
+    """Not an `Exception`, so that Hypothesis does not take it for a failure."""
+
+
+@dataclass
+class Search:
+    """`failing` is the smallest case found that ends in a violation or in an error of the design's own."""
+
+    deadline: float
+    progress: Callable[[Coverage], object] = lambda _: None
+    coverage: Coverage = field(default_factory=Coverage)
+    assumptions: set[Assumption] = field(default_factory=set)
+    failing: Case | None = None
+
+    def generate(self, space: Space, num_cases: int, seed: int) -> None:
+        import hypothesis
+
+        from tilesim.checking.strategies import cases_in
+
+        shrink_by = 0.0
+
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=num_cases,
+            database=None,
+            deadline=None,
+            derandomize=False,
+            phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(cases_in(space))
+        def holds(case: Case) -> None:
+            nonlocal shrink_by
+            if self.failing is None:
+                self.coverage.cases += 1
+                failing = self._run(case)
+                shrink_by = time.process_time() + SHRINK_SECONDS
+            elif time.process_time() > shrink_by:
+                raise OutOfTime
+            else:  # a smaller case needs other choices for the same fault, so try a few
+                failing = self._run(case) or self._explore(case, PATHS_WHILE_SHRINKING)
+            if failing:
+                self.failing = min(failing, self.failing or failing, key=_size)
+                raise AssertionError
+
+        try:
+            holds()
+        except hypothesis.errors.Unsatisfiable:
+            raise NotApplicable("no small case of this design can launch with the parameters given") from None
+        except (AssertionError, OutOfTime, hypothesis.errors.Flaky):
+            if self.failing is None:
+                raise
+            self._simplify_choices()
+
+    def enumerate(self, space: Space, max_clusters: int, max_tiles: int) -> None:
+        covered, before = None, self.coverage.cases
+        for case in space.enumerate(max_clusters, max_tiles):
+            try:
+                kernel, launch = case.recipe.build()
+            except DesignError:
+                self.failing = case
+                return
+            except InputError:
+                continue
+            # Where the grid does not follow the machine, the adversary leaving seats empty covers the smaller ones.
+            key = ({**case.parameters, "splits": kernel.used.get("splits")}, launch.grid)
+            if key == covered and ALL_RESIDENT not in kernel.assumptions - case.dropped:
+                continue
+            covered = key
+            self.coverage.cases += 1
+            if failing := self._explore(case, None):
+                self.failing = failing
+                self._simplify_choices()
+                return
+        if self.coverage.cases == before:
+            raise NotApplicable("no case within these bounds can launch with the parameters given")
+
+    def _run(self, case: Case, chooser: Chooser | None = None) -> Case | None:
+        """The case, with the choices that were made spelt out, if it fails."""
+        if self.failing is None:
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
+            self.progress(self.coverage)
+        run = None
+        try:
+            run = Run(case, chooser)
+            self.assumptions |= run.kernel.assumptions
+            with contextlib.suppress(AlreadySeen):
+                run.finish(None if self.failing else self.coverage)
+        except (Violation, DesignError):
+            return case.with_choices(run.adversary.script if run else ())
+        return None
+
+    def _explore(self, case: Case, max_paths: int | None) -> Case | None:
+        return next(filter(None, (self._run(case, path) for path in itertools.islice(paths(), max_paths))), None)
+
+    def _simplify_choices(self) -> None:
+        """Makes every choice that the failure does not need the ordinary one."""
+        assert self.failing
+        for i in range(len(self.failing.choices)):
+            choices = list(self.failing.choices)
+            if any(choices[i : i + 1]):
+                for simpler in (choices[:i], [*choices[:i], 0, *choices[i + 1 :]]):
+                    if failing := self._run(self.failing.with_choices(simpler)):
+                        self.failing = failing
+                        break
+
+
+def _size(case: Case) -> tuple[int, ...]:
+    try:
+        kernel, _ = case.recipe.build()
+    except DesignError:
+        return (0,)
+    space, unusual = kernel.tiles, sum(map(bool, case.choices))
+    return kernel.cluster.size * space.num_ids, space.total_k_steps, case.seats, kernel.problem.num_groups, unusual

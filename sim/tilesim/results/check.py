@@ -1,0 +1,135 @@
+"""The result of checking a design."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from tilesim.machine.violation import Step, Violation
+
+MAX_CHOICES_SHOWN = 16
+
+
+@dataclass
+class Coverage:
+    """What the runs reached, in total. `rings` says of each ring of barriers or buffers whether it wrapped round."""
+
+    cases: int = 0
+    runs: int = 0
+    steals: int = 0
+    early_failures: int = 0
+    out_of_order_runs: int = 0
+    empty_tiles: int = 0
+    relaunches: int = 0
+    most_pieces: int = 1
+    max_clusters: int = 0
+    max_tiles: int = 0
+    cluster_sizes: set[int] = field(default_factory=set)
+    rings: dict[str, bool] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**dataclasses.asdict(self), "cluster_sizes": sorted(self.cluster_sizes)}
+
+
+class TraceStep(NamedTuple):
+    """`kind` is "matters" for the last steps that bear on the violation, "stuck" for a wait that never ends."""
+
+    step: Step
+    kind: str
+    is_async: bool
+    cluster_idx: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A violation, the smallest case found to have it, and the run that shows it.
+
+    A hang that follows from misuse of a barrier has that misuse as its `cause`. A race or other hazard has the `harm`
+    that some interleaving makes of it, if one was found. `choices` and `trace` are those of the run that goes furthest.
+    """
+
+    violation: Violation
+    cause: Violation | None
+    harm: Violation | None
+    parameters: dict[str, Any]
+    seats: int
+    num_ids: int
+    num_work: int
+    choices: tuple[str, ...]
+    trace: tuple[TraceStep, ...] = field(repr=False)
+    case: Any = field(repr=False)  # the `Case` itself, for a replay file
+
+    @property
+    def recent(self) -> list[Step]:
+        return [step.step for step in self.trace if step.kind == "matters"]
+
+    @property
+    def size(self) -> str:
+        ids = f"{self.num_ids} tile id{'s' * (self.num_ids != 1)} ({self.num_ids - self.num_work} empty)"
+        return f"{ids}, on a GPU with room for {self.seats} cluster{'s' * (self.seats != 1)}"
+
+    def sections(self) -> list[tuple[str, list[str]]]:
+        """The report after the violation itself, as headings and their lines."""
+        shown = {key: value for key, value in self.parameters.items() if value is not False or key == "clc_throttle"}
+        settings = ", ".join(f"{key} {value}" for key, value in shown.items())
+        first = max(0, len(self.choices) - MAX_CHOICES_SHOWN)
+        choices = [f"{i}. {choice}" for i, choice in enumerate(self.choices[first:], first + 1)]
+        sections = [
+            (
+                "The barrier misuse behind it, from another interleaving",
+                str(self.cause).splitlines() if self.cause else [],
+            ),
+            ("In another interleaving it does harm", str(self.harm).splitlines() if self.harm else []),
+            ("Smallest case found", [self.size, settings]),
+            ("The adversary's choices", choices),
+            ("Last steps that matter", [f"{step.role}: {step.what}  ({step.site})" for step in self.recent]),
+        ]
+        return [(heading, lines) for heading, lines in sections if lines]
+
+    def as_violation(self) -> Violation:
+        """The violation, with the whole report as its text."""
+        found = self.violation
+        rest = (line for heading, lines in self.sections() for line in (f"{heading}:", *(f"  {x}" for x in lines)))
+        return Violation(found.kind, found.message, found.steps, (*found.notes, *rest))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.violation.to_dict(),
+            "cause": self.cause and self.cause.to_dict(),
+            "harm": self.harm and self.harm.to_dict(),
+            "case": {**self.parameters, "seats": self.seats, "tile_ids": self.num_ids},
+            "choices": list(self.choices),
+            "last_steps": [step.to_dict() for step in self.recent],
+        }
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """`verdict` is "pass", "violation", or "incomplete" if the time ran out first.
+
+    `assumptions` are those that the designs declare and the adversary kept to, and `dropped` those that it did not.
+    `shrunk` names the sizes given that were too large, and that small ones stood in for. `not_applicable` gives the
+    reason for each scheduler that was left out. `replay` is the replay file, if one was written.
+    """
+
+    verdict: Literal["pass", "violation", "incomplete"]
+    schedulers: tuple[str, ...]
+    method: Literal["generated", "exhaustive", "replay"]
+    coverage: Coverage
+    assumptions: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    shrunk: tuple[str, ...] = ()
+    not_applicable: dict[str, str] = field(default_factory=dict)
+    finding: Finding | None = None
+    replay: str | None = None
+
+    @property
+    def kind(self) -> str | None:
+        return self.finding.violation.kind if self.finding else None
+
+    def __bool__(self) -> bool:
+        """True only for a pass, so that `assert tilesim.check(...)` means what it says."""
+        return self.verdict == "pass"
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "finding"}
+        return own | {"coverage": self.coverage.to_dict()} | (self.finding.to_dict() if self.finding else {})

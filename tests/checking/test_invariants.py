@@ -1,0 +1,224 @@
+"""Each general invariant, on a protocol that breaks it and on its nearest correct neighbour."""
+
+import pytest
+
+import tilesim
+from helpers import NO_OUTPUT, on, protocol
+from tilesim.designs import (
+    ALL_RESIDENT,
+    Arrive,
+    AtomicAdd,
+    AtomicCas,
+    Block,
+    ClusterSync,
+    Commit,
+    Compute,
+    Fence,
+    Load,
+    Mma,
+    Poll,
+    Read,
+    ReadAcc,
+    Require,
+    Send,
+    SetFlag,
+    SpinUntil,
+    TryCancel,
+    Wait,
+    Write,
+)
+
+
+def kind(declare, grid=1, cluster="1x1"):
+    """Both searches must agree."""
+    pinned = {"gpu": "b200", "scheduler": protocol(declare, grid), "cluster": cluster, "pair_mma": False, **NO_OUTPUT}
+    generated, enumerated = tilesim.check(**pinned, cases=60), tilesim.check(**pinned, exhaustive=True)
+    assert generated.verdict == enumerated.verdict
+    return enumerated.kind or enumerated.verdict
+
+
+def handoff(release, acquire, resident=True):
+    def declare(kernel):
+        data, flag = kernel.workspace("data"), kernel.counter("flag")
+        kernel.assume(*[ALL_RESIDENT] * resident)
+        if kernel.max_workers < 2:
+            raise tilesim.NotApplicable("needs two clusters")
+
+        def role(cta):
+            if cta.cluster_idx == 0:
+                yield Write(data[0], 1)
+                yield release(flag)
+            else:
+                yield from acquire(flag)
+                yield Read(data[0])
+
+        return [role]
+
+    return declare
+
+
+def spin(flag):
+    yield SpinUntil(flag, 1)
+
+
+def poll(flag, relaxed=False):
+    while not (yield Poll(flag, relaxed=relaxed)):
+        yield Compute(20)
+
+
+def count_polls(flag):
+    polls = 0
+    while not (yield Poll(flag)):
+        polls += 1
+
+
+def give_up(flag):
+    for _ in range(50):
+        if (yield Poll(flag)):
+            return
+
+
+@pytest.mark.parametrize(
+    ("declare", "expected"),
+    [
+        (handoff(AtomicAdd, spin), "pass"),
+        (handoff(AtomicAdd, poll), "pass"),
+        (handoff(AtomicAdd, count_polls), "pass"),
+        (handoff(AtomicAdd, give_up), "uninitialized"),
+        (handoff(lambda flag: AtomicAdd(flag, relaxed=True), spin), "race"),
+        (handoff(lambda flag: SetFlag(flag, 1), lambda flag: poll(flag, relaxed=True)), "race"),
+        (handoff(lambda flag: SetFlag(flag, 0), poll), "livelock"),
+        (handoff(lambda flag: SetFlag(flag, 0), count_polls), "livelock"),
+        (handoff(AtomicAdd, spin, resident=False), "livelock"),
+        (handoff(AtomicAdd, poll, resident=False), "livelock"),
+    ],
+)
+def test_global_flags(declare, expected):
+    assert kind(declare, grid=2) == expected
+
+
+@pytest.mark.parametrize(("unlocks_first", "expected"), [(False, "pass"), (True, "race")])
+def test_a_lock(unlocks_first, expected):
+    def declare(kernel):
+        data, lock = kernel.workspace("data"), kernel.counter("lock")
+
+        def role(cta):
+            while (yield AtomicCas(lock, 0, 1)):
+                pass
+            ops = [Write(data[0], cta.cluster_idx), SetFlag(lock, 0)]
+            yield from reversed(ops) if unlocks_first else ops
+
+        return [role]
+
+    assert kind(declare, grid=3) == expected
+
+
+def test_a_pulse_can_be_missed():
+    def declare(kernel):
+        flag = kernel.counter("flag")
+
+        def pulse(_):
+            yield SetFlag(flag, 1)
+            yield SetFlag(flag, 0)
+
+        def watch(_):
+            yield SpinUntil(flag, 1)
+
+        return [pulse, watch]
+
+    assert kind(declare) == "livelock"
+
+
+@pytest.mark.parametrize(
+    ("fence", "expected"),
+    [("none", "proxy-fence"), ("too early", "proxy-fence"), ("writer", "pass"), ("issuer", "pass")],
+)
+def test_a_proxy_fence_counts_anywhere_between(fence, expected):
+    def declare(kernel):
+        slot, free, full = kernel.buffer("slot", 128), kernel.barrier("free"), kernel.barrier("full")
+
+        def writer(cta):
+            yield from [Fence()] * (fence == "too early")
+            yield Write(cta[slot], 0)
+            yield from [Fence()] * (fence == "writer")
+            yield Arrive(cta[free])
+
+        def issuer(cta):
+            yield Wait(cta[free], 0)
+            yield from [Fence()] * (fence == "issuer")
+            yield Arrive(cta[full], tx=128)
+            yield Load(cta[slot], cta[full], Block("A", 0, 0, 0))
+            yield Wait(cta[full], 0)
+
+        return [writer, issuer]
+
+    assert kind(declare) == expected
+
+
+@pytest.mark.parametrize(("commits", "expected"), [(True, "pass"), (False, "race")])
+def test_an_arrive_does_not_publish_an_mma(commits, expected):
+    def declare(kernel):
+        a, acc, done = kernel.buffer("a", 128), kernel.accumulators("acc"), kernel.barrier("done")
+
+        def mma(cta):
+            yield Write(cta[a], 0)
+            yield Fence()
+            yield Mma(cta[acc][0], cta[a], cta[a], accumulate=False)
+            yield Commit(cta[done]) if commits else Arrive(cta[done])
+
+        def epilogue(cta):
+            yield Wait(cta[done], 0)
+            yield ReadAcc(cta[acc][0])
+
+        return [mma, epilogue]
+
+    assert kind(declare) == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"), [("wait", "pass"), ("cluster sync", "undefined"), ("slow", "undefined")]
+)
+def test_only_its_barrier_shows_that_a_send_has_landed(ending, expected):
+    def declare(kernel):
+        box, full = kernel.buffer("box", 16), kernel.barrier("full")
+
+        @on(0)
+        def sender(cta):
+            yield Send(cta[box].at(1), cta[full].at(1), "hello")
+            yield from [ClusterSync()] * (ending == "cluster sync")
+
+        @on(1)
+        def receiver(cta):
+            yield Arrive(cta[full], tx=16)
+            yield {"wait": Wait(cta[full], 0), "cluster sync": ClusterSync(), "slow": Compute(1e6)}[ending]
+
+        return [sender, receiver]
+
+    assert kind(declare, cluster="2x1") == expected
+
+
+def test_a_later_request_in_flight_may_succeed_after_an_earlier_one_fails():
+    def declare(kernel):
+        slots, full = kernel.buffers("response", 2, 16), kernel.barrier("full")
+
+        def thief(cta):
+            yield Arrive(cta[full], tx=32)
+            yield from [TryCancel(slot, cta[full]) for slot in cta[slots]]
+            yield Wait(cta[full], 0)
+            first, second = (yield Read(cta[slots][0])), (yield Read(cta[slots][1]))
+            yield Require(first.granted or not second.granted, "a failure is final")
+
+        return [thief]
+
+    assert kind(declare, grid=2) == "invariant"
+
+
+def test_a_loop_with_no_end():
+    def declare(_):
+        def role(_):
+            while True:
+                yield Fence()
+
+        return [role]
+
+    assert kind(declare) == "livelock"

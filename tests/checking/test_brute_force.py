@@ -1,6 +1,5 @@
 """The checker runs one interleaving for each set of choices. It must agree with trying them all."""
 
-import contextlib
 import functools
 import random
 from collections import Counter
@@ -8,8 +7,8 @@ from collections import Counter
 from checking.interleavings import BYTES, is_safe, random_protocol
 from helpers import NO_OUTPUT
 from tilesim import Violation
-from tilesim.checking.case import Case, Run
-from tilesim.checking.exhaustive import AlreadySeen, paths
+from tilesim.checking.case import Case
+from tilesim.checking.exhaustive import all_runs
 from tilesim.designs import Arrive, AtomicAdd, Block, Expect, Fence, Load, Read, SpinUntil, Wait, Write
 
 
@@ -49,9 +48,8 @@ def as_design(counts, roles):
 def verdict(counts, roles):
     case = Case({"gpu": "h100", "scheduler": as_design(counts, roles), **NO_OUTPUT}, seats=1)
     try:
-        for path in paths():
-            with contextlib.suppress(AlreadySeen):
-                Run(case, path).finish()
+        for run in all_runs(case):
+            run.finish()
     except Violation as violation:
         return violation.kind
     return "pass"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from tilesim.checking.choices import Chooser, Option
+from tilesim.checking.contention import Contention
 from tilesim.checking.happens_before import HappensBefore
 from tilesim.checking.log import Log, Who
 from tilesim.checking.spins import MAX_FRUITLESS_POLLS, Spin
@@ -70,6 +71,7 @@ class Adversary:
         self.atomics: list[Role] = []  # roles held at a counter
         self.requests: list[tuple[Who, Request]] = []
         self.versions: dict[Counter, int] = {}
+        self.contention = Contention()
         self.steps = 0
         self.taken: list[Option] = []
         self.story: list[str] = []  # `taken` in words, if there is a log
@@ -239,6 +241,8 @@ class Adversary:
             op = role.op
             assert isinstance(op, CounterOp)
             spin.record(role, op, self._effects(role))
+            if self.observer:
+                self.contention.record(op, self.observer.event(role), role.note.clock)
             if op.updated(op.counter.value) is not None:
                 self.versions[op.counter] = self.versions.get(op.counter, 0) + 1
             self.atomics.remove(role)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilesim.checking.adversary import Adversary
-from tilesim.checking.choices import Chooser, Scripted
+from tilesim.checking.choices import AlreadySeen, Chooser, Scripted
 from tilesim.checking.invariants import Invariant, check_invariants
 from tilesim.checking.log import Log
 from tilesim.designs.build import Recipe, resolve
@@ -72,6 +72,8 @@ class Run:
             self.adversary.run()
             if self.invariants:
                 check_invariants(self.invariants, self.kernel, self.adversary)
+        except AlreadySeen:
+            pass
         finally:
             if coverage:
                 self._count(coverage)

@@ -29,6 +29,10 @@ class Option(NamedTuple):
         return f"{self.subject} does {self.subject.op} and finds {self.subject.op.counter.value}"
 
 
+class AlreadySeen(Exception):
+    """A chooser ends the run: every way on from here leads to a state that another run covers."""
+
+
 class Chooser(Protocol):
     def choose(self, options: Sequence[Option]) -> int:
         """The index of the option to take. The first is what idle hardware would most likely do."""

@@ -33,7 +33,7 @@ class HappensBefore:
         self.wrapped: dict[str, bool] = {}
         self.most_pieces = 1
 
-    def _event(self, actor: Actor) -> Event:
+    def event(self, actor: Actor) -> Event:
         thread: Thread = actor.note
         if thread.event:
             return thread.event
@@ -74,7 +74,7 @@ class HappensBefore:
             thread.clock |= thread.lanes[what][known]
 
     def reached(self, actor: Actor, cta: Cta) -> None:
-        cta.note.append(self._event(actor))
+        cta.note.append(self.event(actor))
 
     def exited(self, role: Role) -> None:
         cta, clock = role.cta, 0
@@ -89,7 +89,7 @@ class HappensBefore:
 
     def signalled(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
         phases: Phases = barrier.note or self._first_use(barrier, Phases())
-        signal = Signal(self._event(actor), actor.note.clock, arrivals, expected - delivered)
+        signal = Signal(self.event(actor), actor.note.clock, arrivals, expected - delivered)
         actor.role.note.effects += 1
         phases.signal(barrier, signal)
         phases.require_seen(barrier, signal)
@@ -101,12 +101,12 @@ class HappensBefore:
 
     def waited(self, role: Role, barrier: Barrier, parity: int) -> None:
         phases: Phases = barrier.note or self._first_use(barrier, Phases())
-        phases.wait(barrier, self._event(role), role.note.clock)
+        phases.wait(barrier, self.event(role), role.note.clock)
         role.note.clock |= phases.released
 
     def joined(self, role: Role, place: Any) -> None:
         phases: Phases = place.note or self._first_use(place, Phases())
-        phases.signal(place, Signal(self._event(role), role.note.clock, 1, 0))
+        phases.signal(place, Signal(self.event(role), role.note.clock, 1, 0))
 
     def released(self, place: Any, waiters: Sequence[Role]) -> None:
         phases: Phases = place.note
@@ -119,7 +119,7 @@ class HappensBefore:
 
     def accessed(self, actor: Actor, cell: Cell, write: bool) -> None:
         shadow: Shadow = cell.note or self._first_use(cell, Shadow())
-        shadow.access(cell, self._event(actor), actor.note.clock, write)
+        shadow.access(cell, self.event(actor), actor.note.clock, write)
         if not write:
             if shadow.num_writes > 0 and isinstance(cell, GlobalBuffer):
                 self.most_pieces = max(self.most_pieces, shadow.num_writes + 1)

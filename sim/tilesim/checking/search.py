@@ -1,14 +1,12 @@
 """Looking for a failing case: by generating and shrinking, or by enumerating."""
 
-import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tilesim.checking.case import Case, Run
-from tilesim.checking.choices import Chooser
-from tilesim.checking.exhaustive import AlreadySeen, paths
+from tilesim.checking.exhaustive import all_runs
 from tilesim.checking.space import Space
 from tilesim.designs.kernel import ALL_RESIDENT, Assumption
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -16,7 +14,7 @@ from tilesim.machine.violation import Violation
 from tilesim.results.check import Coverage
 
 SHRINK_SECONDS = 4.0
-PATHS_WHILE_SHRINKING = 12
+RUNS_WHILE_SHRINKING = 12
 
 
 class OutOfTime(BaseException):
@@ -61,7 +59,7 @@ class Search:
             elif time.process_time() > shrink_by:
                 raise OutOfTime
             else:  # a smaller case needs other choices for the same fault, so try a few
-                failing = self._run(case) or self._explore(case, PATHS_WHILE_SHRINKING)
+                failing = self._run(case) or self._explore(case, RUNS_WHILE_SHRINKING)
             if failing:
                 self.failing = min(failing, self.failing or failing, key=_size)
                 raise AssertionError
@@ -98,24 +96,26 @@ class Search:
         if self.coverage.cases == before:
             raise NotApplicable("no case within these bounds can launch with the parameters given")
 
-    def _run(self, case: Case, chooser: Chooser | None = None) -> Case | None:
-        """The case, with the choices that were made spelt out, if it fails."""
-        if self.failing is None:
-            if time.monotonic() > self.deadline:
-                raise OutOfTime
-            self.progress(self.coverage)
+    def _run(self, case: Case) -> Case | None:
+        return self._first_failure(case, map(Run, [case]))
+
+    def _explore(self, case: Case, max_runs: int | None) -> Case | None:
+        return self._first_failure(case, itertools.islice(all_runs(case), max_runs))
+
+    def _first_failure(self, case: Case, runs: Iterator[Run]) -> Case | None:
+        """The case with the choices of the first run that fails spelt out."""
         run = None
         try:
-            run = Run(case, chooser)
-            self.assumptions |= run.kernel.assumptions
-            with contextlib.suppress(AlreadySeen):
+            for run in runs:
+                if self.failing is None:
+                    if time.monotonic() > self.deadline:
+                        raise OutOfTime
+                    self.progress(self.coverage)
+                self.assumptions |= run.kernel.assumptions
                 run.finish(None if self.failing else self.coverage)
         except (Violation, DesignError):
             return case.with_choices(run.adversary.script if run else ())
         return None
-
-    def _explore(self, case: Case, max_paths: int | None) -> Case | None:
-        return next(filter(None, (self._run(case, path) for path in itertools.islice(paths(), max_paths))), None)
 
     def _simplify_choices(self) -> None:
         """Makes every choice that the failure does not need the ordinary one."""

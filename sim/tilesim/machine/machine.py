@@ -106,7 +106,9 @@ class Machine:
                     self.reach(job, job.cta)
                 job.op.finish(self, job)
             except Violation as violation:
-                violation.steps = violation.steps or (Step(str(job.role), f"issued {job.op}"),)
+                violation.steps = violation.steps or (
+                    Step(str(job.role), f"issued {job.op}", getattr(job.op, "sites", ())),
+                )
                 raise
 
     def conclude(self) -> None:

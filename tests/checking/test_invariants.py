@@ -6,7 +6,9 @@ import tilesim
 from helpers import NO_OUTPUT, on, protocol
 from tilesim.designs import (
     ALL_RESIDENT,
+    AllocTmem,
     Arrive,
+    ArriveDrop,
     AtomicAdd,
     AtomicCas,
     Block,
@@ -14,6 +16,8 @@ from tilesim.designs import (
     Commit,
     Compute,
     Fence,
+    FreeTmem,
+    Init,
     Load,
     Mma,
     Poll,
@@ -72,6 +76,12 @@ def count_polls(flag):
         polls += 1
 
 
+def poll_twice_on_one_line(flag):
+    yield SpinUntil(flag, 1)
+    for op in (Poll(flag), Poll(flag)):
+        _ = yield op
+
+
 def give_up(flag):
     for _ in range(50):
         if (yield Poll(flag)):
@@ -84,7 +94,8 @@ def give_up(flag):
         (handoff(AtomicAdd, spin), "pass"),
         (handoff(AtomicAdd, poll), "pass"),
         (handoff(AtomicAdd, count_polls), "pass"),
-        (handoff(AtomicAdd, give_up), "uninitialized"),
+        (handoff(AtomicAdd, poll_twice_on_one_line), "pass"),
+        (handoff(AtomicAdd, give_up), "race"),
         (handoff(lambda flag: AtomicAdd(flag, relaxed=True), spin), "race"),
         (handoff(lambda flag: SetFlag(flag, 1), lambda flag: poll(flag, relaxed=True)), "race"),
         (handoff(lambda flag: SetFlag(flag, 0), poll), "livelock"),
@@ -211,6 +222,79 @@ def test_a_later_request_in_flight_may_succeed_after_an_earlier_one_fails():
         return [thief]
 
     assert kind(declare, grid=2) == "invariant"
+
+
+@pytest.mark.parametrize(("syncs", "expected"), [(True, "pass"), (False, "undefined")])
+def test_a_peers_barrier_must_be_initialised_before_it_is_used(syncs, expected):
+    def declare(kernel):
+        barrier = kernel.barrier("bar", None)
+
+        def role(cta):
+            yield Init(cta[barrier], 1)
+            yield from [ClusterSync()] * syncs
+            yield Arrive(cta[barrier].at(cta.rank ^ 1))
+            yield Wait(cta[barrier], 0)
+
+        return [role]
+
+    assert kind(declare, cluster="2x1") == expected
+
+
+@pytest.mark.parametrize(("leave", "expected"), [(ArriveDrop, "pass"), (Arrive, "deadlock")])
+def test_an_mbarrier_gives_no_credit_for_a_role_that_has_returned(leave, expected):
+    def declare(kernel):
+        barrier = kernel.barrier("bar", 2)
+
+        def leaver(cta):
+            yield leave(cta[barrier])
+
+        def stayer(cta):
+            for parity in (0, 1):
+                yield Arrive(cta[barrier])
+                yield Wait(cta[barrier], parity)
+
+        return [leaver, stayer]
+
+    assert kind(declare) == expected
+
+
+@pytest.mark.parametrize(("ending", "expected"), [("waits", "pass"), ("frees at once", "race"), ("leaks", "undefined")])
+def test_tmem_is_freed_after_its_last_use(ending, expected):
+    def declare(kernel):
+        a, acc, done = kernel.buffer("a", 128), kernel.accumulators("acc"), kernel.barrier("done")
+
+        def role(cta):
+            yield AllocTmem(256)
+            yield Write(cta[a], 0)
+            yield Fence()
+            yield Mma(cta[acc][0], cta[a], cta[a], accumulate=False)
+            yield Commit(cta[done])
+            wait, free = Wait(cta[done], 0), FreeTmem(256, cta[acc])
+            yield from {"waits": [wait, free], "frees at once": [free, wait], "leaks": [wait]}[ending]
+
+        return [role]
+
+    assert kind(declare) == expected
+
+
+@pytest.mark.parametrize(("columns", "expected"), [(256, "pass"), (512, "deadlock")])
+def test_who_gets_contended_tmem_is_a_choice(columns, expected):
+    def declare(kernel):
+        done = kernel.barrier("done")
+
+        def first(cta):
+            yield AllocTmem(columns)
+            yield FreeTmem(columns)
+            yield Arrive(cta[done])
+
+        def second(cta):
+            yield AllocTmem(columns)
+            yield Wait(cta[done], 0)
+            yield FreeTmem(columns)
+
+        return [first, second]
+
+    assert kind(declare) == expected
 
 
 def test_a_loop_with_no_end():

@@ -195,26 +195,30 @@ class Adversary:
         for who, jobs in self.requests:
             options += [Option("grant", (who, idx), jobs, idx, is_last) for idx in ids]
         options += [Option("fail", who, jobs) for who, jobs in self.requests]
-        if not pending or len(machine.clusters) >= self.seats:
-            return options
-        if machine.clusters and not options and not self.runnable and ALL_RESIDENT not in self.assumptions:
+        can_launch = bool(pending) and len(machine.clusters) < self.seats
+        is_stuck = not options and not self.runnable and not (can_launch and ALL_RESIDENT in self.assumptions)
+        if is_stuck and machine.clusters:
+            # Before that is called a hang, each spinning role gets to show that its loop has an end after all.
+            if last_tries := list(filter(None, (self._atomic_option(role, True) for role in self.atomics))):
+                return last_tries[:1]
             hang = diagnose_hang(machine.clusters.values(), len(pending))
-            if hang.kind == "livelock":
+            if can_launch and hang.kind == "livelock":
                 hang.notes += (
                     "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT.",
                 )
             raise hang
-        return [Option("launch", idx, None, idx, is_last) for idx in ids] + options
+        return [Option("launch", idx, None, idx, is_last) for idx in ids if can_launch] + options
 
-    def _atomic_option(self, role: Role) -> Option | None:
+    def _atomic_option(self, role: Role, is_last_try: bool = False) -> Option | None:
         op, spin = role.op, self.roles[role].spin
         assert isinstance(op, CounterOp)
-        if isinstance(op, SpinUntil) and op.counter.value < op.value:
-            return None
         fact = (self.who(role), op.counter.name, self.versions.get(op.counter, 0))
-        if spin and spin.repeats(role, op, self._effects(role)):
-            return Option("spin", fact, role) if spin.may_give_up(role, op) else None
-        return Option("atomic", fact, role)
+        if isinstance(op, SpinUntil):
+            return Option("atomic", fact, role) if op.counter.value >= op.value else None
+        if not spin or not spin.repeats(role, op, self._effects(role)):
+            return Option("atomic", fact, role)
+        may_end = not spin.was_allowed and (is_last_try or spin.counts_its_polls(role, op))
+        return Option("spin", fact, role) if may_end else None
 
     def _effects(self, role: Role) -> int:
         return role.note.effects if self.observer else 0
@@ -250,7 +254,7 @@ class Adversary:
             while persist and role in self.runnable and role not in self.atomics:
                 self.runnable.remove(role)
                 self.move(role, 1)
-            if role not in self.atomics or not isinstance(role.op, CounterOp):
+            if role not in self.atomics or not isinstance(role.op, CounterOp) or isinstance(role.op, SpinUntil):
                 return
             if not spin.repeats(role, role.op, self._effects(role)):
                 return

@@ -87,10 +87,14 @@ class HappensBefore:
                 who = "its own async work is" if event.actor.role.cta is cta else "another CTA's access to it is"
                 raise hazard("undefined", f"{cta} can exit while {who} in flight", cta, (event, f"reaches {cta}"), None)
 
+    def initialised(self, role: Role, barrier: Barrier) -> None:
+        self._first_use(barrier, Phases()).init = self.event(role)
+
     def signalled(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
         phases: Phases = barrier.note or self._first_use(barrier, Phases())
         signal = Signal(self.event(actor), actor.note.clock, arrivals, expected - delivered)
         actor.role.note.effects += 1
+        phases.require_init(barrier, signal.event, signal.clock)
         phases.signal(barrier, signal)
         phases.require_seen(barrier, signal)
 
@@ -101,7 +105,9 @@ class HappensBefore:
 
     def waited(self, role: Role, barrier: Barrier, parity: int) -> None:
         phases: Phases = barrier.note or self._first_use(barrier, Phases())
-        phases.wait(barrier, self.event(role), role.note.clock)
+        event = self.event(role)
+        phases.require_init(barrier, event, role.note.clock)
+        phases.wait(barrier, event, role.note.clock)
         role.note.clock |= phases.released
 
     def joined(self, role: Role, place: Any) -> None:

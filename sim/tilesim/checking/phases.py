@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-from tilesim.checking.clocks import Event, hazard
+from tilesim.checking.clocks import VISIBLE, Event, hazard
 from tilesim.machine.state import Barrier
 
 MAX_SUBSET_SIGNALS = 12
@@ -19,14 +19,20 @@ class Signal(NamedTuple):
 class Phases:
     """A barrier's note. Named and cluster barriers use `signal` and `flip` too."""
 
-    __slots__ = ("before_last", "last", "released", "signals", "waits")
+    __slots__ = ("before_last", "init", "last", "released", "signals", "waits")
 
     def __init__(self) -> None:
+        self.init: Event | None = None  # where the design initialises it itself
         self.signals: list[Signal] = []  # of the running phase
         self.last: list[Signal] = []
         self.before_last: list[Signal] = []
         self.waits: list[Event] = []  # those that have passed since the last flip
         self.released = 0  # what a wait that passes acquires
+
+    def require_init(self, barrier: Barrier, event: Event, clock: int) -> None:
+        if self.init and not self.init.is_in(clock, VISIBLE):
+            message = f"{barrier} can be used before it is initialised"
+            raise hazard("undefined", message, barrier, (self.init, "initialises it"), (event, "uses it"))
 
     def signal(self, barrier: object, signal: Signal) -> None:
         for earlier in self.last:

@@ -136,7 +136,7 @@ class Space:
         size, fewest = ClusterShape(*settings["cluster"]).size, self.options.splits or 1
         if self.options.num_sms and size <= self.options.num_sms <= size * MAX_SEATS:
             return self.options.num_sms // size
-        return int(pick(range(fewest, max(4, fewest) + 1)))
+        return int(pick([max(fewest, seats) for seats in (1, 2, 3, 3, 4)]))
 
     def _workload(self, pick: Pick[Any], settings: Parameters, layout: str) -> Parameters:
         tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
@@ -148,19 +148,24 @@ class Space:
             return count and count * extents[axis] - int(pick((0, 1, extents[axis] - 1)))
 
         # Enough k-steps to wrap the operand ring or make three pieces, and enough tiles to wrap the others.
-        steps = [1, 2, 3, 4, 5] + [n for n in (settings["stages"] + 1, 3 * settings["min_k_steps"]) if 5 < n <= 64]
+        steps = [1, 2, 3, 3, 4, 5, 6] + [
+            n for n in (settings["stages"] + 1, 3 * settings["min_k_steps"]) if 6 < n <= 64
+        ]
         deep = [n for n in (2 * settings["clc_stages"] + 1, 2 * settings["acc_stages"] + 1) if 7 < n <= 2 * MAX_TILES]
         counts = {"n": (1, 1, 2, 3), "m": (1, 2, 3, 4, 5, 7, *deep), "k": steps}
+        has_few = pick((True, False, False))  # fewer tiles than clusters, where reductions get long
+        if has_few:
+            counts |= {"n": (1,), "m": (1, 1, 1, 2)}
         axis = {"dense": "", "k": "k"}.get(layout, "m")
         for name in "nmk":
             if name not in sizes and name != axis:
                 is_wide = name == "m" and (sizes["n"] > extents["n"] or layout == "k")
                 sizes[name] = size(name, counts[name][:3] if is_wide else counts[name])
         if not axis:
-            return sizes | {"batch": sizes.get("batch") or pick((1, 1, 2))}
+            return sizes | {"batch": sizes.get("batch") or (1 if has_few else pick((1, 1, 2)))}
         if "groups" not in sizes:
-            lengths = (1, 2, 0, 3) if axis == "m" else (*steps, 0)
-            sizes["groups"] = [size(axis, lengths) for _ in range(pick((1, 2, 3)))]
+            lengths = (1, 2, 0, 3)[: 1 if has_few else 4] if axis == "m" else (*steps, 0)
+            sizes["groups"] = [size(axis, lengths) for _ in range(1 if has_few else pick((1, 2, 3)))]
         sizes.pop(axis, None)
         groups, is_padded = sizes["groups"], "capacity" in self.sizes or "groups" not in self.sizes
         needed = max(1, max(groups) * len(groups) if layout == "per-group" else sum(groups))

@@ -30,9 +30,9 @@ class Spin:
             return False
         return (op.counter, suspended_at(role.program)) in self.seen
 
-    def may_give_up(self, role: Role, op: CounterOp) -> bool:
-        """A loop that counts its polls may have a limit, and go on without the flag."""
-        return not self.was_allowed and self.seen[op.counter, suspended_at(role.program)][1] != _locals(role.program)
+    def counts_its_polls(self, role: Role, op: CounterOp) -> bool:
+        """Whether its variables change as it spins. If so it may have a limit, and go on without the flag."""
+        return self.seen[op.counter, suspended_at(role.program)][1] != _locals(role.program)
 
     def _is_current(self) -> bool:
         return all(counter.value == value for (counter, _), (value, _) in self.seen.items())

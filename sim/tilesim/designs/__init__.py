@@ -12,24 +12,25 @@ from tilesim.designs.ring import RingState
 from tilesim.errors import NotApplicable
 from tilesim.machine.accesses import Fence, Read, Write
 from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
-from tilesim.machine.barriers import Arrive, ClusterSync, Expect, Signal, Sync, Wait
+from tilesim.machine.barriers import Arrive, ArriveDrop, ClusterSync, Expect, Init, Signal, Sync, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect, StoreWait
 from tilesim.machine.op import Op
 from tilesim.machine.state import Cta, Program
 from tilesim.machine.tensor import Commit, Mma, MmaWait, ReadAcc
+from tilesim.machine.tmem import AllocTmem, FreeTmem
 from tilesim.machine.values import Block, Response, Sum
 from tilesim.work.partition import plan_stream_k, split_range
 from tilesim.work.tiles import Tile, TileSpace, Work
 
 __all__ = [
-    "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "Arrive", "Assumption", "AtomicAdd", "AtomicCas", "Block",
-    "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker",
-    "Expect", "Fence", "Kernel", "Load", "Mma", "MmaWait", "MmaWorker", "NotApplicable", "Op", "OperandConsumer",
-    "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program", "QueueProducer",
-    "Read", "ReadAcc", "Reduction", "Require", "Response",
-    "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip",
-    "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace",
-    "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write", "plan_stream_k", "split_range",
+    "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "AllocTmem", "Arrive", "ArriveDrop", "Assumption", "AtomicAdd",
+    "AtomicCas", "Block", "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue",
+    "EpilogueWorker", "Expect", "Fence", "FreeTmem", "Init", "Kernel", "Load", "Mma", "MmaWait", "MmaWorker",
+    "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer",
+    "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Require", "Response", "RingState",
+    "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync",
+    "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write",
+    "plan_stream_k", "split_range",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tilesim.designs.resources import Resources
 from tilesim.errors import InputError, NotApplicable, unknown
 from tilesim.gpus import Gpu
-from tilesim.machine.barriers import MAX_COUNT
+from tilesim.machine.barriers import check_count
 from tilesim.machine.launch import Launch, RoleSpec
 from tilesim.machine.state import (
     Accumulator,
@@ -122,19 +122,18 @@ class Kernel:
         """A function of a finished run's `History`, which `check` holds the design to."""
         self.invariants.append(holds)
 
-    def barrier(self, name: str, count: int = 1) -> Shared[Barrier]:
-        """An mbarrier that expects `count` arrivals a phase."""
-        self._reserve_barriers(1, count)
-        return Shared(name, lambda shared, cta: Barrier(shared, cta, None, count))
+    def barrier(self, name: str, count: int | None = 1) -> Shared[Barrier]:
+        """An mbarrier that expects `count` arrivals a phase. With `None`, a role has to `Init` it."""
+        expected = self._reserve_barriers(1, count)
+        return Shared(name, lambda shared, cta: Barrier(shared, cta, None, expected))
 
-    def barriers(self, name: str, stages: int, count: int = 1) -> Shared[list[Barrier]]:
-        self._reserve_barriers(stages, count)
-        return Shared(name, lambda shared, cta: [Barrier(shared, cta, i, count) for i in range(stages)])
+    def barriers(self, name: str, stages: int, count: int | None = 1) -> Shared[list[Barrier]]:
+        expected = self._reserve_barriers(stages, count)
+        return Shared(name, lambda shared, cta: [Barrier(shared, cta, i, expected) for i in range(stages)])
 
-    def _reserve_barriers(self, stages: int, count: int) -> None:
-        if not 1 <= operator.index(count) <= MAX_COUNT:
-            raise ValueError(f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}")
+    def _reserve_barriers(self, stages: int, count: int | None) -> int:
         self.resources.smem_bytes += _positive(stages, "stages") * BARRIER_BYTES
+        return 0 if count is None else check_count(count)
 
     def named_barrier(self, name: str, count: int) -> Shared[NamedBarrier]:
         """A named barrier that `count` roles meet at."""

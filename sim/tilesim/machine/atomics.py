@@ -17,6 +17,7 @@ class CounterOp(TimedOp):
 
     __slots__ = ("counter", "relaxed", "value")
     reads = acquires = releases = True
+    spins = True  # whether a role that is stuck here is busy, which makes its hang a livelock
 
     def __init__(self, counter: Counter, value: int, *, relaxed: bool = False) -> None:
         self.counter = expect(counter, Counter, f"{type(self).__name__}'s counter")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op, expect, require_local
@@ -21,7 +22,8 @@ def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expe
         observer.signalled(actor, barrier, arrivals, expected, delivered)
     pending = barrier.pending - arrivals
     tx = barrier.tx = barrier.tx + expected - delivered
-    if pending < 0:
+    if pending < 0 or not barrier.count:
+        require_initialised(barrier, actor)
         raise Violation(
             "barrier",
             f"surplus arrival: {actor} makes {arrivals} on {barrier}, whose phase {barrier.phase} has "
@@ -45,6 +47,38 @@ def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expe
             machine.driver.wake(role, actor)
 
 
+def require_initialised(barrier: Barrier, actor: Actor) -> None:
+    if not barrier.count:
+        raise Violation("undefined", f"{actor} uses {barrier}, which is not initialised")
+
+
+class Init(Op):
+    """`mbarrier.init`, for a barrier that was declared with no count. Every use must be ordered after it."""
+
+    __slots__ = ("barrier", "count")
+
+    def __init__(self, barrier: Barrier, count: int = 1) -> None:
+        self.barrier, self.count = expect(barrier, Barrier, "Init's barrier"), check_count(count)
+
+    def __repr__(self) -> str:
+        return f"Init({self.barrier}, {self.count})"
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        barrier = self.barrier
+        require_local(barrier, role, "initialises")
+        if barrier.count:
+            raise Violation("undefined", f"{role} initialises {barrier}, which is live")
+        if machine.observer:
+            machine.observer.initialised(role, barrier)
+        barrier.count = barrier.pending = self.count
+
+
+def check_count(count: int) -> int:
+    if not 1 <= operator.index(count) <= MAX_COUNT:
+        raise ValueError(f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {count}")
+    return count
+
+
 class Wait(Op):
     """Blocks until the barrier's phase of this parity is complete. On a fresh barrier 1 passes and 0 blocks."""
 
@@ -60,6 +94,8 @@ class Wait(Op):
         barrier, parity = self.barrier, self.parity
         if barrier.__class__ is not Barrier or barrier.cta is not role.cta:
             require_local(expect(barrier, Barrier, "Wait's barrier"), role, "waits on")
+        if not barrier.count:
+            require_initialised(barrier, role)
         if barrier.phase & 1 == parity:
             barrier.waiters.append(role)
             return BLOCKED
@@ -116,6 +152,27 @@ class Expect(Arrive):
 
     def __repr__(self) -> str:
         return f"Expect({self.barrier}, {self.tx})"
+
+
+class ArriveDrop(Op):
+    """`arrive_drop`: one arrival on the role's own CTA's barrier, which expects one fewer in every later phase."""
+
+    __slots__ = ("barrier",)
+
+    def __init__(self, barrier: Barrier) -> None:
+        self.barrier = expect(barrier, Barrier, "ArriveDrop's barrier")
+
+    def __repr__(self) -> str:
+        return f"ArriveDrop({self.barrier})"
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        barrier = self.barrier
+        require_local(barrier, role, "drops out of")
+        require_initialised(barrier, role)
+        if barrier.count == 1:
+            raise Violation("undefined", f"{role} drops the last arrival that {barrier} expects")
+        barrier.count -= 1
+        signal(machine, role, barrier, 1, 0, 0)
 
 
 def _release(machine: Machine, place: object, waiters: list[Role], by: Role) -> None:

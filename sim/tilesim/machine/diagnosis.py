@@ -28,7 +28,7 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
         notes.append(f"Clusters that cannot launch until one of these exits: {unlaunched}.")
     waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
     steps = tuple(sorted(waits, key=lambda step: not step.stack or step.stack[-1].is_built_in))  # the user's own first
-    if any(isinstance(role.op, CounterOp) for roles in stuck for role in roles):
+    if any(isinstance(role.op, CounterOp) and role.op.spins for roles in stuck for role in roles):
         return Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
     count = sum(map(len, stuck))
     message = f"{count} roles wait, and nothing can wake them" if count > 1 else "a role waits, and nothing can wake it"

@@ -39,6 +39,8 @@ class Observer(Protocol):
     def reached(self, actor: Actor, cta: Cta) -> None:
         """An actor touches a CTA, which has to be alive."""
 
+    def initialised(self, role: Role, barrier: Barrier) -> None: ...
+
     def signalled(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
         """Arrivals, and bytes expected or delivered."""
 

@@ -14,6 +14,7 @@ from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op
 from tilesim.machine.output import Output
 from tilesim.machine.sites import Site, own_site, raised_at, suspended_at
 from tilesim.machine.state import Cluster, Cta, Role
+from tilesim.machine.tmem import require_freed
 from tilesim.machine.violation import Step, Violation
 from tilesim.work.tiles import Tile
 
@@ -157,6 +158,7 @@ class Machine:
         if not cluster.live_roles:
             del self.clusters[cluster.idx]
         if not cta.live_roles:
+            require_freed(cta)
             self.driver.exited(cta)
 
     def _blame(self, error: BaseException, role: Role, op: object) -> BaseException:

@@ -1,0 +1,59 @@
+"""A kernel's partitions, and the names that reports give their roles."""
+
+import ast
+import functools
+import linecache
+from collections import Counter
+
+from tilesim.machine.sites import Site
+from tilesim.ttgir.flow import DOTS, Flow
+from tilesim.ttgir.ir import Operation, Region, walk
+
+_LOADS = ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather", "ttg.async_copy_global_to_local")
+
+
+def workers_of(op: Operation) -> list[Region]:
+    """The partitions of a `warp_specialize`, without the empty ones that fill up a warp group."""
+    return [region for region in op.regions[1][0].ops[0].regions if len(region[0].ops) > 1 or len(region) > 1]
+
+
+def _widest(flow: Flow) -> Operation | None:
+    return max(flow.named("ttg.warp_specialize"), key=lambda op: len(workers_of(op)), default=None)
+
+
+def partitions_of(flow: Flow) -> list[Region]:
+    op = _widest(flow)
+    return [op.regions[0], *workers_of(op)] if op else []
+
+
+def role_names(flow: Flow, is_gluon: bool) -> list[str]:
+    """The default partition first. Each goes by its Python function or, if the compiler made it, by what it does."""
+    op = _widest(flow)
+    if op is None:
+        return ["program"]
+    names = [(is_gluon and _function_called(op, region)) or _job(region) for region in partitions_of(flow)]
+    return [name if names.count(name) == 1 else f"{name} {names[:i].count(name)}" for i, name in enumerate(names)]
+
+
+def _function_called(op: Operation, region: Region) -> str | None:
+    callers = {_function_at(site) for site in op.sites}
+    outermost = (next((f for f in map(_function_at, inner.sites) if f not in callers), None) for inner in walk(region))
+    return next((name for name, _ in Counter(filter(None, outermost)).most_common(1)), None)
+
+
+def _function_at(site: Site) -> str | None:
+    functions = reversed(_functions("".join(linecache.getlines(site.file))))
+    return next((f.name for f in functions if f.lineno <= site.line <= (f.end_lineno or 0)), None)
+
+
+@functools.lru_cache(maxsize=16)
+def _functions(source: str) -> list[ast.FunctionDef]:
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    except SyntaxError:  # a notebook's cell, or a file that has changed
+        return []
+
+
+def _job(region: Region) -> str:
+    names = {op.name for op in walk(region)}
+    return "mma" if names.intersection(DOTS) else "loader" if names.intersection(_LOADS) else "epilogue"

@@ -1,0 +1,173 @@
+"""Loads and stores through pointers: to registers, and by `cp.async` to shared memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilesim.machine.barriers import signal
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import AsyncOp, Job, TimedOp
+from tilesim.machine.sites import Site
+from tilesim.machine.state import Barrier, Role
+from tilesim.ttgir.barriers import LaneWait, retire
+from tilesim.ttgir.footprints import Footprint, Lanes
+from tilesim.ttgir.irtypes import Split
+from tilesim.ttgir.ledger import RESULT, SCRATCH
+from tilesim.ttgir.numbers import as_scalar, cut, from_own_part, own_part
+from tilesim.ttgir.pointers import Pointers
+from tilesim.ttgir.state import Warps, warps_of
+from tilesim.ttgir.views import View
+
+
+@dataclass(frozen=True)
+class Access:
+    """What is known of one memory op before it runs. It `moves` data unless arithmetic is off and none is needed."""
+
+    split: Split
+    dtype: np.dtype[Any]
+    moves: bool
+    sites: tuple[Site, ...]
+    holds_timings: bool = False
+
+    @property
+    def state(self) -> int:
+        return SCRATCH if self.holds_timings else RESULT
+
+    def lanes(self, w: Warps, pointers: Pointers, mask: Any, verb: str) -> Lanes:
+        split = self.split
+        if not split.is_whole:
+            box = split.box(w.rank)
+            pointers = pointers.each_term(lambda term: cut(term, box))
+            mask = cut(mask, box) if isinstance(mask, np.ndarray) else mask
+        return Lanes(w.memory, pointers, mask, split.local, self.dtype, verb)
+
+    def result(self, w: Warps, values: Any) -> Any:
+        return from_own_part(values, self.split, w.rank) if self.split.shape else as_scalar(values)
+
+
+def load(w: Warps, access: Access, pointers: Pointers, mask: Any, other: Any) -> Any:
+    """The data is there at once. Its time is taken by a `Fetch` before its first use, so that loads overlap."""
+    lanes = access.lanes(w, pointers, mask, "reads")
+    w.run.touch(w.machine, w.role, lanes, "read")
+    w.fetches.append(lanes)
+    if not access.moves:
+        return None
+    return access.result(w, lanes.read(0 if other is None else own_part(other, access.split, w.rank)))
+
+
+class Fetch(TimedOp):
+    """Waits for the role's loads into registers."""
+
+    __slots__ = ("footprints",)
+
+    def __init__(self, w: Warps) -> None:
+        self.footprints, w.fetches = w.fetches, []
+
+    def __repr__(self) -> str:
+        return "Load"
+
+
+class Put(TimedOp):
+    """The time that a store or a reduction from registers holds its role."""
+
+    __slots__ = ("footprint", "reduces")
+
+    def __init__(self, footprint: Footprint, reduces: bool = False) -> None:
+        self.footprint, self.reduces = footprint, reduces
+
+    def __repr__(self) -> str:
+        return "StoreDirect"
+
+
+def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, everywhere: bool) -> Put:
+    """Of the CTAs that hold the same elements, only the first stores them, unless told to `everywhere`."""
+    lanes = access.lanes(w, pointers, mask if everywhere or not w.rank & access.split.copies else False, "writes")
+    if values is not None:
+        lanes.write(own_part(values, access.split, w.rank))
+    w.run.touch(w.machine, w.role, lanes, "write", access.state)
+    return Put(lanes)
+
+
+class Inbound(AsyncOp):
+    """A copy from global to shared memory. `row_bytes` is the length of its contiguous runs."""
+
+    __slots__ = ("access", "fill", "footprint", "nbytes", "row_bytes", "view")
+    access: Access
+    fill: Any
+    footprint: Footprint
+    nbytes: int
+    row_bytes: int
+    view: View
+
+    def __repr__(self) -> str:
+        return f"Load({self.view})"
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return self.access.sites
+
+    def land(self, machine: Machine, job: Job) -> None:
+        view, footprint, run = self.view, self.footprint, warps_of(job.role).run
+        chip = job.cta[run.chips]
+        if run.ledger:
+            run.touch(machine, job, footprint, "read")
+            chip.touch(machine, job, view, True)
+        chip.note_bounds(view, footprint, self.nbytes)
+        if self.access.moves:
+            chip.array(view)[...] = footprint.read(self.fill).reshape(view.shape)
+
+
+class Copy(Inbound):
+    """`cp.async`, which writes zeros where it is masked."""
+
+    __slots__ = ()
+    async_proxy = False
+    lane = "copies"
+    barrier = None
+
+    def __init__(self, w: Warps, access: Access, pointers: Pointers, view: View, mask: Any, other: Any) -> None:
+        self.access, self.view, self.footprint = access, view, access.lanes(w, pointers, mask, "reads")
+        self.fill = 0 if other is None else own_part(other, access.split, w.rank)
+        self.nbytes, self.row_bytes = view.nbytes, 128
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        _issue(self, machine, role)
+
+    def finish(self, machine: Machine, job: Job) -> None:
+        self.land(machine, job)
+        retire(machine, job, "copies")
+
+
+class CopyArrive(AsyncOp):
+    """Once the role's earlier copies have landed, arrives on a barrier or, if it is `extra`, stops holding it open."""
+
+    __slots__ = ("barrier", "extra")
+    async_proxy = False
+    lane = "copies"
+
+    def __init__(self, barrier: Barrier, extra: bool) -> None:
+        self.barrier, self.extra = barrier, extra
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        if self.extra:  # a byte holds a phase open just as one more pending arrival does
+            signal(machine, role, self.barrier, 0, 1, 0)
+        _issue(self, machine, role)
+
+    def finish(self, machine: Machine, job: Job) -> None:
+        signal(machine, job, self.barrier, int(not self.extra), 0, int(self.extra))
+        retire(machine, job, "copies")
+
+
+def _issue(op: AsyncOp, machine: Machine, role: Role) -> None:
+    w = warps_of(role)
+    w.in_flight["copies"] += 1
+    w.copies_issued += 1
+    machine.start(op, [Job(op, role, role.cta)])
+
+
+def wait_for_groups(w: Warps, pending: int) -> LaneWait:
+    done = w.copy_groups[-1 - pending] if pending < len(w.copy_groups) else 0
+    return LaneWait("copies", w.copies_issued - done)

@@ -37,7 +37,7 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     """The file's table without its `format` key, which is 1 if left out."""
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(read_text(path).replace("\u00a0", " "))  # as pasted from a web page
     except InputError:
         raise
     except (ValueError, RecursionError) as error:

@@ -63,6 +63,22 @@ def test_a_budget_that_runs_out_is_no_pass(exhaustive):
     assert not result
 
 
+@pytest.mark.parametrize(
+    ("sizes", "shrunk"),
+    [
+        ({"shape": "384x256x128"}, ()),
+        ({"shape": "512x512x128"}, ("m", "n")),
+        ({"groups": [100, 0], "capacity": 256, "n": 8}, ()),
+        ({"groups": [300, 0, 100], "capacity": 1536, "padding": "per-group"}, ("capacity", "groups")),
+        ({"groups": [70, 0], "group_axis": "k"}, ()),
+    ],
+)
+def test_an_exhaustive_check_keeps_the_sizes_that_are_within_its_bounds(sizes, shrunk):
+    result = tilesim.check(scheduler="clc", cluster="1x1", exhaustive=True, max_tiles=3, **sizes)
+    assert (result.verdict, result.shrunk) == ("pass", shrunk)
+    assert 2 <= result.coverage.max_tiles <= 3
+
+
 def test_the_same_seed_gives_the_same_result():
     first, again, other = (tilesim.check(scheduler="clc", cases=20, seed=seed).to_dict() for seed in (5, 5, 6))
     assert first == again != other

@@ -70,6 +70,7 @@ def test_an_exception_in_a_rare_case_gets_its_line(cli):
         ("--gpu h100 --shape 4096x4096x4096 --stages 9", "4 stages fit"),
         ("--tile 128x256x64 --stages 9", "stages fit"),
         ("--drop inorder", "did you mean 'in-order'"),
+        ("--groups 300,0 --capacity 100", "over the capacity"),
         ("--cases 0", "above zero"),
         ("--exhaustive --max-tiles 99", "from 1 to 8"),
         ("--invariant rule", "FILE.py:NAME"),

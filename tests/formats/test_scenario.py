@@ -12,6 +12,7 @@ CLEAN = 'gpu = "b200"\nshape = "256x512x128"\npair_mma = true\nscheduler = "clc"
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         ("# caf\xe9\n" + CLEAN).encode("cp1252"),
+        CLEAN.replace(" ", "\u00a0").encode(),
         b'GPU = "B200"\nm = 256\nn = 512.0\nk = "128"\npair-mma = true\nscheduler = ["CLC"]',
         'format = 1\ngpu = "b200"\nshape = "256 \u00d7 512 \u00d7 128"\npair_mma = true\nscheduler = "clc"'.encode(),
         b'gpu = "b200"\nshape = [256, 512, 128]\npair_mma = true\nscheduler = "clc"',

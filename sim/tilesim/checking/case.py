@@ -11,11 +11,13 @@ from tilesim.checking.invariants import Invariant, check_invariants
 from tilesim.checking.log import Log
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.kernel import Assumption, Kernel
+from tilesim.errors import InputError
 from tilesim.machine.launch import Launch
 from tilesim.results.check import Coverage
 from tilesim.work.config import cluster_of
 from tilesim.work.options import parse_options
 
+MAX_GRID = 2000
 BASE_STEPS, STEPS_PER_K_STEP, STEPS_PER_TILE = 20_000, 200, 1000  # many times what a design that ends takes
 
 
@@ -56,6 +58,8 @@ class Run:
     def __init__(self, case: Case, chooser: Chooser | None = None, *, logged: bool = False) -> None:
         self.case = case
         self.kernel, launch = case.recipe.build()
+        if launch.grid > MAX_GRID:
+            raise InputError(f"a grid of {launch.grid:,} clusters is over the limit of {MAX_GRID:,} for a check")
         self.assumptions = self.kernel.assumptions - case.dropped
         self.invariants = [*self.kernel.invariants, *case.invariants]
         self.adversary = Adversary(

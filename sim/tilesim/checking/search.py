@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tilesim.checking.case import Case, Run
 from tilesim.checking.exhaustive import all_runs
+from tilesim.checking.family import family
 from tilesim.checking.space import Space
 from tilesim.designs.kernel import ALL_RESIDENT, Assumption
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -75,7 +76,7 @@ class Search:
 
     def enumerate(self, space: Space, max_clusters: int, max_tiles: int) -> None:
         covered, before = None, self.coverage.cases
-        for case in space.enumerate(max_clusters, max_tiles):
+        for case in family(space, max_clusters, max_tiles):
             try:
                 kernel, launch = case.recipe.build()
             except DesignError:

@@ -1,7 +1,7 @@
 """The small cases of a design. What the user pins stays pinned, except for sizes that are too large to check."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tilesim.checking.case import Case
@@ -10,8 +10,8 @@ from tilesim.designs.build import resolve
 from tilesim.designs.kernel import Assumption
 from tilesim.errors import DesignError, InputError
 from tilesim.work.config import ClusterShape, TileShape
-from tilesim.work.options import Options, canonical_key, parse_options, sizes_of
-from tilesim.work.problem import DTYPE_BYTES, ceil_div
+from tilesim.work.options import MAX_SIZE, Options, canonical_key, parse_options, sizes_of
+from tilesim.work.problem import DTYPE_BYTES, ceil_div, problem_of
 
 T = TypeVar("T")
 Pick = Callable[[Sequence[T]], T]  # the first element is the simplest
@@ -48,6 +48,9 @@ class Space:
         self.pinned = {key: getattr(self.options, key) for key in given if key not in (*SIZES, *TIMING_ONLY)}
         self.sizes: Parameters = {axis: size for axis, size in sizes_of(self.options).items() if size}
         self.sizes |= {key: getattr(self.options, key) for key in ("batch", "groups", "capacity") if key in given}
+        if "groups" in self.sizes:  # refuses groups that do not fit their capacity, before small ones hide that
+            unset = {axis: 1 for axis in "mnk" if axis not in self.sizes and axis != self.options.group_axis}
+            problem_of(self.options.model_copy(update=unset | {"capacity": self.sizes.get("capacity", MAX_SIZE)}))
         self.shrunk: set[str] = set()
         self.layouts = self._layouts()
         self.targets = self._targets(given)
@@ -102,22 +105,20 @@ class Space:
                 errors.append(error)
         raise errors[0]
 
-    # Generated cases
-
     def draw(self, pick: Pick[Any]) -> Case:
         return self._draw(pick, pick(self.targets), pick(self.layouts))
 
     def _draw(self, pick: Pick[Any], target: Parameters, layout: str) -> Case:
-        settings = self._shapes(pick, target)
+        settings = self.shapes(pick, target)
         if "stages" not in settings:
             settings["stages"] = pick((2, 1, 3) if target["is_blackwell"] else (2, 3))
         settings |= {key: pick(values) for key, values in SETTINGS.items() if key not in settings}
         seats = self._seats(pick, settings)
         if "splits" not in settings:
             settings["splits"] = pick(range(min(2, seats), seats + 1))
-        return self._case(settings | self._workload(pick, settings, layout), seats)
+        return self.case(settings | self._workload(pick, settings, layout), seats)
 
-    def _shapes(self, pick: Pick[Any], target: Parameters) -> Parameters:
+    def shapes(self, pick: Pick[Any], target: Parameters) -> Parameters:
         settings = {**self.pinned, "gpu": target["gpu"], "pipeline": target["pipeline"]}
         if "cluster" not in settings:
             settings["cluster"] = pick(
@@ -141,7 +142,7 @@ class Space:
     def _workload(self, pick: Pick[Any], settings: Parameters, layout: str) -> Parameters:
         tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
         extents = {"m": tile.m * cluster.m, "n": tile.n * cluster.n, "k": tile.k}
-        sizes = self._small_sizes(extents)
+        sizes = self.small_sizes(extents)
 
         def size(axis: str, counts: Sequence[int]) -> int:
             count: int = pick(counts)
@@ -174,7 +175,7 @@ class Space:
             sizes["capacity"] = needed + spare * extents["m"]
         return sizes | {"group_axis": axis, "padding": layout if axis == "m" else "tail"}
 
-    def _small_sizes(self, extents: Mapping[str, int]) -> Parameters:
+    def small_sizes(self, extents: Mapping[str, int]) -> Parameters:
         """The pinned sizes that are small enough to check as they are."""
         sizes, axis = self.sizes, self.options.group_axis
         counts = {name: ceil_div(sizes[name], extents[name]) for name in "mnk" if name in sizes}
@@ -193,61 +194,6 @@ class Space:
         self.shrunk |= large & set(sizes)
         return {name: size for name, size in sizes.items() if name not in large}
 
-    def _case(self, parameters: Parameters, seats: int) -> Case:
+    def case(self, parameters: Parameters, seats: int) -> Case:
         given = {key: value for key, value in parameters.items() if value is not None}
         return Case(given, seats, dropped=self.dropped, invariants=self.invariants)
-
-    # Enumerated cases
-
-    def enumerate(self, max_clusters: int, max_tiles: int) -> Iterator[Case]:
-        """Smallest first: each target, cluster and layout, with every count of tiles and of clusters within the bounds.
-
-        Settings that are not pinned take the values that make rings wrap soonest.
-        """
-        for tiles, target, layout in itertools.product(range(1, max_tiles + 1), self.targets, self.layouts):
-            for settings in self._all_shapes(target):
-                settings = {key: values[0] for key, values in SETTINGS.items()} | {"stages": 2} | settings
-                for workload, seats in itertools.product(
-                    self._workloads(settings, layout, tiles), range(max_clusters, 0, -1)
-                ):
-                    yield self._case({"splits": seats} | settings | workload, seats)
-
-    def _all_shapes(self, target: Parameters) -> Iterator[Parameters]:
-        clusters = [self.pinned["cluster"]] if "cluster" in self.pinned else [(1, 1), (2, 1), (2, 2)]
-        for cluster in clusters:
-            can_pair = target["is_blackwell"] and cluster[0] % 2 == 0
-            for pair in [self.options.pair_mma] if "pair_mma" in self.pinned else [False, True][: 1 + can_pair]:
-                yield self._shapes(lambda values: values[0], target) | {"cluster": cluster, "pair_mma": pair}
-
-    def _workloads(self, settings: Parameters, layout: str, tiles: int) -> Iterator[Parameters]:
-        """Problems whose grid has `tiles` ids. Sizes that stay pinned are used once, with the smallest."""
-        tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
-        height, width = tile.m * cluster.m, tile.n * cluster.n
-        kept = self._small_sizes({"m": height, "n": width, "k": tile.k})
-        if tiles > 1 and kept.keys() & {"m", "groups"}:
-            return
-        long = 3 * settings["min_k_steps"] * tile.k
-        found: list[Parameters] = []
-        if layout == "dense":
-            found = [{"m": tiles * height - 1, "k": k} for k in (tile.k, long)]
-            found += [{"m": 2 * height, "n": 2 * width, "k": tile.k}] * (tiles == 4)
-        elif layout == "k":
-            found = [{"m": height, "group_axis": "k", "groups": [(long, 0, tile.k)[i % 3] for i in range(tiles)]}]
-        elif layout == "tail":  # the host allows one more id for each group after the first
-            found = [{"groups": [real * height], "capacity": tiles * height} for real in range(tiles)]
-            found += [{"groups": [1, 0, height + 1], "capacity": (tiles - 2) * height}] * (tiles >= 4)
-        elif tiles > 1:
-            found = [{"groups": [(i + odd) % 2 for i in range(tiles)], "capacity": tiles * height} for odd in (0, 1)]
-        elif "groups" in kept:
-            found = [{}]
-        unique = []
-        for sizes in found:
-            sizes = {"n": width, "k": None if layout == "k" else tile.k, **sizes, **kept}
-            if "groups" in kept and "capacity" not in kept:
-                spare = max(kept["groups"]) * len(kept["groups"]) + height
-                sizes["capacity"] = spare if "capacity" in self.sizes or layout == "per-group" else None
-            if layout in ("tail", "per-group"):
-                sizes["padding"] = layout
-            if sizes not in unique:
-                unique.append(sizes)
-        yield from unique

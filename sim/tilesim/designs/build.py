@@ -1,10 +1,11 @@
 """From options to a kernel that is ready to launch."""
 
+import contextlib
 import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim.designs.catalogue import Design, find
+from tilesim.designs.catalogue import PIPELINES, SCHEDULERS, Design, find
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.parts import Pipeline, Scheduler
 from tilesim.errors import InputError
@@ -13,7 +14,10 @@ from tilesim.machine.launch import Launch
 from tilesim.machine.machine import defined_at, design_error
 from tilesim.machine.sites import raised_at
 from tilesim.machine.violation import Violation
+from tilesim.machine.watchdog import watchdog
 from tilesim.work.options import Options
+
+SET_UP_PATIENCE = 3  # a host may take a while to plan its schedule
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,9 @@ class Recipe:
         """Declares the design, with `changes` to the options."""
         kernel = Kernel(self.gpu, self.options.model_copy(update=changes) if changes else self.options)
         try:
-            if self.is_whole_design:
-                self.scheduler(kernel)
-            else:
-                self._join_parts(kernel)
+            is_built_in = self.scheduler_name in SCHEDULERS and self.pipeline_name in PIPELINES
+            with contextlib.nullcontext() if is_built_in else watchdog(lambda: None, SET_UP_PATIENCE):
+                (self.scheduler if self.is_whole_design else self._join_parts)(kernel)
             return kernel, kernel.launch()
         except InputError:
             raise

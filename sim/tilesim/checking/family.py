@@ -49,10 +49,8 @@ def _pinned_sizes(space: Space, settings: Parameters, max_tiles: int) -> Paramet
             sizes[space.options.group_axis] = None
         padding = settings.get("padding") if "capacity" in kept else None
         problem = problem_of(parse_options({**settings, **sizes, "padding": padding}))
-        num_ids = TileSpace(
-            problem, TileShape(*settings["tile"]), ClusterShape(*settings["cluster"]), swizzle=1
-        ).num_ids
-        if num_ids <= max_tiles and "capacity" not in space.shrunk:
+        tiles = TileSpace(problem, TileShape(*settings["tile"]), ClusterShape(*settings["cluster"]), swizzle=1)
+        if tiles.num_ids <= max_tiles and "capacity" not in space.shrunk:
             return kept
     elif kept.get("n", 1) <= extents["n"]:
         of_grid -= {"n"}

@@ -7,7 +7,7 @@ from tilesim.machine.barriers import ClusterSync, Sync, Wait
 from tilesim.machine.state import Cluster, Role
 from tilesim.machine.violation import Violation
 
-MAX_CLUSTERS_SHOWN = 2
+MAX_CLUSTERS_SHOWN = 4
 
 
 def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
@@ -22,8 +22,11 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
     notes = []
     if cycle := next(filter(None, map(wait_cycle, shown)), None):
         notes.append(f"Wait cycle: {' -> '.join(cycle)}")
+    elif gone := [_short(role) for cta in shown[0][0].cta.cluster.ctas for role in cta.roles if role.exited]:
+        notes.append(f"No wait cycle. These roles of {shown[0][0].cta.cluster} have returned: {', '.join(gone)}.")
     if len(stuck) > len(shown):
-        notes.append(f"Not shown: {len(stuck) - len(shown)} more stuck clusters.")
+        alike = " at the same lines" * (len(kinds) == len(shown))
+        notes.append(f"Other clusters stuck{alike}: {len(stuck) - len(shown)}.")
     if unlaunched:
         notes.append(f"Clusters that cannot launch until one of these exits: {unlaunched}.")
     waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
@@ -37,7 +40,7 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
 
 def diagnose_endless(clusters: Iterable[Cluster], steps_taken: int) -> Violation:
     """The report for a kernel that keeps running and gets nowhere."""
-    roles = [role for cluster in list(clusters)[:MAX_CLUSTERS_SHOWN] for role in live_roles(cluster)]
+    roles = [role for cluster in list(clusters)[:2] for role in live_roles(cluster)]
     return Violation(
         "livelock",
         f"the kernel does not end: in {steps_taken:,} steps no tile was stored, and no cluster launched or cancelled",
@@ -63,11 +66,15 @@ def wait_cycle(roles: Sequence[Role]) -> list[str]:
 
     seen: set[Role] = set()
     cycle = next(filter(None, (search([role], seen) for role in roles)), [])
-    names = [f"{role.name}@{role.cta.rank}" if len(role.cta.cluster.ctas) > 1 else role.name for role in cycle]
+    names = [_short(role) for role in cycle]
     waits = [
         f"{name} (on {getattr(role.op, 'barrier', 'the cluster')})" for name, role in zip(names, cycle, strict=True)
     ]
     return waits[:-1] + names[-1:]
+
+
+def _short(role: Role) -> str:
+    return f"{role.name}@{role.cta.rank}" if len(role.cta.cluster.ctas) > 1 else role.name
 
 
 def _could_wake(role: Role, roles: Sequence[Role]) -> list[Role]:

@@ -11,7 +11,7 @@ import typer
 from tilesim.work.options import Options
 
 ScenarioArgument = Annotated[
-    Path | None, typer.Argument(metavar="[SCENARIO]", help="A TOML scenario. Flags override it.", show_default=False)
+    Path | None, typer.Argument(metavar="SCENARIO", help="A TOML scenario. Flags override it.", show_default=False)
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 

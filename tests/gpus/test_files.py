@@ -1,7 +1,11 @@
 import pytest
 
 import tilesim
+from helpers import ROOT
+from tilesim.gpus import Source
+from tilesim.gpus.bounds import ALL_BOUNDS
 from tilesim.gpus.description import FIGURES
+from tilesim.gpus.files import description_text
 
 
 @pytest.mark.parametrize(
@@ -48,3 +52,20 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(tilesim.InputError, match=message):
         tilesim.load_gpu(tmp_path / "mine.toml")
+
+
+@pytest.mark.parametrize("bases", [(), ("h200",)])
+def test_a_written_description_reads_back(tmp_path, bases):
+    gpu = tilesim.load_gpu("h200").replace(gpc_sms=(4, 6), clock_sag=0.125)
+    sources = gpu.sources | {"clock_sag": Source(kind="fitted", source='a "b"\\\n\x1b.csv')}
+    (tmp_path / "mine.toml").write_text(description_text(gpu.model_copy(update={"bases": bases, "sources": sources})))
+    again = tilesim.load_gpu(tmp_path / "mine.toml")
+    assert [getattr(again, key) for key in FIGURES] == [getattr(gpu, key) for key in FIGURES]
+    assert again.sources.items() >= sources.items()
+
+
+def test_the_manual_has_every_figure_with_its_bounds():
+    lines = {line.split("`")[1]: line for line in (ROOT / "docs/gpus.md").read_text().splitlines() if line[:3] == "| `"}
+    assert set(FIGURES) <= set(lines)
+    for key, (low, high) in ALL_BOUNDS.items():
+        assert f"| {low:,g} to {high:,g} " in lines[key]

@@ -29,7 +29,7 @@ def kernels(draw):
         "gpu": gpu,
         "scheduler": scheduler,
         "dtype": draw(st.sampled_from(["bf16", "fp8", "tf32"])),
-        "tile": draw(st.sampled_from(["128x128x32", "64x64x64", "128x192x32"])),
+        "tile": draw(st.sampled_from(["128x128x32", "64x64x64", "128x160x32"])),
         "cluster": cluster,
         "pair_mma": gpu.is_blackwell and cluster[0] == "2" and draw(st.booleans()),
         "pipeline": "tmem" if gpu.is_blackwell else draw(st.sampled_from(["cooperative", "ping-pong"])),

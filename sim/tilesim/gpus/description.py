@@ -25,6 +25,7 @@ class Gpu(BaseModel):
 
     name: str
     arch: Literal["hopper", "blackwell"]
+    bases: tuple[str, ...] = Field((), repr=False)  # the names of the descriptions that it inherits from, nearest first
     sources: dict[str, Source] = Field(default_factory=dict, repr=False)
 
     gpc_sms: tuple[Annotated[int, Field(gt=0, le=256)], ...] = Field(
@@ -40,6 +41,8 @@ class Gpu(BaseModel):
     smem_bytes_per_cycle: Rate = Field(description="rate at which an MMA reads its operands")
     mma_latency_cycles: Cost = Field(description="from an MMA's last tensor-core cycle until it is seen complete")
     mma_issue_cycles: Cost = Field(description="least time that one k-step holds the tensor core")
+    mma_instruction_cycles: Cost = Field(0, description="least time of one MMA instruction, however narrow")
+    smem_fill_share: float = Field(0, ge=0, le=1, description="share of TMA's writes that delay an MMA's reads")
 
     load_latency_cycles: Cost = Field(description="a TMA load that hits L2, beyond its transfer time")
     dram_extra_cycles: Cost = Field(description="what an L2 miss adds to that")
@@ -53,6 +56,7 @@ class Gpu(BaseModel):
     l2_hit_mb: Rate = Field(description="reuse distance up to which everything hits L2")
     l2_miss_mb: Rate = Field(description="reuse distance from which everything misses")
     l2_bytes_per_cycle: Rate = Field(description="L2 bandwidth, shared by all SMs")
+    l2_write_cost: float = Field(1, ge=1, le=100, description="L2 bandwidth that a write takes, against a read")
     dram_peak_tbps: Rate = Field(description="DRAM bandwidth on the datasheet")
     dram_efficiency: float = Field(ge=0.01, le=1, description="share of that which kernels reach")
 
@@ -65,12 +69,21 @@ class Gpu(BaseModel):
 
     graph_launch_us: Cost = Field(description="kernel launch inside a CUDA graph")
     stream_launch_us: Cost = Field(description="kernel launch on a stream")
+    workspace_clear_us: Cost = Field(0, description="clearing the counters of a reduction along K before a launch")
+    reduce_kernel_cycles: Cost = Field(0, description="the second kernel of k_slices, beyond moving its bytes")
+    reduce_bytes_per_cycle: Rate = Field(1e9, description="rate at which that kernel adds up the slices")
     cta_setup_cycles: Cost = Field(description="from a CTA's launch to its first op: barriers, descriptors, TMEM")
     cluster_setup_cycles: Cost = Field(description="what a cluster of several CTAs adds to that")
     cta_gap_cycles: Cost = Field(description="from a CTA's last op to the next launch in its place")
 
     boost_mhz: Rate = Field(description="SM clock with little load")
     clock_sag: float = Field(ge=0, le=1, description="how much longer a cycle lasts with every tensor core busy")
+    sag_onset: float = Field(0, ge=0, le=0.9, description="load at which sag starts; busy tensor cores are 1")
+    dram_power: float = Field(0, ge=0, le=2, description="the load that DRAM adds at its full rate")
+    sustained_sag: float = Field(0, ge=0, le=1, description="what a long kernel adds to clock_sag")
+    sustained_after_us: Rate = Field(1500, description="length of a kernel that adds half of that")
+
+    error_percent: Cost = Field(0, description="mean error on measurements that were not fitted; 0 if none is known")
 
     @model_validator(mode="after")
     def _consistent(self) -> "Gpu":
@@ -102,4 +115,4 @@ class Gpu(BaseModel):
         return Gpu.model_validate({**dict(self), "sources": sources, **figures})
 
 
-FIGURES = tuple(key for key in Gpu.model_fields if key not in ("name", "arch", "sources"))
+FIGURES = tuple(key for key in Gpu.model_fields if key not in ("name", "arch", "bases", "sources"))

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from pydantic import ValidationError
 
 from tilesim.errors import InputError, from_validation, unknown
-from tilesim.gpus.description import FIGURES, Gpu
+from tilesim.gpus.description import FIGURES, Gpu, Source
 from tilesim.textfiles import read_toml
 
 GPU_NAMES = ("h100", "h200", "b200", "gb200", "gb300")
@@ -18,6 +19,30 @@ FORMAT = 1
 def load_gpu(gpu: str | os.PathLike[str] | Gpu) -> Gpu:
     """A shipped description by its name, or the one in a TOML file."""
     return gpu if isinstance(gpu, Gpu) else _load(os.fspath(gpu), Path(), ())
+
+
+def description_text(gpu: Gpu) -> str:
+    """TOML that `load_gpu` reads back. It names the nearest shipped base, and holds all that differs from that."""
+    base = next((_shipped(name) for name in gpu.bases if name in GPU_NAMES), None)
+    lines = [_pair("format", FORMAT), *([_pair("base", base.name)] if base else []), _pair("arch", gpu.arch), ""]
+    for key in FIGURES:
+        if not base or (getattr(gpu, key), gpu.sources.get(key)) != (getattr(base, key), base.sources.get(key)):
+            lines.append(figure_line(gpu, key))
+    return "\n".join(lines) + "\n"
+
+
+def figure_line(gpu: Gpu, key: str) -> str:
+    entry = {"value": getattr(gpu, key), **gpu.sources.get(key, Source()).model_dump()}
+    return f"{key} = {{ {', '.join(_pair(*item) for item in entry.items())} }}"
+
+
+def _pair(key: str, value: object) -> str:
+    return f"{key} = {list(value)}" if isinstance(value, tuple) else tomli_w.dumps({key: value}).strip()
+
+
+def forget_shipped() -> None:
+    """For a program that rewrites the shipped files."""
+    _shipped.cache_clear()
 
 
 def names_a_file(gpu: str) -> bool:
@@ -44,7 +69,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Gpu:
     fields: dict[str, Any] = {"sources": {}}
     if "base" in table:
         base = _load(str(table.pop("base")), path.parent, (*children, path.resolve()))
-        fields = {**dict(base), "sources": dict(base.sources)}
+        fields = {**dict(base), "bases": (base.name, *base.bases), "sources": dict(base.sources)}
     fields["name"] = path.stem
     for key, entry in table.items():
         if key in ("name", "arch"):

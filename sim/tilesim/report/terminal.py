@@ -91,6 +91,10 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         say(console)
         for result in comparison:
             paragraph(console, f"{result.name}: {result.limit}")
+        if caveats := [caveat for result in comparison for caveat in result.caveats]:
+            say(console)
+            for caveat in caveats:
+                paragraph(console, caveat, "yellow")
         _show_own_settings(console, comparison)
     for reason, names in _grouped((entry.reason, entry.name) for entry in comparison.untimed if not entry.violation):
         paragraph(console, f"{names}: not applicable: {reason}.", "dim")
@@ -105,7 +109,7 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     names: dict[str, dict[str, None]] = {}
     for text, name in pairs:
         names.setdefault(text, {})[name] = None
-    return [(text, ", ".join(group)) for text, group in names.items() if text]
+    return [(text, ("; " if "," in "".join(group) else ", ").join(group)) for text, group in names.items() if text]
 
 
 def _show_figures(console: Console, results: Comparison) -> None:
@@ -148,6 +152,8 @@ def _show_own_settings(console: Console, results: Comparison) -> None:
 
     def own(result: Result) -> list[tuple[str, str]]:
         differing = {key: value for key, value in shared_config([result]).items() if key not in shared}
+        labelled = result.case.split(", ")
+        differing = {key: value for key, value in differing.items() if f"{key} {value}" not in labelled}
         lines = [describe_settings(differing), *(f"assumes that {text}" for text in result.assumptions), *result.notes]
         return [(line, result.scheduler if i else result.name) for i, line in enumerate(lines)]
 

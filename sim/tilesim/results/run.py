@@ -25,6 +25,7 @@ class Result:
 
     `tiles` and `empty_tiles` count CTA tiles, `steals` granted cancels, and `tflops` useful work only.
     `busy_wait_us` is how long the other kernel waited for its SMs. `config` is what was used, defaults included.
+    The winner of a comparison has `caveats` where its lead is in doubt.
     """
 
     scheduler: str
@@ -53,6 +54,8 @@ class Result:
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     case: str = ""
+    extrapolated: bool = False
+    caveats: tuple[str, ...] = ()
     timeline: Timeline | None = field(default=None, repr=False, compare=False)
 
     @property

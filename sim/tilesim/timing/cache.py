@@ -9,28 +9,45 @@ import math
 
 from tilesim.designs.kernel import Kernel
 from tilesim.gpus import Gpu
-from tilesim.timing.costs import load_latency
+from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
+from tilesim.timing.costs import load_latency, slowed_share
 from tilesim.timing.memory import Memory, Traffic
-from tilesim.work.problem import Problem, ceil_div
+from tilesim.work.options import Options
+from tilesim.work.problem import ceil_div
 from tilesim.work.tiles import Tile
 
 MAX_ROTATING_COPIES = 5
 LATENCY_LEVELS = 8  # few distinct latencies let mainloops share a convoy
 
 
-def miss_rate(gpu: Gpu, distance_bytes: float) -> float:
-    return min(1.0, max(0.0, (distance_bytes / 1e6 - gpu.l2_hit_mb) / (gpu.l2_miss_mb - gpu.l2_hit_mb)))
+def miss_rate(gpu: Gpu, distance_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
+    return xp.minimum(1.0, xp.maximum(0.0, (distance_bytes / 1e6 - gpu.l2_hit_mb) / (gpu.l2_miss_mb - gpu.l2_hit_mb)))
 
 
-def first_miss_rates(gpu: Gpu, problem: Problem, l2: str) -> dict[str, float]:
-    """The share of A, B and the output C that misses when first touched. Unless cold, the same GEMM ran before."""
-    if l2 == "cold":
-        return dict.fromkeys("ABC", 1.0)
-    b_bytes = problem.b_bytes
-    footprint = problem.a_bytes + b_bytes + problem.out_bytes
-    copies = min(MAX_ROTATING_COPIES, math.ceil(gpu.l2_mb * 1e6 / max(1, b_bytes))) if l2 == "rotating-b" else 1
-    shared = miss_rate(gpu, footprint)
-    return {"A": shared, "B": miss_rate(gpu, footprint + (copies - 1) * b_bytes), "C": shared}
+def rotated_operand(options: Options) -> str:
+    """The operand, as the kernel names it, that cycles through copies."""
+    return "" if options.l2 != "rotating-b" else "A" if options.swap_ab else "B"
+
+
+def first_miss_rate(gpu: Gpu, is_cold: Value, footprint: Value, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
+    """The share of a matrix that misses when first touched. Unless cold, the same GEMM ran before.
+
+    A matrix that rotates was last read as many runs ago as it has copies.
+    """
+    copies = xp.minimum(MAX_ROTATING_COPIES, xp.ceil(gpu.l2_mb * 1e6 / xp.maximum(1, rotated_bytes)))
+    return xp.where(is_cold, 1.0, miss_rate(gpu, footprint + (copies - 1) * rotated_bytes, xp))
+
+
+def first_miss_rates(kernel: Kernel) -> dict[str, float]:
+    """That share for A, B and the output C."""
+    problem, options = kernel.problem, kernel.options
+    sizes = {"A": problem.a_bytes, "B": problem.b_bytes, "C": problem.out_bytes}
+    return {
+        name: first_miss_rate(
+            kernel.gpu, options.l2 == "cold", sum(sizes.values()), size * (name == rotated_operand(options))
+        )
+        for name, size in sizes.items()
+    }
 
 
 class Panel:
@@ -74,7 +91,7 @@ class Pass:
 class Cache:
     def __init__(self, kernel: Kernel, memory: Memory) -> None:
         self.kernel, self.gpu, self.memory = kernel, kernel.gpu, memory
-        self.first_miss = first_miss_rates(kernel.gpu, kernel.problem, kernel.options.l2)
+        self.first_miss = first_miss_rates(kernel)
         self.panels: dict[tuple[str, int, int, object], Panel] = {}
         self.loaded_bytes = self.missed_bytes = 0.0
         # Roughly the distinct bytes that the whole chip reads in one k-step, taking a wave to be square.
@@ -102,7 +119,7 @@ class Cache:
             missing = max(missing, panel.missing)  # close behind another reader, it waits for the same lines
         elif missing:
             panel.missed_at, panel.missing = now, missing
-        reader.latency = load_latency(gpu, round(missing * LATENCY_LEVELS) / LATENCY_LEVELS)
+        reader.latency = load_latency(gpu, round(slowed_share(missing) * LATENCY_LEVELS) / LATENCY_LEVELS)
         return reader
 
     def _inside(self, operand: str, group: int, idx: int) -> float:
@@ -120,7 +137,7 @@ class Cache:
         inside = _share(problem.ms[tile.group], shape.m, tile.m) * _share(problem.n, shape.n, tile.n)
         nbytes = inside * shape.m * shape.n * problem.out_element_bytes / parts
         moved = 2 * nbytes if problem.accumulate else nbytes
-        return Traffic(moved, moved * self.first_miss["C"], nbytes)
+        return Traffic(moved + nbytes * (self.gpu.l2_write_cost - 1), moved * self.first_miss["C"], nbytes)
 
 
 def _share(size: int, extent: int, idx: int) -> float:

@@ -3,44 +3,83 @@
 from tilesim.designs.kernel import Kernel
 from tilesim.gpus import Gpu
 from tilesim.machine.spans import RingShape
+from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
 from tilesim.work.config import MMA_K_BYTES
-from tilesim.work.problem import ceil_div
 
 REQUEST_BYTES = 128
 MAX_MMA_N = 256
+PIECES_OF_A_LOAD = 8  # that hit or miss L2 independently
 
 
-def load_latency(gpu: Gpu, missing: float) -> float:
-    """A load's latency, if this share of it misses L2."""
-    return gpu.load_latency_cycles + missing * gpu.dram_extra_cycles
+def slowed_share(missing: Value) -> Value:
+    """The share of loads that wait for DRAM, if this share of their bytes misses L2. A load ends with its last byte."""
+    return 1 - (1 - missing) ** PIECES_OF_A_LOAD
+
+
+def load_latency(gpu: Gpu, slowed: Value) -> Value:
+    """The mean latency of loads, if this share of them waits for DRAM."""
+    return gpu.load_latency_cycles + slowed * gpu.dram_extra_cycles
+
+
+def mma_costs(
+    gpu: Gpu, m: Value, n: Value, row_bytes: Value, pair: Value, xp: Arithmetic = SCALAR
+) -> tuple[Value, Value]:
+    """How long one k-step of an m x n tile holds the tensor core, and how much later it is seen complete.
+
+    An instruction takes 32 bytes of K, whatever the type. It runs at the math rate for its full height, even if half
+    of that is unused, unless shared memory takes longer to give it its operands and to take in the next slot's.
+    """
+    height, columns = 128 if gpu.is_blackwell else 64, xp.ceil(n / MAX_MMA_N)
+    width, instructions = n / columns, xp.ceil(m / height) * columns * (row_bytes // MMA_K_BYTES)
+    math = xp.maximum(height * width * MMA_K_BYTES / gpu.flops_per_cycle, gpu.mma_instruction_cycles)
+    read = instructions * (xp.minimum(m, height) + width / (1 + pair)) * MMA_K_BYTES
+    written = (m + n / (1 + pair)) * row_bytes * gpu.smem_fill_share
+    cycles = xp.maximum(instructions * math, (read + written) / gpu.smem_bytes_per_cycle)
+    spare = xp.maximum(0.0, gpu.mma_issue_cycles - cycles)  # the issue floor holds up the next k-step, not this one
+    return cycles + spare, xp.maximum(0.0, gpu.mma_latency_cycles - spare)
+
+
+def load_cycles(gpu: Gpu, nbytes: Value, row_bytes: Value, receivers: Value, xp: Arithmetic = SCALAR) -> Value:
+    """How long a load holds its SM's TMA unit. With multicast, that SM takes in its peers' slices as well."""
+    requests = nbytes / row_bytes * xp.ceil(row_bytes / REQUEST_BYTES)
+    intake = nbytes * receivers / gpu.intake_bytes_per_cycle
+    return xp.maximum(gpu.tma_issue_cycles, xp.maximum(requests * gpu.tma_request_cycles, intake))
+
+
+def release_cycles(gpu: Gpu, is_clustered: Value, xp: Arithmetic = SCALAR) -> Value:
+    """From the end of a slot's last use until its loaders know."""
+    return xp.where(is_clustered, gpu.remote_cycles, 0.0 if gpu.is_blackwell else gpu.barrier_cycles)
+
+
+def ring_period(
+    gpu: Gpu, mma: Value, mma_latency: Value, load: Value, stages: Value, refill: Value, xp: Arithmetic = SCALAR
+) -> Value:
+    """Cycles for each k-step in the steady state: the MMA, the loads, or a slot's round trip over the stages.
+
+    `refill` runs from a slot's last use until it is full again.
+    """
+    held = mma + mma_latency
+    period = xp.maximum(xp.maximum(mma, load), (refill + held) / stages)
+    if gpu.is_blackwell:
+        return period
+    return xp.maximum(period, xp.maximum(refill / (stages - 1), held / 2))  # wgmma frees a slot one MMA late
 
 
 class Costs:
     def __init__(self, kernel: Kernel) -> None:
-        gpu, tile = kernel.gpu, kernel.tile
+        gpu, tile, problem = kernel.gpu, kernel.tile, kernel.problem
         self.gpu, self.pair = gpu, kernel.pair_mma
-        self.row_bytes = tile.k * kernel.problem.element_bytes
-        self.out_tile_bytes = tile.m * tile.n * kernel.problem.out_element_bytes
+        self.row_bytes = tile.k * problem.element_bytes
+        self.out_tile_bytes = tile.m * tile.n * problem.out_element_bytes
         self.drain_cycles = tile.m * tile.n / gpu.drain_elements_per_cycle
         self.setup_cycles = gpu.cta_setup_cycles + (gpu.cluster_setup_cycles if kernel.cluster.size > 1 else 0)
         self.launch_us = gpu.graph_launch_us if kernel.options.launch == "graph" else gpu.stream_launch_us
-
-        # An instruction takes 32 bytes of K, whatever the type. It runs at the math rate for its full height, even
-        # if half of that is unused, unless reading its operands from shared memory takes longer.
-        height, columns = 128 if gpu.is_blackwell else 64, ceil_div(tile.n, MAX_MMA_N)
-        width = tile.n / columns
-        math = height * width * MMA_K_BYTES / gpu.flops_per_cycle
-        operands = (min(tile.m, height) + width / (2 if self.pair else 1)) * MMA_K_BYTES / gpu.smem_bytes_per_cycle
-        instructions = ceil_div(tile.m, height) * columns * (self.row_bytes // MMA_K_BYTES)
-        self.mma_cycles = max(gpu.mma_issue_cycles, instructions * max(math, operands))
+        mma: tuple[float, float] = mma_costs(gpu, tile.m, tile.n, self.row_bytes, self.pair)
+        self.mma_cycles, self.mma_latency = mma
         self.peak_mma_cycles = tile.m * tile.n * self.row_bytes / gpu.flops_per_cycle
 
     def load_cycles(self, nbytes: int, receivers: int) -> float:
-        """How long a load holds its SM's TMA unit. With multicast, that SM takes in its peers' slices as well."""
-        gpu = self.gpu
-        requests = nbytes / self.row_bytes * ceil_div(self.row_bytes, REQUEST_BYTES)
-        intake = nbytes * receivers / gpu.intake_bytes_per_cycle
-        return max(gpu.tma_issue_cycles, requests * gpu.tma_request_cycles, intake)
+        return float(load_cycles(self.gpu, nbytes, self.row_bytes, receivers))
 
 
 class RingCosts:
@@ -51,22 +90,23 @@ class RingCosts:
         self.costs, self.stages, self.mma_cycles = costs, ring.stages, costs.mma_cycles
         self.a_cycles = costs.load_cycles(ring.a_bytes // ring.a_parts, ring.a_parts)
         self.load_cycles = self.a_cycles + costs.load_cycles(ring.b_bytes // ring.b_parts, ring.b_parts)
-        self.mma_latency = gpu.mma_latency_cycles
+        self.mma_latency = costs.mma_latency
         self.frees_late = not gpu.is_blackwell  # wgmma frees a slot only once the next MMA is issued
-        is_clustered = costs.pair or ring.a_parts + ring.b_parts > 2
-        self.release_cycles = gpu.remote_cycles if is_clustered else gpu.barrier_cycles if self.frees_late else 0.0
+        self.release_cycles: float = release_cycles(gpu, costs.pair or ring.a_parts + ring.b_parts > 2)
+        self._last_period = (-1.0, 0.0)
 
     def fill_cycles(self, a_latency: float, b_latency: float) -> tuple[float, float]:
         """From when TMA starts on a slot until it is full: with no queue, and beyond the wait in a long one."""
         return max(self.a_cycles + a_latency, self.load_cycles + b_latency), max(a_latency, self.a_cycles + b_latency)
 
-    def unqueued_fill_cycles(self, missing: float) -> float:
-        return self.load_cycles + load_latency(self.costs.gpu, missing)
+    def unqueued_fill_cycles(self, slowed: float) -> float:
+        return float(self.load_cycles + load_latency(self.costs.gpu, slowed))
 
     def period(self, fill_cycles: float) -> float:
-        """Cycles for each k-step in the steady state: the MMA, the loads, or a slot's round trip over the stages."""
-        round_trip = fill_cycles + self.release_cycles
-        period = max(self.mma_cycles, self.load_cycles, (round_trip + self.mma_cycles + self.mma_latency) / self.stages)
-        if self.frees_late:
-            return max(period, round_trip / (self.stages - 1), (self.mma_cycles + self.mma_latency) / 2)
-        return period
+        if fill_cycles != self._last_period[0]:  # a convoy asks at every k-step, and mostly the same
+            refill = fill_cycles + self.release_cycles
+            period = ring_period(
+                self.costs.gpu, self.mma_cycles, self.mma_latency, self.load_cycles, self.stages, refill
+            )
+            self._last_period = fill_cycles, period
+        return self._last_period[1]

@@ -26,6 +26,7 @@ from tilesim.timing.costs import Costs, RingCosts
 from tilesim.timing.dispatch import Dispatcher
 from tilesim.timing.events import Events
 from tilesim.timing.memory import Memory
+from tilesim.timing.plan import summed_bytes
 from tilesim.timing.recorder import Recorder
 from tilesim.timing.ring_solver import RingSolver
 from tilesim.timing.sms import Mainloop, Residence, Sm
@@ -113,6 +114,17 @@ class TimingDriver:
         for sm in self.sms:
             sm.charge(sm.written_at, "epilogue")
             sm.charge(self.ended_at, "tail")
+        if self.kernel.options.k_slices > 1:
+            self._add_up_slices()
+
+    def _add_up_slices(self) -> None:
+        """The second kernel of `k_slices`. It reads the slices, which are still in L2, and writes their sum."""
+        gpu, slices, summed = self.gpu, self.kernel.problem.out_bytes, summed_bytes(self.kernel)
+        began = max(self.ended_at, self.events.now)
+        wait = self.memory.request(began, slices + summed * gpu.l2_write_cost, summed * self.cache.first_miss["C"])
+        self.ended_at += gpu.reduce_kernel_cycles + max(wait, slices / gpu.reduce_bytes_per_cycle)
+        for sm in self.sms:
+            sm.charge(self.ended_at, "held" if sm in self.dispatcher.held else "epilogue")
 
     def is_stuck_in_a_span(self) -> bool:
         roles = (role for cluster in self.machine.clusters.values() for role in live_roles(cluster))
@@ -249,7 +261,7 @@ class TimingDriver:
                 done = end
             if self.recorder:
                 self.recorder.multiplied(sm, op, end - self.costs.mma_cycles, end)
-        times.mmas_done_at = done + self.gpu.mma_latency_cycles
+        times.mmas_done_at = done + self.costs.mma_latency
         self.events.at(times.mmas_done_at, self.machine.finish, jobs)
 
     def _store_span(self, jobs: Sequence[Job], op: StoreSpan) -> None:

@@ -30,7 +30,9 @@ def describe_limit(kernel: Kernel, costs: Costs, ring: RingCosts | None, load: L
     takes = f"{share:.0%} of the time"
     if share < MINOR_SHARE:
         return _tensor_bound(kernel, costs, load)
-    if cause in ("loads", "epilogue", "tail") and max(load.dram_share, load.l2_share) > SATURATED:
+    stalled = load.idle_us["loads"] + load.idle_us["epilogue"]
+    is_stalled = cause in ("loads", "epilogue") or (cause == "tail" and stalled > load.idle_us["tail"] / 2)
+    if is_stalled and max(load.dram_share, load.l2_share) > SATURATED:
         if load.dram_share >= load.l2_share:
             return f"DRAM bandwidth limits it: DRAM is busy {load.dram_share:.0%} of the time."
         return (
@@ -48,7 +50,8 @@ def describe_limit(kernel: Kernel, costs: Costs, ring: RingCosts | None, load: L
         )
         return f"Launch costs take {takes}: {what}."
     if cause == "epilogue":
-        what = "The epilogue and the reduction along K leave" if kernel.has_workspace else "The epilogue leaves"
+        is_cut = kernel.has_workspace or kernel.options.k_slices > 1
+        what = "The epilogue and the reduction along K leave" if is_cut else "The epilogue leaves"
         return f"{what} the tensor cores idle for {takes}."
     if cause == "scheduler":
         return f"Waiting for the scheduler takes {takes}: tiles are too short to hide the claim of the next."

@@ -6,7 +6,7 @@ from tilesim.gpus import Gpu
 
 
 class Traffic(NamedTuple):
-    """Bytes through L2, bytes through DRAM, and bytes that push older data out of L2."""
+    """Bytes through L2 (a written one counts `l2_write_cost` times) and DRAM, and those that push data out of L2."""
 
     l2: float
     dram: float

@@ -1,17 +1,22 @@
 """One timed run: the level of detail, the clock, and the limits on its size."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from tilesim.designs.build import Recipe
+from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import InputError
 from tilesim.machine.violation import Violation
 from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
 from tilesim.timing.clock import loaded_clock_mhz
+from tilesim.timing.closed_form import CLOCK_ROUNDS, solve
 from tilesim.timing.costs import Costs, load_latency
 from tilesim.timing.driver import TimingDriver
 from tilesim.timing.estimate import estimate
+from tilesim.timing.extrapolation import Sample, cut_short, plan_sample, run_sampled
+from tilesim.timing.plan import bf16_flops, is_built_in, plan_of
 from tilesim.timing.ring_solver import Irregular
 from tilesim.timing.tally import Tally, result_of
 from tilesim.work.problem import ceil_div
@@ -54,27 +59,48 @@ def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
 
 
 def _run(recipe: Recipe, detail: str, recording: Recording | None, *notes: str) -> Result:
-    """The clock follows from the run's activity. The run depends on the clock only through DRAM's bytes per cycle
-    and the other kernel's times, so it starts from a guess, and is repeated only where the guess matters."""
-    options = recipe.options
-    kernel, tally, guess = _run_once(recipe, detail, recording, options.clock_mhz)
-    clock = options.clock_mhz or loaded_clock_mhz(recipe.gpu, tally.activity(Costs(kernel), guess))
+    """The clock follows from the run's load. The run depends on the clock only through DRAM's bytes per cycle and
+    the other kernel's times, so it starts from a guess, and is repeated only where the guess matters."""
+    options, kernel = recipe.options, recipe.build(detail=detail)[0]
+    sample = None if recording else plan_sample(recipe, kernel)
+    check_size(kernel, detail, sample)
+
+    def run_at(clock_mhz: float) -> tuple[Kernel, Tally]:
+        if sample is None:
+            return _run_once(recipe, detail, recording, clock_mhz)
+        return kernel, run_sampled(kernel, sample, lambda count: _run_once(recipe, detail, None, clock_mhz, count)[1])
+
+    clock = guess = options.clock_mhz or _guess_clock_mhz(recipe, kernel)
+    kernel, tally = run_at(guess)
+    if not options.clock_mhz:
+        clock = tally.loaded_clock_mhz(kernel, guess)
     dram_share = tally.dram_bytes / recipe.gpu.dram_bytes_per_us / max(1.0, tally.cycles) * guess
     if dram_share > 0.5 or options.busy_from_us or options.busy_for_us:
         if abs(clock / guess - 1) > CLOCK_TOLERANCE:
-            kernel, tally, _ = _run_once(recipe, detail, recording, clock)
+            kernel, tally = run_at(clock := _settle_clock_mhz(kernel, tally, guess, min(1.0, dram_share)))
         else:
             clock = guess
+    elif not options.clock_mhz:
+        clock = _settle_clock_mhz(kernel, tally, guess, 0.0)
     tally.notes += notes
     return result_of(recipe, kernel, tally, clock)
 
 
+def _settle_clock_mhz(kernel: Kernel, tally: Tally, ran_at_mhz: float, dram_bound: float) -> float:
+    """The clock that its own load allows, if the share `dram_bound` of the run takes the same time at any clock."""
+    clock = ran_at_mhz
+    for _ in range(CLOCK_ROUNDS):
+        stretched = dataclasses.replace(tally, cycles=tally.cycles * (1 + dram_bound * (clock / ran_at_mhz - 1)))
+        clock = stretched.loaded_clock_mhz(kernel, clock)
+    return clock
+
+
 def _run_once(
-    recipe: Recipe, detail: str, recording: Recording | None, clock_mhz: float | None
-) -> tuple[Kernel, Tally, float]:
+    recipe: Recipe, detail: str, recording: Recording | None, clock_mhz: float, num_work: int | None = None
+) -> tuple[Kernel, Tally]:
     kernel, launch = recipe.build(detail=detail)
-    check_size(kernel, detail)
-    clock_mhz = clock_mhz or _guess_clock_mhz(kernel)
+    if num_work is not None:
+        launch = cut_short(kernel, launch, num_work)
     timeline = None
     if recording:
         timeline = Timeline(kernel.gpu.num_sms, recording.zoom_sm, recording.all_roles and detail == "tile")
@@ -88,37 +114,51 @@ def _run_once(
         if violation.kind == "deadlock" and fits_slot and driver.is_stuck_in_a_span():
             raise Irregular from None
         raise
-    return kernel, _tally(driver, timeline), clock_mhz
+    return kernel, _tally(driver, timeline)
 
 
-def check_size(kernel: Kernel, detail: str) -> None:
+def check_recipe(recipe: Recipe) -> Kernel:
+    """Raises what `simulate` would raise before it starts, and gives the kernel."""
+    kernel, _ = recipe.build()
+    check_size(kernel, recipe.options.detail, plan_sample(recipe, kernel))
+    return kernel
+
+
+def check_size(kernel: Kernel, detail: str, sample: Sample | None = None) -> None:
     if detail == "estimate":
         return
     space, size = kernel.tiles, kernel.cluster.size
-    way_out = "use a smaller problem, larger tiles, or detail estimate"
-    tiles = (
-        max(space.num_work * (kernel.options.splits or 1 if "splits" in kernel.used else 1), kernel.grid or 0) * size
-    )
+    way_out = "use a smaller problem, larger tiles, extrapolate, or detail estimate"
+    num_work, grid = (sample.least, 0) if sample else (space.num_work, kernel.grid or 0)
+    tiles = max(num_work * (kernel.options.splits or 1 if "splits" in kernel.used else 1), grid) * size
     if tiles > MAX_TILES:
         raise InputError(f"{tiles:,} CTA tiles are over the limit of {MAX_TILES:,}; {way_out}")
     if max(space.k_steps) > MAX_K_STEPS:
         raise InputError(f"{max(space.k_steps):,} k-steps in a tile are over the limit of {MAX_K_STEPS:,}; {way_out}")
-    if (steps := space.total_k_steps * size) > MAX_TOTAL_STEPS[detail]:
+    if (steps := space.total_k_steps * size * num_work // max(1, space.num_work)) > MAX_TOTAL_STEPS[detail]:
         way_out = "use detail tile" if detail == "slot" else way_out
         raise InputError(
             f"{steps:,} k-steps are over the limit of {MAX_TOTAL_STEPS[detail]:,} at {detail} detail; {way_out}"
         )
 
 
-def _guess_clock_mhz(kernel: Kernel) -> float:
-    """The clock if only whole waves, set-up and the compulsory DRAM traffic kept the tensor cores from their peak."""
+def _guess_clock_mhz(recipe: Recipe, kernel: Kernel) -> float:
+    """The closed form's clock under the static scheduler, so that a scheduler's time does not depend on its name.
+
+    For a pipeline that it does not know, the clock if only whole waves, set-up and the compulsory DRAM traffic kept
+    the tensor cores from their peak.
+    """
+    static = dataclasses.replace(recipe, scheduler_name="static", scheduler=SCHEDULERS["static"])
+    if is_built_in(static) and not recipe.is_whole_design:
+        return float(solve(kernel.gpu, plan_of(static, static.build()[0])).clock_mhz)
     gpu, space, problem, costs = kernel.gpu, kernel.tiles, kernel.problem, Costs(kernel)
     waves = ceil_div(space.num_work, gpu.max_clusters(kernel.cluster.size))
     steps = space.total_k_steps / max(1, space.num_work)
     dram_us = (problem.a_bytes + problem.b_bytes + problem.out_bytes) / gpu.dram_bytes_per_us
     cycles = max(waves * steps * costs.mma_cycles + costs.drain_cycles, dram_us * gpu.boost_mhz)
     cycles += costs.setup_cycles + load_latency(gpu, 1) + costs.launch_us * gpu.boost_mhz
-    return loaded_clock_mhz(gpu, space.num_tiles * steps * costs.peak_mma_cycles / gpu.num_sms / cycles)
+    activity, time_us = bf16_flops(problem) / gpu.flops_per_cycle / gpu.num_sms / cycles, cycles / gpu.boost_mhz
+    return float(loaded_clock_mhz(gpu, activity, dram_us / time_us, time_us))
 
 
 def _tally(driver: TimingDriver, timeline: Timeline | None) -> Tally:
@@ -141,7 +181,9 @@ def _tally(driver: TimingDriver, timeline: Timeline | None) -> Tally:
         l2_bytes=driver.memory.l2_bytes,
         dram_bytes=driver.memory.dram_bytes,
         l2_hit_rate=1 - cache.missed_bytes / cache.loaded_bytes if cache.loaded_bytes else 0.0,
+        loaded_bytes=cache.loaded_bytes,
         busy_wait=busy_wait,
+        clears_workspace=driver.transfers.has_reduced,
         notes=notes,
         timeline=timeline,
     )

@@ -6,8 +6,10 @@ from tilesim.designs.build import Recipe
 from tilesim.designs.kernel import Kernel
 from tilesim.results.run import Result
 from tilesim.results.timeline import Timeline
+from tilesim.timing.clock import loaded_clock_mhz
 from tilesim.timing.costs import Costs, RingCosts
 from tilesim.timing.limits import Load, describe_limit
+from tilesim.timing.plan import bf16_flops
 
 
 @dataclass
@@ -27,10 +29,19 @@ class Tally:
     busy_wait: float | None = None
     notes: list[str] = field(default_factory=list)
     timeline: Timeline | None = None
+    clears_workspace: bool = False
+    loaded_bytes: float = 0.0
+    is_extrapolated: bool = False
 
-    def activity(self, costs: Costs, clock_mhz: float) -> float:
-        """The tensor cores' share of their peak, launch included, which sets the clock."""
-        return self.busy * costs.peak_mma_cycles / costs.mma_cycles / (self.cycles + costs.launch_us * clock_mhz)
+    def launch_us(self, costs: Costs) -> float:
+        return costs.launch_us + self.clears_workspace * costs.gpu.workspace_clear_us
+
+    def loaded_clock_mhz(self, kernel: Kernel, clock_mhz: float) -> float:
+        """The clock that this run's load allows, if it ran at `clock_mhz`."""
+        gpu = kernel.gpu
+        time_us = max(1e-9, self.launch_us(Costs(kernel)) + self.cycles / clock_mhz)
+        activity = bf16_flops(kernel.problem) / gpu.flops_per_cycle / gpu.num_sms / clock_mhz / time_us
+        return float(loaded_clock_mhz(gpu, activity, self.dram_bytes / gpu.dram_bytes_per_us / time_us, time_us))
 
 
 def ring_costs_of(kernel: Kernel, costs: Costs) -> RingCosts | None:
@@ -40,11 +51,12 @@ def ring_costs_of(kernel: Kernel, costs: Costs) -> RingCosts | None:
 
 def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) -> Result:
     gpu, space, size, costs = kernel.gpu, kernel.tiles, kernel.cluster.size, Costs(kernel)
-    time_us = costs.launch_us + tally.cycles / clock_mhz
+    launch_us = tally.launch_us(costs)
+    time_us = launch_us + tally.cycles / clock_mhz
     idle_us = {cause: cycles / clock_mhz for cause, cycles in tally.idle.items()}
-    idle_us["launch"] += costs.launch_us
+    idle_us["launch"] += launch_us
     if tally.timeline:
-        tally.timeline.launch_us, tally.timeline.clock_mhz = costs.launch_us, clock_mhz
+        tally.timeline.launch_us, tally.timeline.clock_mhz = launch_us, clock_mhz
 
     config, notes = recipe.parameters(kernel), list(tally.notes)
     grid, seats, occupancy = kernel.grid or 0, gpu.max_clusters(size), kernel.resources.occupancy
@@ -53,6 +65,7 @@ def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) ->
         notes.append("num_sms caps a persistent grid, and has no effect on this scheduler.")
     if kernel.options.splits and "splits" not in config:
         notes.append("splits has no effect on this scheduler.")
+    config |= kernel.options.model_dump(include={"swap_ab", "k_slices"}, exclude_defaults=True)
     if kernel.options.clock_mhz:
         config["clock_mhz"] = clock_mhz
 
@@ -73,7 +86,7 @@ def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) ->
         time_us=time_us,
         cycles=round(time_us * clock_mhz),
         clock_mhz=clock_mhz,
-        tflops=kernel.problem.flops / time_us / 1e6,
+        tflops=(kernel.problem.asked or kernel.problem).flops / time_us / 1e6,
         tensor_utilisation=load.busy_us / time_us,
         tensor_busy_us=load.busy_us,
         idle_us=idle_us,
@@ -94,5 +107,6 @@ def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) ->
         config=config,
         assumptions=tuple(sorted(assumption.value for assumption in kernel.assumptions)),
         notes=tuple(notes),
+        extrapolated=tally.is_extrapolated,
         timeline=tally.timeline,
     )

@@ -36,7 +36,7 @@ class Transfers:
         self.events, self.costs, self.gpu, self.cache, self.memory = events, costs, costs.gpu, cache, cache.memory
         self.finish, self.recorder = finish, recorder
         self.batch: Batch = []  # the driver flushes it when the role stops running
-        self.has_loaded = False
+        self.has_loaded = self.has_reduced = False
         self._load_cycles = _LoadCycles(costs)
 
     def load(self, jobs: Sequence[Job], op: Load) -> None:
@@ -109,10 +109,11 @@ class Transfers:
     def workspace(self, sm: Sm, nbytes: int, is_read: bool) -> float:
         """Gives the time at which a read or write of global workspace ends. Workspace stays in L2."""
         now = self.events.now
-        wait = self.memory.request(now, nbytes, 0, 0 if is_read else nbytes)
         if is_read:
+            wait = self.memory.request(now, nbytes)
             return now + max(wait, nbytes / self.gpu.intake_bytes_per_cycle) + self.gpu.load_latency_cycles
-        return self._send(sm, nbytes, wait)
+        self.has_reduced = True
+        return self._send(sm, nbytes, self.memory.request(now, nbytes * self.gpu.l2_write_cost, 0, nbytes))
 
     def _send(self, sm: Sm, nbytes: float, wait: float) -> float:
         now = self.events.now

@@ -1,0 +1,183 @@
+"""A built-in design reduced to the counts that the closed form needs. None depends on a constant that is fitted."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from tilesim.designs.build import Recipe
+from tilesim.designs.catalogue import PIPELINES, SCHEDULERS
+from tilesim.designs.kernel import Kernel
+from tilesim.timing.arithmetic import Value
+from tilesim.timing.cache import rotated_operand
+from tilesim.timing.dispatch import seats_left
+from tilesim.work.partition import plan_stream_k
+from tilesim.work.problem import Problem, ceil_div
+
+PERSISTENT = ("static", "atomic", "split-k", "stream-k")
+
+
+class Plan(NamedTuple):
+    """Each field is a number, or an array with one for each of many kernels. A yes or no is 1 or 0."""
+
+    # The configuration
+    tile_m: Value
+    tile_n: Value
+    row_bytes: Value
+    stages: Value
+    cluster_m: Value
+    cluster_n: Value
+    pair: Value
+    subtiles: Value
+    staged: Value
+    overlaps: Value  # whether the next tile's MMAs run during an epilogue
+
+    # The problem. A grouped one counts as `groups` equal GEMMs of `rows` x `columns` work tiles.
+    groups: Value
+    rows: Value
+    columns: Value
+    along_m: Value
+    swizzle: Value
+    tiles: Value
+    a_bytes: Value
+    b_bytes: Value
+    out_bytes: Value
+    accumulates: Value
+    summed_bytes: Value  # the traffic of the second kernel that adds up `k_slices`, less the slices themselves
+    bf16_flops: Value
+
+    # The conditions
+    is_cold: Value
+    rotates_a: Value
+    rotates_b: Value
+    in_graph: Value
+    pinned_mhz: Value
+
+    # The busiest of `workers` clusters runs `steps` k-steps in `pieces` work tiles. On average one runs `waves`.
+    workers: Value
+    pieces: Value
+    steps: Value
+    waves: Value
+
+    # What the scheduler adds
+    occupancy: Value = 1
+    relaunches: Value = 0  # whether each work tile is a cluster of its own
+    draws: Value = 0  # whether tiles come from an atomic counter
+    steals: Value = 0
+    searches: Value = 0
+    partials: Value = 0  # partial sums passed on, by all clusters
+    chain: Value = 0  # reductions that follow one another at the end
+    reductions: Value = 0  # earlier ones, in the busiest cluster
+    resident: Value = 1
+    empty_launches: Value = 0
+    empty_steals: Value = 0
+    empty_drains: Value = 0
+    drain_batch: Value = 1
+
+
+def is_built_in(recipe: Recipe) -> bool:
+    return recipe.scheduler_name in SCHEDULERS and recipe.pipeline_name in PIPELINES
+
+
+def bf16_flops(problem: Problem) -> float:
+    """The useful work, in flops that take as long as bf16's."""
+    return (problem.asked or problem).flops * problem.element_bytes / 2
+
+
+def summed_bytes(kernel: Kernel) -> int:
+    asked = kernel.problem.asked
+    return asked.out_bytes * (1 + asked.accumulate) if asked and kernel.options.k_slices > 1 else 0
+
+
+def plan_of(recipe: Recipe, kernel: Kernel) -> Plan:
+    problem, space, options, name = kernel.problem, kernel.tiles, kernel.options, recipe.scheduler_name
+    groups = max(1, sum(1 for rows in space.rows if rows))
+    shares = _shares(name, kernel)
+    seats, grid = max(1, seats_left(kernel)), kernel.grid or 0
+    occupancy = 1 if name in PERSISTENT else min(kernel.resources.occupancy, ceil_div(max(1, grid), seats))
+    empty_ids = 0 if name in PERSISTENT else space.num_ids - space.num_work
+    has_spare_accumulator = recipe.pipeline_name == "ping-pong" or kernel.used.get("acc_stages", 1) != 1
+    return Plan(
+        tile_m=kernel.tile.m,
+        tile_n=kernel.tile.n,
+        row_bytes=kernel.tile.k * problem.element_bytes,
+        stages=kernel.used["stages"],
+        cluster_m=kernel.cluster.m,
+        cluster_n=kernel.cluster.n,
+        pair=kernel.pair_mma,
+        subtiles=vars(kernel.pipeline)["epilogue"].parts,
+        staged=options.epilogue == "staged",
+        overlaps=occupancy > 1 or (name != "per-tile" and has_spare_accumulator),
+        groups=groups,
+        rows=max(1, sum(space.rows) / groups),
+        columns=space.columns,
+        along_m=space.raster == "m",
+        swizzle=space.swizzle,
+        tiles=max(1, space.num_tiles),
+        a_bytes=problem.a_bytes,
+        b_bytes=problem.b_bytes,
+        out_bytes=problem.out_bytes,
+        accumulates=problem.accumulate,
+        summed_bytes=summed_bytes(kernel),
+        bf16_flops=bf16_flops(problem),
+        is_cold=options.l2 == "cold",
+        rotates_a=rotated_operand(options) == "A",
+        rotates_b=rotated_operand(options) == "B",
+        in_graph=options.launch == "graph",
+        pinned_mhz=options.clock_mhz or 0,
+        occupancy=occupancy,
+        relaunches=name == "per-tile",
+        draws=name == "atomic",
+        steals=name.startswith("clc"),
+        searches=problem.is_grouped and name != "per-tile",
+        resident=seats * occupancy,
+        empty_launches=empty_ids * (name in ("per-tile", "clc-exit")),
+        empty_steals=empty_ids * (name == "clc"),
+        empty_drains=empty_ids * (name == "clc-drain"),
+        drain_batch=options.drain_batch,
+        **shares,
+    )
+
+
+def _shares(name: str, kernel: Kernel) -> dict[str, float]:
+    """How the scheduler shares out the k-steps."""
+    space, grid, seats = kernel.tiles, kernel.grid or 0, max(1, seats_left(kernel))
+    work, longest = space.num_work, max(space.k_steps)
+    if not work:
+        return {"workers": 1, "pieces": 1, "steps": 0, "waves": 1}
+    steps = space.total_k_steps / work
+
+    def whole(workers: int, pieces: int) -> dict[str, float]:
+        return {"workers": workers, "pieces": pieces, "steps": max(pieces * steps, longest), "waves": work / workers}
+
+    if name not in PERSISTENT or name == "atomic":
+        return whole(min(seats, grid, work), ceil_div(work, min(seats, grid, work)))
+    turns, workers = ceil_div(grid, seats), min(seats, grid)  # displaced clusters run their whole lists afterwards
+    if name == "split-k":
+        splits = int(str(kernel.used["splits"]))
+        pieces, filled = ceil_div(work * splits, grid) * turns, max(1, min(splits, math.ceil(steps)))
+        workers = min(workers, work * splits)
+        return {
+            "workers": workers,
+            "pieces": pieces,
+            "steps": pieces * math.ceil(steps / splits),
+            "waves": work * splits / workers,
+            "partials": work * (filled - 1),
+            "chain": (filled - 1) * turns,
+            "reductions": (pieces - turns) * min(1.0, (filled - 1) / 2),
+        }
+    plan = plan_stream_k(work, space.k_steps[0], kernel.max_workers, kernel.options.min_k_steps)
+    if name == "stream-k" and plan.num_tiles:
+        rest, cuts = (work - plan.num_tiles) // grid, plan.cuts
+        shared = max(end - begin for begin, end in itertools.pairwise(cuts))
+        pieces = (rest + math.ceil(shared / steps)) * turns
+        partials = sum(cut % plan.k_steps > 0 for cut in cuts)
+        return {
+            "workers": workers,
+            "pieces": pieces,
+            "steps": (rest * steps + shared) * turns,
+            "waves": pieces / turns,
+            "partials": partials,
+            "chain": math.ceil(partials / plan.num_tiles) * (shared < steps) * turns,
+            "reductions": (shared > steps) * turns,
+        }
+    return whole(min(workers, work), ceil_div(work, grid) * turns)

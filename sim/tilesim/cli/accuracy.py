@@ -1,6 +1,205 @@
-"""Commands."""
+"""`tilesim predict`, `validate` and `calibrate`."""
 
-from collections.abc import Callable
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
 
-COMMANDS: dict[str, Callable[..., None]] = {}
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from tilesim.api import accuracy as api
+from tilesim.cli.flags import JsonFlag, with_parameters
+from tilesim.cli.output import VIOLATION, print_json, stdout, tell
+from tilesim.errors import InputError
+from tilesim.formats.predictions import predictions_text
+from tilesim.machine.violation import Violation
+from tilesim.report.accuracy_tables import show_calibration, show_validation
+from tilesim.report.figures import check_image_path
+from tilesim.report.text import printable
+from tilesim.textfiles import write_text
+from tilesim.work.options import canonical_key
+
+LOG_SECONDS = 10  # between progress lines, where stderr is not a terminal
+_TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."
+
+
+def _option(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="Table", show_default=False)
+
+
+TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help=_TABLE, show_default=False)]
+Where = Annotated[list[str] | None, _option("Keep the rows with this value, or one of several.", "COLUMN=A,B")]
+TimeColumn = Annotated[str | None, _option("The column of measured times, if not latency_us.", "NAME")]
+TimeUnit = Annotated[str | None, _option("ns, us, ms, s, gflops or tflops, if its name does not say.", "UNIT")]
+Decimal = Annotated[str | None, _option("The decimal mark, where the numbers do not show it: . or ,", "MARK")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Pass over rows that cannot run.", rich_help_panel="Table")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Cores to use. By default all.", show_default=False)]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the sample.")]
+
+
+@contextlib.contextmanager
+def _working() -> Iterator[api.Progress]:
+    """A bar on a terminal, and elsewhere a line now and then. A row that hangs or loses a tile ends the command."""
+    console, logged_at = Console(stderr=True), time.monotonic()
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    # With no thread of its own to refresh it, the bar is safe to fork beside.
+    bar = Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal)
+    task = bar.add_task("Reading", total=None)
+
+    def update(what: str, done: int, total: int) -> None:
+        nonlocal logged_at
+        if done <= 1:
+            bar.reset(task, description=what, total=total)
+        bar.update(task, completed=done)
+        if time.monotonic() - logged_at > (0.1 if console.is_terminal else LOG_SECONDS):
+            logged_at = time.monotonic()
+            bar.refresh() if console.is_terminal else tell(f"{what}: {done:,} of {total:,}")
+
+    try:
+        with bar if console.is_terminal else contextlib.nullcontext():
+            yield update
+    except Violation as violation:
+        tell(f"{', '.join(getattr(violation, '__notes__', ()))} has no time.\n{violation}")
+        raise typer.Exit(VIOLATION) from None
+
+
+def _conditions(where: Sequence[str] | None) -> dict[str, object]:
+    for text in where or ():
+        if "=" not in text:
+            raise InputError(f"--where takes COLUMN=VALUE, such as gpu=h100, not {text!r}")
+    return {name: value for name, _, value in (text.partition("=") for text in where or ())}
+
+
+def _one_scheduler(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The flag can be given several times, for `compare`."""
+    if len(names := parameters.get("scheduler") or []) > 1:
+        raise InputError(f"a row takes one scheduler, not {len(names)}")
+    return parameters | {"scheduler": names[0] if names else None}
+
+
+def _tell_notes(notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(notes):
+        tell(f"note: {note}", "dim")
+
+
+@with_parameters()
+def predict(
+    table: TableArgument,
+    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write here, and not to stdout.")] = None,
+    json: JsonFlag = False,
+    jobs: Jobs = None,
+    where: Where = None,
+    decimal: Decimal = None,
+    skip_bad: SkipBad = False,
+    **parameters: Any,
+) -> None:
+    """Add a simulated time to each row of a table. Flags go on top of every row; a row with no tile gets the best."""
+    reading: dict[str, Any] = {"where": _conditions(where), "decimal": decimal, "skip_bad": skip_bad}
+    with _working() as progress:
+        predictions = api.predict(table, out, jobs=jobs, progress=progress, **reading, **_one_scheduler(parameters))
+    _tell_notes(predictions.notes)
+    if json:
+        print_json([prediction.to_dict() for prediction in predictions])
+    elif out is None:
+        text = predictions_text(predictions)
+        sys.stdout.buffer.write((printable(text) if stdout().is_terminal else text).encode())
+    if out is not None:
+        tell(f"Wrote {len(predictions):,} rows to {out}")
+
+
+@with_parameters()
+def validate(
+    table: TableArgument,
+    json: JsonFlag = False,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the plots: .png, .svg or .pdf.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write tables and plots as one page.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write the rows with their predictions.")] = None,
+    along: Annotated[
+        str | None, typer.Option(metavar="COLUMNS", help="Draw curves along these, or none. By default all that vary.")
+    ] = None,
+    held_out: Annotated[bool, typer.Option("--held-out", help="Only the rows that calibrate does not fit.")] = False,
+    sample: Annotated[int | None, typer.Option(metavar="N", help="Only this many rows, chosen at random.")] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    where: Where = None,
+    time_column: TimeColumn = None,
+    time_unit: TimeUnit = None,
+    decimal: Decimal = None,
+    skip_bad: SkipBad = False,
+    **parameters: Any,
+) -> None:
+    """Compare predicted with measured times: errors, the worst rows and plots."""
+    if plot:
+        check_image_path(plot)
+    if along and not (plot or report):
+        raise InputError("--along needs --plot FILE or --report FILE")
+    for path in (plot, report, out):
+        api.check_output(path, table)
+    columns = None if along is None else [canonical_key(key) for key in along.split(",") if key not in ("none", "")]
+    reading: dict[str, Any] = {"where": _conditions(where), "decimal": decimal, "skip_bad": skip_bad}
+    reading |= {"time_column": time_column, "time_unit": time_unit, **_one_scheduler(parameters)}
+    with _working() as progress:
+        validation = api.validate(
+            table, held_out=held_out, sample=sample, seed=seed, jobs=jobs, progress=progress, **reading
+        )
+    _tell_notes(validation.notes)
+    if json:
+        print_json(validation.to_dict())
+    else:
+        show_validation(stdout(), validation)
+    if out:
+        write_text(out, predictions_text(validation.predictions))
+    if plot:
+        api.plot_validation(validation, plot, along=columns)
+    if report:
+        api.write_report(validation, report, along=columns)
+    for path in filter(None, (out, plot, report)):
+        tell(f"Wrote {path}")
+
+
+@with_parameters(omit={"gpu"})
+def calibrate(
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help=_TABLE, show_default=False)],
+    gpu: Annotated[str, typer.Option(metavar="BASE", help="The description to start from: a name or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(metavar="TOML", help="Write the description, for --gpu.")] = None,
+    json: JsonFlag = False,
+    fit: Annotated[str | None, typer.Option(metavar="NAMES", help="Let only these constants move.")] = None,
+    hold_out: Annotated[bool, typer.Option(help="Keep a quarter of the shapes out of the fit, to score it.")] = True,
+    sample: Annotated[int, typer.Option(metavar="N", help="Rows of each table to simulate in each pass.")] = 200,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    where: Where = None,
+    time_column: TimeColumn = None,
+    time_unit: TimeUnit = None,
+    decimal: Decimal = None,
+    skip_bad: SkipBad = False,
+    **parameters: Any,
+) -> None:
+    """Refit a GPU description to measured times. What they cannot determine stays as in the base."""
+    given: dict[str, Any] = {"where": _conditions(where), "decimal": decimal, "skip_bad": skip_bad, "jobs": jobs}
+    given |= {"time_column": time_column, "time_unit": time_unit, "sample": sample, "seed": seed}
+    with _working() as progress:
+        calibration = api.calibrate(
+            *tables,
+            gpu=gpu,
+            out=out,
+            fit=fit,
+            hold_out=hold_out,
+            progress=progress,
+            **given,
+            **_one_scheduler(parameters),
+        )
+    _tell_notes(calibration.notes)
+    if json:
+        print_json(calibration.to_dict())
+    else:
+        show_calibration(stdout(), calibration)
+    tell(f"Wrote {out}; use it with --gpu {out}" if out else "Nothing was written; --out FILE.toml keeps the result.")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"predict": predict, "validate": validate, "calibrate": calibrate}
 SETTINGS: dict[str, dict[str, bool]] = {}

@@ -36,7 +36,8 @@ def from_validation(error: ValidationError) -> InputError:
         if finding["type"] == "missing":
             lines.append(f"{key} is missing")
         elif key:
-            lines.append(f"{key} = {given if len(given) <= 60 else given[:57] + '...'}: {cause}")
+            verb = "has" if len(finding["loc"]) > 1 and isinstance(finding["loc"][1], int) else "="
+            lines.append(f"{key} {verb} {given if len(given) <= 60 else given[:57] + '...'}: {cause}")
         else:
             lines.append(cause)
     return InputError("\n".join(dict.fromkeys(lines)))

@@ -297,11 +297,28 @@ def test_who_gets_contended_tmem_is_a_choice(columns, expected):
     assert kind(declare) == expected
 
 
-def test_a_loop_with_no_end():
-    def declare(_):
+def test_a_later_commit_covers_an_earlier_one_to_the_same_cta():
+    def declare(kernel):
+        freed, done = kernel.barrier("freed"), kernel.barrier("done")
+
+        def mma(cta):
+            yield Commit(cta[freed])
+            yield Commit(cta[done])
+            yield Wait(cta[done], 0)
+
+        return [mma]
+
+    assert kind(declare) == "pass"
+
+
+@pytest.mark.parametrize("make", [lambda _: Fence(), AtomicAdd])
+def test_a_loop_with_no_end(make):
+    def declare(kernel):
+        counter = kernel.counter("next")
+
         def role(_):
             while True:
-                yield Fence()
+                yield make(counter)
 
         return [role]
 

@@ -79,6 +79,49 @@ def test_an_exhaustive_check_keeps_the_sizes_that_are_within_its_bounds(sizes, s
     assert 2 <= result.coverage.max_tiles <= 3
 
 
+def loses_its_last_tile_if(condition, accepts=lambda kernel: True):
+    class Faulty(Static):
+        def __init__(self, kernel):
+            super().__init__(kernel)
+            if not accepts(kernel):
+                raise tilesim.NotApplicable("not for this one")
+
+        def tiles(self, cta, worker):
+            space = self.kernel.tiles
+            for idx in range(cta.cluster_idx, space.num_work - bool(condition(self.kernel)), self.grid()):
+                yield from worker.run(space.work(idx))
+
+    return Faulty
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda kernel: kernel.used["stages"] > 4,
+        lambda kernel: kernel.used.get("acc_stages") == 4,
+        lambda kernel: kernel.tiles.rows[0] == 9,
+        lambda kernel: kernel.tiles.columns == 17,
+    ],
+)
+def test_cases_reach_a_runs_own_depths_and_a_second_strip(condition):
+    assert tilesim.check(scheduler=loses_its_last_tile_if(condition)).kind == "lost-tile"
+
+
+def test_a_choosy_design_keeps_every_architecture_that_it_accepts():
+    def accepts(kernel):
+        return str(kernel.cluster) == "2x2" and not kernel.pair_mma
+
+    result = tilesim.check(scheduler=loses_its_last_tile_if(lambda _: False, accepts), cases=40)
+    assert result.coverage.targets == {"b200 tmem", "h100 cooperative", "h100 ping-pong"}
+
+
+def test_the_sizes_given_are_also_timed_once():
+    faulty = loses_its_last_tile_if(lambda kernel: kernel.tiles.num_work > 200)
+    assert tilesim.check(scheduler=faulty, shape="2048x2048x64", cases=5).timed
+    result = tilesim.check(scheduler=faulty, shape="4096x4096x64", cases=5)
+    assert (result.kind, result.finding.num_ids) == ("lost-tile", 512)
+
+
 def test_the_same_seed_gives_the_same_result():
     first, again, other = (tilesim.check(scheduler="clc", cases=20, seed=seed).to_dict() for seed in (5, 5, 6))
     assert first == again != other

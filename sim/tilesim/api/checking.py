@@ -55,6 +55,8 @@ def replay(path: PathLike) -> CheckResult:
 def save_replay(result: CheckResult, path: PathLike) -> None:
     """Writes a violation's case and choices to a file, for `replay`."""
     finding = _finding(result)
+    if finding.case is None:
+        raise InputError("this violation has no replay: it comes from a timed run, which `tilesim run` repeats")
     write_replay(finding.case, finding.violation.kind, path)
 
 

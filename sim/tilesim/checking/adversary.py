@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from tilesim.checking.choices import Chooser, Option
+from tilesim.checking.choices import Chooser, Option, describe_request
 from tilesim.checking.contention import Contention
 from tilesim.checking.log import Log
 from tilesim.checking.spins import MAX_FRUITLESS_POLLS, Spin
@@ -74,6 +74,8 @@ class Adversary(Stepper):
         pending = machine.queue.pending()
         if self.requests and not pending:
             for _, jobs in self.requests:
+                if self.log is not None:
+                    self.story.append(f"{describe_request(jobs)} fails, since no id is left")
                 answer(machine, jobs, None)
                 self.runnable.extend(jobs)
             self.requests = []

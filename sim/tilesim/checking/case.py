@@ -42,7 +42,8 @@ class Case:
         return dataclasses.replace(recipe, gpu=recipe.gpu.model_copy(update={"gpc_sms": (sms,)}))
 
     def with_choices(self, choices: Sequence[int]) -> "Case":
-        return dataclasses.replace(self, choices=tuple(choices), seed=None)
+        needed = max((i + 1 for i, choice in enumerate(choices) if choice), default=0)  # the rest default to 0
+        return dataclasses.replace(self, choices=tuple(choices[:needed]), seed=None)
 
     def check(self) -> None:
         """Runs the case, and raises a `Violation` with a full report if it fails."""
@@ -93,6 +94,8 @@ class Run:
         coverage.relaunches += max(0, machine.clusters_launched - self.case.seats)
         coverage.max_clusters = max(coverage.max_clusters, self.case.seats)
         coverage.max_tiles = max(coverage.max_tiles, self.kernel.tiles.num_ids)
+        recipe = self.case.recipe
+        coverage.targets.add(recipe.gpu.name + ("" if recipe.is_whole_design else f" {recipe.pipeline_name}"))
         coverage.cluster_sizes.add(self.kernel.cluster.size)
         if observer := adversary.observer:
             coverage.most_pieces = max(coverage.most_pieces, observer.most_pieces)

@@ -21,12 +21,17 @@ class Option(NamedTuple):
         if self.kind == "launch":
             return f"cluster {self.idx} launches"
         if self.kind == "grant":
-            return f"a try_cancel by {self.subject[0].role} is granted id {self.idx}"
+            return f"{describe_request(self.subject)} is granted id {self.idx}"
         if self.kind == "fail":
-            return f"a try_cancel by {self.subject[0].role} fails, although ids are still pending"
+            return f"{describe_request(self.subject)} fails, although ids are still pending"
         if self.kind == "spin":
             return f"{self.subject} keeps polling, and nothing else moves"
         return f"{self.subject} does {self.subject.op} and finds {self.subject.op.counter.value}"
+
+
+def describe_request(jobs: Sequence[Any]) -> str:
+    buffer = getattr(jobs[0].op, "buffer", None)
+    return f"a try_cancel by {jobs[0].role}" + (f" into {buffer}" if buffer else "")
 
 
 class AlreadySeen(Exception):

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from tilesim.checking.clocks import Event
 from tilesim.machine.atomics import CounterOp, SpinUntil
 
+MAX_USES = 64
+
 
 class _Use(NamedTuple):
     event: Event
@@ -25,6 +27,8 @@ class Contention:
         if name in self.contended:
             return
         uses, writes = self._uses.setdefault(name, []), op.updated(value) is not None
+        if len(uses) > MAX_USES:  # comparing each with all before it would be slow, and this is always safe
+            self.contended.add(name)
         for use in uses:
             # A spin cannot overtake a write if it would not have passed on the value before it.
             is_held_back = isinstance(op, SpinUntil) and use.found < op.value

@@ -7,8 +7,10 @@ from tilesim.checking.case import Case, Run
 from tilesim.checking.clocks import Hazard
 from tilesim.checking.harm import find_harm
 from tilesim.checking.log import Entry, subject_key
+from tilesim.machine.atomics import AtomicAdd
 from tilesim.machine.diagnosis import live_roles
 from tilesim.machine.op import Job
+from tilesim.machine.values import Response
 from tilesim.machine.violation import Violation
 from tilesim.results.check import Finding, TraceStep
 
@@ -85,13 +87,20 @@ def _subjects(violation: Violation, adversary: Adversary) -> set[object]:
 
 
 def _trace(adversary: Adversary, end: Violation, subjects: set[object]) -> tuple[TraceStep, ...]:
-    """The run's steps. Those that matter are the last few on `subjects`, and the stores if the output is wrong."""
+    """The run's steps. The last few on `subjects` matter, and so do claims or stores if the output is wrong."""
     entries = [entry for entry in (adversary.log or [])[-MAX_TRACE_STEPS:] if entry.kind != "blocks"]
-    is_output = end.kind.endswith("-tile")
+    is_output, is_lost = end.kind.endswith("-tile"), end.kind in ("lost-tile", "repeated-tile")
     matter = [entry for entry in entries if entry.subjects & subjects or (is_output and _stores(entry))]
+    if is_lost and (claims := set(filter(_claims, entries))):
+        matter = [entry for entry in entries if entry in claims or (end.kind != "lost-tile" and _stores(entry))]
     recent = set(matter[-RECENT_STEPS:])
     steps = [_step(entry, "matters" if entry in recent else entry.kind) for entry in entries]
     return (*steps, *(_step(entry, "stuck") for entry in _stuck(end, adversary)))
+
+
+def _claims(entry: Entry) -> bool:
+    """Whether a role learns of an id here."""
+    return entry.kind == "runs" and (isinstance(entry.value, Response) or isinstance(entry.op, AtomicAdd))
 
 
 def _stores(entry: Entry) -> bool:

@@ -8,18 +8,21 @@ from tilesim.checking.phases import Phases, Signal
 from tilesim.checking.races import Shadow
 from tilesim.machine.op import Actor, Job
 from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, GlobalBuffer, Placed, Role
+from tilesim.machine.values import Sum
+from tilesim.work.tiles import Tile
 
 
 class Thread:
     """A role's or job's note. A job is one event; a role's `lanes` hold the clocks of its finished jobs, in order."""
 
-    __slots__ = ("clock", "effects", "event", "issued", "lanes", "origin", "place")
+    __slots__ = ("clock", "committed", "effects", "event", "issued", "lanes", "origin", "place")
 
     def __init__(self, clock: int = 0, origin: object = None) -> None:
         self.clock, self.origin = clock, origin
         self.event: Event | None = None
         self.lanes: dict[str, list[int]] = {}
         self.issued: dict[str, int] = {}
+        self.committed = 0
         self.place = 0  # how many jobs went before it in its lane
         self.effects = 0  # counts what others could notice, to tell a spin from progress
 
@@ -32,6 +35,8 @@ class HappensBefore:
         self.origin: object = None
         self.wrapped: dict[str, bool] = {}
         self.most_pieces = 1
+        self._writers: dict[GlobalBuffer, set[int]] = {}
+        self._pieces: dict[Tile, set[int]] = {}
 
     def event(self, actor: Actor) -> Event:
         thread: Thread = actor.note
@@ -67,6 +72,8 @@ class HappensBefore:
             thread.clock |= done[thread.place]
             if not job.op.trails:
                 done.append(thread.clock)
+            elif job.cta is job.role.cta:  # commits to a role's own CTA also keep their order
+                thread.clock = job.role.note.committed = thread.clock | job.role.note.committed
 
     def awaited(self, role: Role, what: str, pending: int) -> None:
         thread: Thread = role.note
@@ -126,11 +133,19 @@ class HappensBefore:
     def accessed(self, actor: Actor, cell: Cell, write: bool) -> None:
         shadow: Shadow = cell.note or self._first_use(cell, Shadow())
         shadow.access(cell, self.event(actor), actor.note.clock, write)
-        if not write:
-            if shadow.num_writes > 0 and isinstance(cell, GlobalBuffer):
-                self.most_pieces = max(self.most_pieces, shadow.num_writes + 1)
-        elif shadow.num_writes == 2 and isinstance(cell, Placed) and cell.idx is not None:
+        if isinstance(cell, GlobalBuffer):
+            self._count_pieces(actor, cell, write)
+        elif write and shadow.num_writes == 2 and isinstance(cell, Placed) and cell.idx is not None:
             self.wrapped[cell.shared.name] = True
+
+    def _count_pieces(self, actor: Actor, cell: GlobalBuffer, write: bool) -> None:
+        """A tile's pieces are the clusters whose partial sums of it were read, and those that read them."""
+        if write:
+            self._writers.setdefault(cell, set()).add(actor.cta.cluster_idx)
+        elif isinstance(cell.value, Sum):
+            clusters = self._pieces.setdefault(cell.value.tile, set())
+            clusters |= {actor.cta.cluster_idx, *self._writers[cell]}
+            self.most_pieces = max(self.most_pieces, len(clusters))
 
     def _first_use(self, thing: Any, note: Any) -> Any:
         if isinstance(thing, Placed) and thing.idx is not None:

@@ -42,6 +42,9 @@ class Scrambler(Adversary):
         if not candidates:
             return False
         actor = max(candidates, key=self._priority)
+        if isinstance(actor, Job) and _is_own_commit(actor):
+            commits = (job for job in self.runnable if isinstance(job, Job) and _is_own_commit(job))
+            actor = next(job for job in commits if job.role is actor.role)
         if self.random.random() < REORDER_CHANCE and self.priorities.get(actor, 0) > 0:
             del self.priorities[actor]
         if actor is None:
@@ -61,6 +64,10 @@ class Scrambler(Adversary):
     def _wanted(self, options: Sequence[Option]) -> Option:
         by_fact = {option.fact: option for option in options}
         return next((by_fact[fact] for fact in self.wanted if fact in by_fact), options[0])
+
+
+def _is_own_commit(job: Job) -> bool:
+    return job.op.trails and job.cta is job.role.cta
 
 
 def find_harm(

@@ -21,6 +21,7 @@ class Entry:
     who: Who
     stack: tuple[Site, ...]
     text: str
+    value: object = None
 
     @property
     def subjects(self) -> set[object]:

@@ -16,6 +16,7 @@ from tilesim.results.check import Coverage
 
 SHRINK_SECONDS = 4.0
 RUNS_WHILE_SHRINKING = 12
+MAX_SIMPLIFIED = 100
 
 
 class OutOfTime(BaseException):
@@ -54,8 +55,8 @@ class Search:
         def holds(case: Case) -> None:
             nonlocal shrink_by
             if self.failing is None:
-                self.coverage.cases += 1
                 failing = self._run(case)
+                self.coverage.cases += 1
                 shrink_by = time.process_time() + SHRINK_SECONDS
             elif time.process_time() > shrink_by:
                 raise OutOfTime
@@ -89,8 +90,9 @@ class Search:
             if key == covered and ALL_RESIDENT not in kernel.assumptions - case.dropped:
                 continue
             covered = key
+            failing = self._explore(case, None)
             self.coverage.cases += 1
-            if failing := self._explore(case, None):
+            if failing:
                 self.failing = failing
                 self._simplify_choices()
                 return
@@ -121,9 +123,10 @@ class Search:
     def _simplify_choices(self) -> None:
         """Makes every choice that the failure does not need the ordinary one."""
         assert self.failing
-        for i in range(len(self.failing.choices)):
+        stop_at = time.process_time() + SHRINK_SECONDS / 2
+        for i in range(min(len(self.failing.choices), MAX_SIMPLIFIED)):
             choices = list(self.failing.choices)
-            if any(choices[i : i + 1]):
+            if any(choices[i : i + 1]) and time.process_time() < stop_at:
                 for simpler in (choices[:i], [*choices[:i], 0, *choices[i + 1 :]]):
                     if failing := self._run(self.failing.with_choices(simpler)):
                         self.failing = failing

@@ -1,6 +1,7 @@
 """The small cases of a design. What the user pins stays pinned, except for sizes that are too large to check."""
 
-import itertools
+import contextlib
+import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -8,27 +9,30 @@ from tilesim.checking.case import Case
 from tilesim.checking.invariants import Invariant
 from tilesim.designs.build import resolve
 from tilesim.designs.kernel import Assumption
-from tilesim.errors import DesignError, InputError
-from tilesim.work.config import ClusterShape, TileShape
+from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.work.config import ClusterShape, TileShape, tile_of
 from tilesim.work.options import MAX_SIZE, Options, canonical_key, parse_options, sizes_of
-from tilesim.work.problem import DTYPE_BYTES, ceil_div, problem_of
+from tilesim.work.problem import DTYPE_BYTES, Problem, ceil_div, problem_of
 
 T = TypeVar("T")
 Pick = Callable[[Sequence[T]], T]  # the first element is the simplest
 Parameters = dict[str, Any]
 
-MAX_SIDE, MAX_TILES, MAX_K_STEPS, MAX_GROUPS, MAX_SEATS = 8, 24, 32, 8, 8  # in cluster tiles, for what stays pinned
+MAX_TILES, MAX_K_STEPS, MAX_GROUPS, MAX_SEATS = 24, 32, 8, 8  # in cluster tiles, for what stays pinned
 SIZES = ("shape", "m", "n", "k", "batch", "groups", "capacity")
 TIMING_ONLY = ("busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "detail", "extrapolate")
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))
+PROBES, OPEN_SIZE = 200, 4096
+USUAL_DEPTHS = {"stages": 6, "min_k_steps": 8, "clc_stages": 2, "acc_stages": 4}
+# `None` is what a run would use.
 SETTINGS: dict[str, Sequence[object]] = {
-    "acc_stages": (1, 2),
+    "acc_stages": (1, 2, None),
     "clc_stages": (1, 2, 3),
     "clc_throttle": (True, False),
-    "drain_batch": (2, 1, 3),
-    "min_k_steps": (1, 2),
+    "drain_batch": (2, 1, 2, 3, 3, 4, 4, None),
+    "min_k_steps": (1, 1, 1, 2, None),
     "raster": ("m", "n"),
-    "swizzle": (1, 2, 4),
+    "swizzle": (1, 2, 4, 8, None),
     "epilogue": ("staged", "direct"),
 }
 
@@ -48,12 +52,22 @@ class Space:
         self.pinned = {key: getattr(self.options, key) for key in given if key not in (*SIZES, *TIMING_ONLY)}
         self.sizes: Parameters = {axis: size for axis, size in sizes_of(self.options).items() if size}
         self.sizes |= {key: getattr(self.options, key) for key in ("batch", "groups", "capacity") if key in given}
-        if "groups" in self.sizes:  # refuses groups that do not fit their capacity, before small ones hide that
-            unset = {axis: 1 for axis in "mnk" if axis not in self.sizes and axis != self.options.group_axis}
-            problem_of(self.options.model_copy(update=unset | {"capacity": self.sizes.get("capacity", MAX_SIZE)}))
+        self._problem = self._given_problem()
         self.shrunk: set[str] = set()
         self.layouts = self._layouts()
         self.targets = self._targets(given)
+
+    def _given_problem(self) -> Problem:
+        """The problem, with large sizes for those left open. Groups that do not fit their capacity are refused here."""
+        options, sizes = self.options, self.sizes
+        is_grouped = "groups" in sizes
+        unset: Parameters = {axis: OPEN_SIZE for axis in "mnk" if axis not in sizes}
+        if is_grouped:
+            unset.pop(options.group_axis, None)
+            unset["capacity"] = options.capacity or MAX_SIZE
+        else:
+            unset |= {"capacity": None, "padding": "tail", "group_axis": "m"}
+        return problem_of(options.model_copy(update=unset))
 
     def _layouts(self) -> list[str]:
         """What the problem may be: "dense", grouped along m with "tail" or "per-group" padding, or along "k"."""
@@ -76,10 +90,10 @@ class Space:
             for pipeline in ("cooperative", "ping-pong") if is_open else (self.options.pipeline,):
                 target = {"gpu": gpu, "pipeline": pipeline, "is_blackwell": recipe.gpu.is_blackwell}
                 try:
-                    if self._is_whole_problem():
-                        resolve(parse_options({**given, "gpu": gpu, "pipeline": pipeline})).build()
-                    else:
-                        self._try(target)
+                    if self.is_whole_problem:  # refuses what a run would, unless other settings may suit it
+                        with contextlib.suppress(NotApplicable):
+                            resolve(parse_options({**given, "gpu": gpu, "pipeline": pipeline})).build()
+                    self._try(target)
                     targets.append(target)
                 except DesignError:
                     raise
@@ -89,15 +103,17 @@ class Space:
             raise errors[0]
         return targets
 
-    def _is_whole_problem(self) -> bool:
+    @property
+    def is_whole_problem(self) -> bool:
         return all(axis in self.sizes or ("groups" in self.sizes and axis == self.options.group_axis) for axis in "mnk")
 
     def _try(self, target: Parameters) -> None:
-        """Builds a few cases, from the simplest up, until one is accepted."""
-        errors = []
-        for layout, nth in itertools.product(self.layouts, range(3)):
+        """Builds cases, the simplest first, until the design accepts one."""
+        errors, rng = [], random.Random(0)
+        picks: list[Pick[Any]] = [lambda values: values[0]]
+        for pick in picks + [rng.choice] * PROBES:
             try:
-                self._draw(lambda values, nth=nth: values[min(nth, len(values) - 1)], target, layout).recipe.build()  # type: ignore[misc]
+                self._draw(pick, target, pick(self.layouts)).recipe.build()
                 return
             except DesignError:
                 raise
@@ -111,7 +127,7 @@ class Space:
     def _draw(self, pick: Pick[Any], target: Parameters, layout: str) -> Case:
         settings = self.shapes(pick, target)
         if "stages" not in settings:
-            settings["stages"] = pick((2, 1, 3) if target["is_blackwell"] else (2, 3))
+            settings["stages"] = pick((2, 1, 3, 4, None) if target["is_blackwell"] else (2, 3, 4, None))
         settings |= {key: pick(values) for key, values in SETTINGS.items() if key not in settings}
         seats = self._seats(pick, settings)
         if "splits" not in settings:
@@ -129,8 +145,8 @@ class Space:
         if "tile" not in settings:
             k = 128 // DTYPE_BYTES[self.options.dtype]
             # Pinned sizes mean as many tiles as in a run. Otherwise the tile only sets the epilogue's subtiles.
-            usual = (64 if target["pipeline"] == "ping-pong" else 128, 256, k)
-            settings["tile"] = usual if self.sizes else pick(((64, 64, k), (128, 128, k), (128, 192, k)))
+            usual = tile_of(self.options.model_copy(update={"pipeline": target["pipeline"]}), self._problem)
+            settings["tile"] = tuple(usual) if self.sizes else pick(((64, 64, k), (128, 128, k), (128, 192, k)))
         return settings
 
     def _seats(self, pick: Pick[Any], settings: Parameters) -> int:
@@ -149,24 +165,27 @@ class Space:
             return count and count * extents[axis] - int(pick((0, 1, extents[axis] - 1)))
 
         # Enough k-steps to wrap the operand ring or make three pieces, and enough tiles to wrap the others.
-        steps = [1, 2, 3, 3, 4, 5, 6] + [
-            n for n in (settings["stages"] + 1, 3 * settings["min_k_steps"]) if 6 < n <= 64
-        ]
-        deep = [n for n in (2 * settings["clc_stages"] + 1, 2 * settings["acc_stages"] + 1) if 7 < n <= 2 * MAX_TILES]
-        counts = {"n": (1, 1, 2, 3), "m": (1, 2, 3, 4, 5, 7, *deep), "k": steps}
-        has_few = pick((True, False, False))  # fewer tiles than clusters, where reductions get long
-        if has_few:
+        depth = {key: settings[key] or usual for key, usual in USUAL_DEPTHS.items()}
+        steps = [1, 2, 3, 3, 4, 5, 6] + [n for n in (depth["stages"] + 1, 3 * depth["min_k_steps"]) if 6 < n <= 64]
+        deep = [n for n in (2 * depth["clc_stages"] + 1, 2 * depth["acc_stages"] + 1) if 7 < n <= 2 * MAX_TILES]
+        counts: dict[str, Sequence[int]] = {"n": (1, 1, 2, 3), "m": (1, 2, 3, 4, 5, 7, *deep), "k": steps}
+        scale = pick(("few", "some", "few", "some", "some", "some", "few", "tall", "wide"))
+        if scale == "few":  # fewer tiles than clusters, where reductions get long
             counts |= {"n": (1,), "m": (1, 1, 1, 2)}
+        elif scale != "some":  # past one strip of a tile order that is 8 or 16 wide
+            long, short = ("m", "n") if scale == "tall" else ("n", "m")
+            counts |= {long: (9, 9, 17), short: (1, 2), "k": (1, 2)}
+        is_single = scale != "some"
         axis = {"dense": "", "k": "k"}.get(layout, "m")
         for name in "nmk":
             if name not in sizes and name != axis:
                 is_wide = name == "m" and (sizes["n"] > extents["n"] or layout == "k")
                 sizes[name] = size(name, counts[name][:3] if is_wide else counts[name])
         if not axis:
-            return sizes | {"batch": sizes.get("batch") or (1 if has_few else pick((1, 1, 2)))}
+            return sizes | {"batch": sizes.get("batch") or (1 if is_single else pick((1, 1, 2)))}
         if "groups" not in sizes:
-            lengths = (1, 2, 0, 3)[: 1 if has_few else 4] if axis == "m" else (*steps, 0)
-            sizes["groups"] = [size(axis, lengths) for _ in range(1 if has_few else pick((1, 2, 3)))]
+            lengths = (counts["m"] if is_single else (1, 2, 0, 3)) if axis == "m" else (*counts["k"], 0)
+            sizes["groups"] = [size(axis, lengths) for _ in range(1 if is_single else pick((1, 2, 3)))]
         sizes.pop(axis, None)
         groups, is_padded = sizes["groups"], "capacity" in self.sizes or "groups" not in self.sizes
         needed = max(1, max(groups) * len(groups) if layout == "per-group" else sum(groups))
@@ -179,7 +198,7 @@ class Space:
         """The pinned sizes that are small enough to check as they are."""
         sizes, axis = self.sizes, self.options.group_axis
         counts = {name: ceil_div(sizes[name], extents[name]) for name in "mnk" if name in sizes}
-        limits = {"m": MAX_SIDE, "n": MAX_SIDE, "k": MAX_K_STEPS}
+        limits = {"m": MAX_TILES, "n": MAX_TILES, "k": MAX_K_STEPS}
         large = {name for name, count in counts.items() if count > limits[name]}
         tiles = counts.get("m", 1) * sizes.get("batch", 1)
         if groups := sizes.get("groups"):

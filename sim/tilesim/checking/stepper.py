@@ -127,7 +127,7 @@ class Stepper:
                     self.observer.origin = entry
             progress.value = machine.execute(actor, op)
             if log is not None:
-                entry.kind = "blocks" if progress.value is BLOCKED else "runs"
+                entry.kind, entry.value = "blocks" if progress.value is BLOCKED else "runs", progress.value
                 entry.text += "" if progress.value is BLOCKED or progress.value is None else f" gives {progress.value}"
             if progress.value is BLOCKED:
                 return

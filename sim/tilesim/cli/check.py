@@ -71,7 +71,7 @@ def check(
                 progress=update,
                 **parameters,
             )
-        if result.finding:
+        if result.finding and result.finding.case:
             result = _saved(result, save or _free_name(scenario))
     if json:
         print_json(result.to_dict())

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from tilesim.designs.kernel import Assumption, Kernel
+from tilesim.errors import DesignError
 from tilesim.machine.control import Compute
+from tilesim.machine.machine import defined_at, design_error
 from tilesim.machine.state import Cta, Program
 from tilesim.work.tiles import Work
 
@@ -45,12 +47,23 @@ class Pipeline:
             worker = make(cta)
             tiles = kernel.scheduler.tiles(cta, worker)
             if tiles is None:
-                raise TypeError(f"{type(kernel.scheduler).__name__}.tiles must `yield from worker.run(work)`")
+                raise _gives_no_ops(kernel.scheduler.tiles, "`yield from worker.run(work)`")
             yield from tiles
             yield from worker.tail()
 
         kernel.role(name, program, warps=warps, ranks=ranks)
         self.num_workers += len(kernel.roles[-1].ranks)
+
+    def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
+        """Hands a multiplied tile to the scheduler."""
+        ops = self.kernel.scheduler.finish(cta, work, result)
+        if ops is None:
+            raise _gives_no_ops(self.kernel.scheduler.finish, "`yield from result.store()`")
+        return ops
+
+
+def _gives_no_ops(method: Callable[..., object], example: str) -> DesignError:
+    return design_error(TypeError(f"{method.__qualname__} yields no ops; it needs {example}"), defined_at(method))
 
 
 class Scheduler:

@@ -30,7 +30,9 @@ class CounterOp(TimedOp):
         return None
 
     def explain(self, role: Role) -> str:
-        return f"repeats {self}, and {self.counter} stays at {self.counter.value}"
+        value = self.counter.value
+        verb = "stays at" if self.updated(value) in (None, value) else "is at"
+        return f"repeats {self}, and {self.counter} {verb} {value}"
 
     def resume(self, machine: Machine, role: Role) -> Any:
         counter = self.counter

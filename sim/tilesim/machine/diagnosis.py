@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import ClusterSync, Sync, Wait
 from tilesim.machine.state import Cluster, Role
-from tilesim.machine.violation import Violation
+from tilesim.machine.violation import Step, Violation
 
 MAX_CLUSTERS_SHOWN = 4
 
@@ -30,7 +30,7 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
     if unlaunched:
         notes.append(f"Clusters that cannot launch until one of these exits: {unlaunched}.")
     waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
-    steps = tuple(sorted(waits, key=lambda step: not step.stack or step.stack[-1].is_built_in))  # the user's own first
+    steps = _own_first(waits)
     if any(isinstance(role.op, CounterOp) and role.op.spins for roles in stuck for role in roles):
         return Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
     count = sum(map(len, stuck))
@@ -44,8 +44,13 @@ def diagnose_endless(clusters: Iterable[Cluster], steps_taken: int) -> Violation
     return Violation(
         "livelock",
         f"the kernel does not end: in {steps_taken:,} steps no tile was stored, and no cluster launched or cancelled",
-        tuple(role.step(role.op.explain(role) if role.op else "is running") for role in roles),
+        _own_first(role.step(role.op.explain(role) if role.op else "is running") for role in roles),
     )
+
+
+def _own_first(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Roles that are at one of the user's own lines come first."""
+    return tuple(sorted(steps, key=lambda step: not step.stack or step.stack[-1].is_built_in))
 
 
 def live_roles(cluster: Cluster) -> list[Role]:

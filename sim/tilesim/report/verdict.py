@@ -12,7 +12,8 @@ def show_verdict(console: Console, result: CheckResult) -> None:
     names = ", ".join(result.schedulers)
     if finding := result.finding:
         headline, *rest = str(finding.violation).splitlines()
-        say(console, f"violation in {names}", "bold red")
+        pipeline = finding.parameters.get("pipeline")
+        say(console, f"violation in {names}" + (f", with pipeline {pipeline}" if pipeline else ""), "bold red")
         say(console, headline, "bold")
         for line in rest:
             say(console, line)
@@ -38,6 +39,8 @@ def _notes(result: CheckResult) -> list[str]:
     lines = [] if result.finding else _covered(result.method, result.coverage)
     if result.shrunk:
         lines.append(f"Too large to check as given: {', '.join(result.shrunk)}. Small sizes stood in for them.")
+    if result.timed and not result.finding:
+        lines.append("The problem as given also ran once with no adversary, as in `tilesim run`, and ended properly.")
     if result.assumptions:
         lines.append(f"Assumed, as declared (--drop-assumptions tries without): {'; '.join(result.assumptions)}.")
     if result.dropped:
@@ -48,8 +51,10 @@ def _notes(result: CheckResult) -> list[str]:
 def _covered(method: str, coverage: Coverage) -> list[str]:
     if method == "replay":
         return ["Only this one case and its choices were run. Run a whole check before you trust the design."]
+    if not coverage.runs:
+        return []
     how = "generated cases" if method == "generated" else f"cases, through {coverage.runs:,} runs of different choices"
-    sizes = ", ".join(map(str, sorted(coverage.cluster_sizes))) or "none"
+    sizes = ", ".join(map(str, sorted(coverage.cluster_sizes)))
     reached = {
         "steals": coverage.steals,
         "early cancel failures": coverage.early_failures,
@@ -62,7 +67,7 @@ def _covered(method: str, coverage: Coverage) -> list[str]:
     wrapped, unwrapped = ([name for name, did in coverage.rings.items() if did == wanted] for wanted in (True, False))
     return [
         f"Covered {coverage.cases:,} {how}: up to {coverage.max_clusters} clusters and {coverage.max_tiles} tile ids, "
-        f"cluster sizes {sizes}.",
+        f"cluster sizes {sizes}, on {', '.join(sorted(coverage.targets))}.",
         *([f"Reached {', '.join(counts)}."] if counts else []),
         *([f"Rings that wrapped: {', '.join(wrapped)}."] if wrapped else []),
         *([f"Rings that never wrapped: {', '.join(unwrapped)}."] if unwrapped else []),

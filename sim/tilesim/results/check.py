@@ -23,11 +23,16 @@ class Coverage:
     most_pieces: int = 1
     max_clusters: int = 0
     max_tiles: int = 0
+    targets: set[str] = field(default_factory=set)  # each a GPU and a pipeline
     cluster_sizes: set[int] = field(default_factory=set)
     rings: dict[str, bool] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "cluster_sizes": sorted(self.cluster_sizes)}
+        return {
+            **dataclasses.asdict(self),
+            "targets": sorted(self.targets),
+            "cluster_sizes": sorted(self.cluster_sizes),
+        }
 
 
 class TraceStep(NamedTuple):
@@ -56,7 +61,7 @@ class Finding:
     num_work: int
     choices: tuple[str, ...]
     trace: tuple[TraceStep, ...] = field(repr=False)
-    case: Any = field(repr=False)  # the `Case` itself, for a replay file
+    case: Any = field(repr=False)  # the `Case` itself, for a replay file; none for a timed run
 
     @property
     def recent(self) -> list[Step]:
@@ -64,6 +69,8 @@ class Finding:
 
     @property
     def size(self) -> str:
+        if self.case is None:
+            return "No small case failed, but the sizes given do, as `tilesim run` shows"
         ids = f"{self.num_ids} tile id{'s' * (self.num_ids != 1)} ({self.num_ids - self.num_work} empty)"
         return f"{ids}, on a GPU with room for {self.seats} cluster{'s' * (self.seats != 1)}"
 
@@ -107,7 +114,8 @@ class CheckResult:
     """`verdict` is "pass", "violation", or "incomplete" if the time ran out first.
 
     `assumptions` are those that the designs declare and the adversary kept to, and `dropped` those that it did not.
-    `shrunk` names the sizes given that were too large, and that small ones stood in for. `not_applicable` gives the
+    `shrunk` names the sizes given that were too large, and that small ones stood in for. `timed` says whether they
+    were also run once as they are. `not_applicable` gives the
     reason for each scheduler that was left out. `replay` is the replay file, if one was written.
     """
 
@@ -118,6 +126,7 @@ class CheckResult:
     assumptions: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     shrunk: tuple[str, ...] = ()
+    timed: bool = False
     not_applicable: dict[str, str] = field(default_factory=dict)
     finding: Finding | None = None
     replay: str | None = None

@@ -1,6 +1,7 @@
 """Checking every design that a scenario names, and replaying a failure."""
 
 import os
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tilesim.checking.explain import explain
 from tilesim.checking.invariants import Invariant
 from tilesim.checking.search import OutOfTime, Search
 from tilesim.checking.space import Space
+from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS, find
 from tilesim.designs.kernel import Assumption
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -18,9 +20,11 @@ from tilesim.formats.replay import read_replay
 from tilesim.formats.scenario import Scenario
 from tilesim.machine.violation import Violation
 from tilesim.results.check import CheckResult, Coverage, Finding
-from tilesim.timing.simulate import check_size
+from tilesim.timing.simulate import check_size, simulate
+from tilesim.work.options import parse_options
 
 MAX_BOUND = 8
+MAX_TIMED_TILES, MAX_TIMED_STEPS, MAX_TIMED_SLOT_STEPS = 10_000, 2_000_000, 50_000
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,9 @@ class Budget:
     def __post_init__(self) -> None:
         if self.cases < 1 or not self.seconds > 0:
             raise InputError(f"cases and seconds must be above zero, not {self.cases} and {self.seconds:g}")
-        if not (1 <= self.max_clusters <= MAX_BOUND and 1 <= self.max_tiles <= MAX_BOUND):
-            raise InputError(f"max_clusters and max_tiles must be from 1 to {MAX_BOUND}")
+        for name, bound in (("max_clusters", self.max_clusters), ("max_tiles", self.max_tiles)):
+            if not 1 <= bound <= MAX_BOUND:
+                raise InputError(f"{name}, a bound for an exhaustive check, must be from 1 to {MAX_BOUND}, not {bound}")
 
 
 def check(
@@ -82,6 +87,13 @@ def check(
         verdict, finding, names = "violation", _explain(search.failing), {name: None}
         if finding is None:
             raise DesignError("the design failed once and not again: it must do the same given the same choices")
+    timed = False
+    for name, space in spaces if verdict == "pass" else ():
+        if recipe := _as_given(space):
+            timed = True
+            if finding := _timed_finding(recipe):
+                verdict, names = "violation", {name: None}
+                break
     return CheckResult(
         verdict=verdict,
         schedulers=tuple(names),
@@ -90,9 +102,35 @@ def check(
         assumptions=_in_words(search.assumptions - dropped),
         dropped=_in_words(search.assumptions & dropped),
         shrunk=tuple(sorted({size for _, space in spaces for size in space.shrunk})),
+        timed=timed,
         not_applicable=refused,
         finding=finding,
     )
+
+
+def _as_given(space: Space) -> Recipe | None:
+    """The user's own problem with a run's defaults, if that is whole and quick to time."""
+    if not space.is_whole_problem:
+        return None
+    gpu = space.options.gpu if "gpu" in space.pinned else space.targets[0]["gpu"]
+    recipe = resolve(parse_options({**space.pinned, **space.sizes, "gpu": gpu}))
+    try:
+        kernel, launch = recipe.build()
+    except NotApplicable:
+        return None
+    size, has_spans = kernel.cluster.size, hasattr(getattr(kernel, "pipeline", None), "ring")
+    is_quick = kernel.tiles.total_k_steps * size <= (MAX_TIMED_STEPS if has_spans else MAX_TIMED_SLOT_STEPS)
+    return recipe if is_quick and max(launch.grid, kernel.tiles.num_work) * size <= MAX_TIMED_TILES else None
+
+
+def _timed_finding(recipe: Recipe) -> Finding | None:
+    try:
+        simulate(recipe)
+    except Violation as violation:
+        kernel, _ = recipe.build()
+        sizes = kernel.max_workers, kernel.tiles.num_ids, kernel.tiles.num_work
+        return Finding(violation, None, None, recipe.parameters(kernel), *sizes, choices=(), trace=(), case=None)
+    return None
 
 
 def replay(path: str | os.PathLike[str]) -> CheckResult:
@@ -119,8 +157,10 @@ def _explain(case: Case) -> Finding | None:
     try:
         return explain(case)
     except DesignError as error:
-        shown = ", ".join(f"{key} {value}" for key, value in case.parameters.items() if key != "scheduler" and value)
-        raise DesignError(f"{error}\nwith room for {case.seats} clusters, and {shown}") from error.__cause__
+        given = {key: value for key, value in case.parameters.items() if key != "scheduler" and value}
+        shown = (f"{k} {'x'.join(map(str, v)) if k in ('tile', 'cluster') else v}" for k, v in given.items())  # type: ignore[call-overload]
+        text = textwrap.fill(f"The case has room for {case.seats} of its clusters, and {', '.join(shown)}.", 110)
+        raise DesignError(f"{error}\n{text}") from error.__cause__
 
 
 def _in_words(assumptions: set[Assumption]) -> tuple[str, ...]:

@@ -111,6 +111,8 @@ class TileSpace:
 
     def in_group(self, group: int, offset: int) -> Work:
         """The `offset`-th work tile of one group. Its ids are `starts[group]` up to `starts[group + 1]`."""
+        if not 0 <= offset < self.rows[group] * self.columns:
+            raise IndexError(f"group {group} has {self.rows[group] * self.columns} work tiles, and no tile {offset}")
         along_m = self.raster == "m"
         length, breadth = (self.rows[group], self.columns) if along_m else (self.columns, self.rows[group])
         strip, within = divmod(offset, self.swizzle * length)

@@ -58,7 +58,7 @@ class CooperativeConsumer(Worker):
             yield from self.operands.mma(work, acc)
             yield from self.operands.mma_tail()
         result = TileResult(pipeline.epilogue, self.staging, cta, cta.tile(work), acc)
-        yield from pipeline.kernel.scheduler.finish(cta, work, result)
+        yield from pipeline.finish(cta, work, result)
 
     def tail(self) -> Program:
         return self.pipeline.epilogue.tail()
@@ -106,7 +106,7 @@ class PingPongConsumer(Worker):
 
         yield Wait(store_turn[side], self.phase)
         result = TileResult(pipeline.epilogue, self.staging, cta, cta.tile(work), acc)
-        yield from pipeline.kernel.scheduler.finish(cta, work, result)
+        yield from pipeline.finish(cta, work, result)
         yield from pipeline.epilogue.tail()
         yield Arrive(store_turn[side ^ 1])
         self.phase ^= 1

@@ -91,7 +91,7 @@ class EpilogueWorker(Worker):
             acc, release = cta[pipeline.acc][state.slot], [Arrive(cta[pipeline.acc_empty][state.slot].at(leader))]
             state.advance()
         result = TileResult(pipeline.epilogue, self.staging, cta, cta.tile(work), acc, release)
-        yield from pipeline.kernel.scheduler.finish(cta, work, result)
+        yield from pipeline.finish(cta, work, result)
 
     def tail(self) -> Program:
         return self.pipeline.epilogue.tail()

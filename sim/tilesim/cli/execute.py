@@ -27,7 +27,7 @@ MAX_DRAWN = 8
 @with_parameters(omit=Options.model_fields.keys() - {"gpu", *CONDITIONS})
 def execute(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="A script that launches Triton kernels.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The script's own.")] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The script's own, after --.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Also run each launch under the adversary.")] = False,
     arithmetic: Annotated[bool, typer.Option(help="Compute the results. Without, large problems time fast.")] = True,
     schedules: Annotated[int, typer.Option(metavar="N", help="Schedules that --check tries.")] = DEFAULT_SCHEDULES,

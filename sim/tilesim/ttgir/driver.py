@@ -11,11 +11,10 @@ from tilesim.machine.op import Actor, Job, Op
 from tilesim.machine.state import Role
 from tilesim.results.timeline import Timeline
 from tilesim.timing.costs import Costs
-from tilesim.timing.driver import MIN_PATIENCE, TimingDriver
+from tilesim.timing.driver import TimingDriver
 from tilesim.timing.sms import Mainloop
 from tilesim.ttgir import local, tensor, tma, transfers
 from tilesim.ttgir.barriers import RemoteArrive
-from tilesim.ttgir.state import warps_of
 from tilesim.ttgir.traffic import BoxTransfers
 from tilesim.ttgir.views import View
 from tilesim.work.config import TileShape
@@ -23,6 +22,8 @@ from tilesim.work.config import TileShape
 # mma.sync reaches about 63% of Hopper's 4096 bf16 flops a cycle, and is taken to be no faster on Blackwell.
 MMA_SYNC_FLOPS_PER_CYCLE = 0.63 * 4096
 FMA_FLOPS_PER_CYCLE = 256
+# How often roles may resume with nothing new loaded or stored, and how many times that if they wait for the clock.
+PATIENCE, PATIENCE_PER_CTA, CLOCK_PATIENCE = 20_000, 2_000, 50
 _OPERANDS = (tma.TmaLoad, transfers.Copy, transfers.CopyArrive, tensor.Wgmma)
 
 
@@ -49,6 +50,7 @@ class KernelDriver(TimingDriver):
         self._drain_free = [0.0] * len(self.sms)
         self._multicast_done_at: dict[Role, float] = {}
         self._seen: tuple[int, ...] = ()
+        self._deadline, self._progressed_at, self._reads_clock = 0, 0, False
         self.starts = {
             **self.starts,
             tma.TmaLoad: self.traffic.load,
@@ -66,6 +68,7 @@ class KernelDriver(TimingDriver):
     def read_register(self, role: Role, name: str) -> int:
         if name.endswith("smid"):
             return int(role.note.sm.idx) if name == "smid" else len(self.sms)
+        self._reads_clock = True
         if name.startswith("clock"):
             return int(self.events.now)
         nanoseconds = int(1000 * (self.costs.launch_us + self.events.now / self.clock_mhz))
@@ -107,7 +110,7 @@ class KernelDriver(TimingDriver):
                 sm.charge(residence.started_at, "launch")
                 sm.charge(until, cause)
         elif isinstance(op, tensor.WarpDot):
-            return self.events.at(self._occupy(role, op, 1.0), self.events.ready.append, role)
+            return self.events.at(self._occupy(role, op), self.events.ready.append, role)
         elif isinstance(op, local.Hop):
             until = now + self.gpu.remote_cycles
         else:
@@ -117,7 +120,7 @@ class KernelDriver(TimingDriver):
             residence.worked_until = max(residence.worked_until, until)
         return self.events.at(until, self.events.ready.append, role)
 
-    def _occupy(self, role: Role, op: tensor.Multiply | tensor.WarpDot, useful_share: float) -> float:
+    def _occupy(self, role: Role, op: tensor.Multiply | tensor.WarpDot) -> float:
         """Gives the tensor cores a multiply, and says when they are done with it."""
         dot, times, now = op.dot, role.note, self.events.now
         if op.begins_tile or not times.mainloops:
@@ -136,15 +139,13 @@ class KernelDriver(TimingDriver):
                 for view in (op.a, op.b):
                     if isinstance(view, View):
                         self.traffic.record(sm, view, "mma", end - cycles, end, "MMA")
-        flops = 2 * dot.m * dot.n * dot.k * len(times.mainloops) * useful_share
+        flops = 2 * dot.m * dot.n * dot.k * len(times.mainloops) * op.useful
         self.flops += flops
         self.bf16_flops += flops * dot.itemsize / 2
         return done
 
     def _multiply(self, jobs: Sequence[Job], op: tensor.Multiply) -> None:
-        role = jobs[0].role
-        done = self._occupy(role, op, op.useful_share(warps_of(role).chip)) + self.gpu.mma_latency_cycles
-        self._finish_in_order(jobs, done)
+        self._finish_in_order(jobs, self._occupy(jobs[0].role, op) + self.gpu.mma_latency_cycles)
 
     def _copy_to_tmem(self, jobs: Sequence[Job], op: tensor.TmemCopy) -> None:
         begins = max(self.events.now, jobs[0].role.note.sm.tensor_free)
@@ -178,7 +179,10 @@ class KernelDriver(TimingDriver):
         """The problem's size is unknown here, so patience grows with how long the kernel has been getting somewhere."""
         machine = self.machine
         seen = machine.stores, machine.clusters_launched, machine.steals, len(self.traffic.boxes.boxes)
-        patience = MIN_PATIENCE + machine.resumes
-        if seen == self._seen and not self.dispatcher.will_release:
-            raise diagnose_endless(machine.clusters.values(), int(self._patience))
-        self._seen, self._patience, self._deadline = seen, patience, machine.resumes + patience
+        if seen != self._seen or self.dispatcher.will_release:
+            self._seen, self._progressed_at = seen, machine.resumes
+        ctas = len(machine.clusters) * self.kernel.cluster.size
+        patience = (PATIENCE + ctas * PATIENCE_PER_CTA) * (CLOCK_PATIENCE if self._reads_clock else 1)
+        if (fruitless := machine.resumes - self._progressed_at) > patience + 3 * self._progressed_at:
+            raise diagnose_endless(machine.clusters.values(), fruitless)
+        self._deadline = machine.resumes + PATIENCE_PER_CTA

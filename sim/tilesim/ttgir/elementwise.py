@@ -22,6 +22,13 @@ def _quotient(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b
 
 
+def _both(a: Array, b: Array) -> Any:
+    """Most masks of rows and of columns are all set, and joining two is the dearest thing in a k-step."""
+    if np.count_nonzero(a) == a.size:
+        return b
+    return a if np.count_nonzero(b) == b.size else a & b
+
+
 def _signed(function: Function) -> Function:
     return lambda *operands: function(*map(signed, operands))
 
@@ -35,14 +42,14 @@ def _fma(a: Array, b: Array, c: Array) -> Any:
 
 
 INTEGER: dict[str, Function] = {
-    "arith.addi": _signed(np.add),
-    "arith.subi": _signed(np.subtract),
+    "arith.addi": np.add,
+    "arith.subi": np.subtract,
     "arith.muli": np.multiply,
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
-    "arith.divsi": _signed(_quotient),
-    "arith.remsi": _signed(np.fmod),
+    "arith.divsi": _quotient,
+    "arith.remsi": np.fmod,
     "arith.floordivsi": np.floor_divide,
     "arith.ceildivsi": lambda a, b: a // b + (a % b != 0),
     "arith.divui": _unsigned(np.floor_divide),
@@ -51,8 +58,8 @@ INTEGER: dict[str, Function] = {
     "arith.shli": np.left_shift,
     "arith.shrsi": np.right_shift,
     "arith.shrui": _unsigned(np.right_shift),
-    "arith.minsi": _signed(np.minimum),
-    "arith.maxsi": _signed(np.maximum),
+    "arith.minsi": np.minimum,
+    "arith.maxsi": np.maximum,
     "arith.minui": _unsigned(np.minimum),
     "arith.maxui": _unsigned(np.maximum),
     "arith.extsi": signed,
@@ -107,14 +114,22 @@ _PACKED: tuple[Function, ...] = (np.add, np.subtract, np.multiply, _fma, np.fmin
 def function_of(op: Operation) -> Function | None:
     """It takes arrays of the operands' types. The caller converts what it gives to the result's type."""
     name, attributes = op.name, op.attributes
+    if name == "arith.andi" and op.type.element == "i1":
+        return _both
     if name in INTEGER:
-        return _low_bit(INTEGER[name]) if op.type.element == "i1" else INTEGER[name]
+        return (
+            _low_bit(_signed(INTEGER[name]) if "ui" not in name else INTEGER[name])
+            if op.type.element == "i1"
+            else INTEGER[name]
+        )
     if name in FLOAT:
         return widened(FLOAT[name])
     match name:
         case "arith.cmpi":
             predicate = attributes["predicate"]
-            return _signed(_COMPARE[predicate]) if predicate < 6 else _unsigned(_COMPARE[predicate - 4])
+            if predicate >= 6:
+                return _unsigned(_COMPARE[predicate - 4])
+            return _signed(_COMPARE[predicate]) if op.operands[0].type.element == "i1" else _COMPARE[predicate]
         case "arith.cmpf":
             return widened(_float_comparison(attributes["predicate"]))
         case "arith.select":

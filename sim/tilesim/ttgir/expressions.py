@@ -94,6 +94,8 @@ def _element_function(op: Operation, on_arrays: bool) -> Function | None:
     if op.type.element == "ptr":
         return _on_addresses(op, function)
     dtype, dtypes = op.type.dtype, [value.type.dtype for value in op.operands]
+    if op.type.kind == "tensor" and op.name in ("arith.cmpi", "arith.andi"):
+        return function
     if op.type.kind == "tensor":
         return lambda *operands: function(*operands).astype(dtype, copy=False)
 

@@ -19,10 +19,11 @@ Piece = tuple[Allocation, Array, Any]
 
 
 class Footprint:
-    """`nbytes` counts what is in bounds, and `key` is the same for accesses that touch the same."""
+    """`nbytes` counts what is in bounds, and the rest reads as `fill`. Like accesses have the same `key`."""
 
-    __slots__ = ("dtype", "key", "nbytes", "shape")
+    __slots__ = ("dtype", "fill", "key", "nbytes", "shape")
     dtype: np.dtype[Any]
+    fill: Any
     key: Hashable
     nbytes: int
     shape: Shape
@@ -41,9 +42,9 @@ class Footprint:
             return f"{allocation.name} from element {int(indices.min()):,}"
         return "out of bounds"
 
-    def read(self, fill: Any = 0) -> Array:
+    def read(self) -> Array:
         values = np.empty(self.shape, self.dtype)
-        values[...] = fill
+        values[...] = self.fill
         for allocation, indices, where in self.pieces():
             values[where] = allocation.elements(self.dtype)[indices]
         return values
@@ -64,6 +65,7 @@ class Lanes(Footprint):
         self, memory: GlobalMemory, pointers: Pointers, mask: Any, shape: Shape, dtype: np.dtype[Any], verb: str
     ) -> None:
         self.memory, self.pointers, self.shape, self.dtype, self.verb = memory, pointers, shape, dtype, verb
+        self.fill = 0
         count = everything = math.prod(shape)
         if mask.__class__ is np.ndarray:
             count = int(np.count_nonzero(mask)) * everything // mask.size
@@ -129,7 +131,9 @@ class Descriptor:
         rows, columns = rows[:, None], column + np.arange(width)[None, :]
         mask = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])
         pointers = advance(advance(self.base, rows, self.strides[0]), columns, dtype.itemsize)
-        return Lanes(memory, pointers, mask, mask.shape, dtype, verb)
+        lanes = Lanes(memory, pointers, mask, mask.shape, dtype, verb)
+        lanes.fill = self.fill
+        return lanes
 
 
 class MapSlot:
@@ -146,7 +150,7 @@ class MapSlot:
 class Window(Footprint):
     """A box of a descriptor's tensor. What lies outside the tensor is filled in when read, and dropped when written."""
 
-    __slots__ = ("address", "allocation", "descriptor", "extents", "starts")
+    __slots__ = ("address", "allocation", "corner", "descriptor", "extents")
 
     def __init__(
         self,
@@ -165,13 +169,13 @@ class Window(Footprint):
                 f"a TMA copy starts at column {corner[-1]}, which at {nbytes} bytes each is not a multiple of "
                 f"{TMA_ALIGNMENT} bytes",
             )
-        self.starts, self.extents = starts, extents = [], []  # type: list[int], list[int]
-        for at, size, limit, stride in zip(corner, shape, descriptor.shape, descriptor.strides, strict=True):
-            low, high = at if at > 0 else 0, at + size if at + size < limit else limit
-            extent = high - low if high > low else 0
-            starts.append(low - at)
-            extents.append(extent)
-            address += low * stride
+        self.corner, self.extents, limits, strides = corner, shape, descriptor.shape, descriptor.strides
+        for axis, at in enumerate(corner):
+            extent, stride = shape[axis], strides[axis]
+            if at < 0 or at + extent > limits[axis]:
+                extent, at = max(0, min(at + extent, limits[axis]) - max(at, 0)), max(at, 0)
+                self.extents = (*self.extents[:axis], extent, *self.extents[axis + 1 :])
+            address += at * stride
             reach += (extent - 1) * stride
             nbytes *= extent
         # Descriptors for ragged batches rely on addresses that wrap around.
@@ -184,7 +188,8 @@ class Window(Footprint):
                 raise allocation.stray(verb, worst, dtype.itemsize)
 
     def _inside(self) -> tuple[slice, ...]:
-        return tuple(slice(start, start + extent) for start, extent in zip(self.starts, self.extents, strict=True))
+        starts = (max(0, -at) for at in self.corner)
+        return tuple(slice(start, start + extent) for start, extent in zip(starts, self.extents, strict=True))
 
     def _array(self) -> Array:
         allocation = self.allocation
@@ -200,11 +205,11 @@ class Window(Footprint):
     def shares(self) -> Sequence[float]:
         return [extent / size for extent, size in zip(self.extents, self.shape, strict=True)]
 
-    def read(self, fill: Any = 0) -> Array:
-        if tuple(self.extents) == self.shape:
+    def read(self) -> Array:
+        if self.extents == self.shape:
             values = self._array()
         else:
-            values = np.full(self.shape, fill, self.dtype)
+            values = np.full(self.shape, self.descriptor.fill, self.dtype)
             if self.nbytes:
                 values[self._inside()] = self._array()
         return to_tf32(values, nearest=True) if self.descriptor.rounds_to_tf32 else values

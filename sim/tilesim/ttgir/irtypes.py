@@ -93,11 +93,11 @@ class Split:
     origins: tuple[Shape, ...]
     copies: int
 
-    @property
+    @functools.cached_property
     def is_whole(self) -> bool:
         return self.local == self.shape
 
-    @property
+    @functools.cached_property
     def elements(self) -> int:
         return math.prod(self.local)
 

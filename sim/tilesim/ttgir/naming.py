@@ -1,4 +1,4 @@
-"""A kernel's partitions, and the names that reports give their roles."""
+"""A kernel's partitions, and the names that reports give their roles and its buffers."""
 
 import ast
 import functools
@@ -32,7 +32,29 @@ def role_names(flow: Flow, is_gluon: bool) -> list[str]:
     if op is None:
         return ["program"]
     names = [(is_gluon and _function_called(op, region)) or _job(region) for region in partitions_of(flow)]
-    return [name if names.count(name) == 1 else f"{name} {names[:i].count(name)}" for i, name in enumerate(names)]
+    return _numbered(names)
+
+
+def buffer_names(flow: Flow, is_gluon: bool) -> dict[Operation, str]:
+    """An allocation goes by the innermost variable that it does not share with another or, if the compiler made it,
+    by its use."""
+    ops = flow.named("ttg.local_alloc", "ttng.tmem_alloc")
+    uses = Counter(name for op in ops for name in set(op.names))
+
+    def name_of(op: Operation) -> str:
+        if is_gluon and op.names:
+            return next((name for name in op.names if uses[name] == 1), op.names[0])
+        if op.type.element == "i64":
+            return "barrier"
+        views = flow.derived_from([op])
+        operands = (name for i, name in enumerate("ABD") if any(dot.operands[i] in views for dot in flow.named(*DOTS)))
+        return next(operands, "staging")
+
+    return dict(zip(ops, _numbered([name_of(op) for op in ops]), strict=True))
+
+
+def _numbered(names: list[str]) -> list[str]:
+    return [name if names.count(name) == 1 else f"{name}#{names[:i].count(name) + 1}" for i, name in enumerate(names)]
 
 
 def _function_called(op: Operation, region: Region) -> str | None:

@@ -94,5 +94,7 @@ def _live(w: Warps, life: Steps) -> Steps:
     if w.unawaited_stores:
         w.run.assumptions.add(OUTLIVES_STORES)
         yield StoreWait(0)
+    w.is_leaving = True
     for lane in w.in_flight:
-        yield LaneWait(lane)
+        if lane != "loads" or not w.run.ledger:
+            yield LaneWait(lane)

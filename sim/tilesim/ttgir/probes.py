@@ -11,7 +11,7 @@ from tilesim.ttgir.numbers import spread, unsigned, wrap
 from tilesim.ttgir.pointers import Pointers
 from tilesim.ttgir.state import Steps, Warps
 
-READ_CYCLES = 8  # not nothing, so that a loop which waits for the clock ends
+READ_CYCLES = 32  # not nothing, so that a loop which waits for the clock ends
 
 
 def read_register(w: Warps, name: str, type_: Type) -> Steps:

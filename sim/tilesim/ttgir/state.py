@@ -119,7 +119,7 @@ class Warps:
         self.run, self.chip, self.rank, self.lines = run, cta[run.chips], cta.rank, lines
         self.memory, self.barriers = run.memory, self.chip.barriers
         self.frames: list[FrameType] = []
-        self.in_flight = {"copies": 0, "mmas": 0, "remote": 0}
+        self.in_flight = {"copies": 0, "loads": 0, "mmas": 0, "remote": 0}
         self.copies_issued = 0
         self.copy_groups: deque[int] = deque(maxlen=64)  # `copies_issued` at each commit
         self.fetches: list[Footprint] = []  # loads into registers that nothing has used yet
@@ -127,6 +127,7 @@ class Warps:
         self.unawaited_stores = 0
         self.unpublished: list[Footprint] = []
         self.has_stored = True  # since its last MMA, so that the next one begins a tile
+        self.is_leaving = False
         self.last_poll: tuple[object, int] | None = None
         self.send = life(self).send
 

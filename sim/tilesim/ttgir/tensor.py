@@ -16,6 +16,7 @@ from tilesim.machine.state import Role
 from tilesim.machine.tensor import Commit, MmaWait, TensorOp
 from tilesim.machine.violation import Violation
 from tilesim.ttgir.barriers import barrier_at, retire
+from tilesim.ttgir.footprints import Footprint, Lanes
 from tilesim.ttgir.irtypes import Array, Split
 from tilesim.ttgir.numbers import from_own_part, multiply, own_part, spread, unsigned
 from tilesim.ttgir.state import Chip, Steps, Warps, warps_of
@@ -38,6 +39,7 @@ class Dot:
     is_tf32: bool
     is_unsigned: bool
     pair: bool
+    n_axis: int  # where N lies in what B was loaded as
     sites: tuple[Site, ...]
 
     def product(self, a: Array, b: Array, c: Array | None) -> Array:
@@ -50,20 +52,33 @@ class Dot:
         return spread(own_part(value, split, rank), split.local)
 
 
-def _real_share(chip: Chip, operand: Any, axis: int) -> float:
-    if operand.__class__ is not View or operand.in_tmem or operand.stage not in chip.in_bounds:
+def _real_share(chip: Chip, origin: Any, axis: int) -> float:
+    if isinstance(origin, Footprint):
+        return origin.shares()[axis]
+    if origin is None or origin.in_tmem or origin.stage not in chip.in_bounds:
         return 1.0
-    return chip.in_bounds[operand.stage].get(operand.strides[axis], 1.0)
+    return chip.in_bounds[origin.stage].get(origin.strides[axis], 1.0)
+
+
+def useful_share(chip: Chip, dot: Dot, a: Any, b: Any) -> float:
+    """The part of a multiply that lies inside the matrices. `a` and `b` are the buffers or the loads that its operands
+    came from, where those are known."""
+    if not (dot.pair or chip.in_bounds or a.__class__ is Lanes or b.__class__ is Lanes):
+        return 1.0
+    chips = [chip, chip.peer(chip.cta.rank ^ 1)] if dot.pair else [chip]
+    rows = sum(_real_share(one, a, -2) * _real_share(one, a, -1) for one in chips)
+    return rows * sum(_real_share(one, b, dot.n_axis) for one in chips) / len(chips) ** 2
 
 
 class Multiply(TensorOp):
-    """`begins_tile` is for the timeline. The operands are views or, for A on Hopper, registers."""
+    """`begins_tile` and the `useful` share are for the result. Operands are views or, for A on Hopper, registers."""
 
-    __slots__ = ("a", "b", "begins_tile", "dot")
+    __slots__ = ("a", "b", "begins_tile", "dot", "useful")
     a: Any
     b: View
     begins_tile: bool
     dot: Dot
+    useful: float
 
     def __repr__(self) -> str:
         return f"Mma({self.a if isinstance(self.a, View) else 'registers'}, {self.b})"
@@ -77,21 +92,14 @@ class Multiply(TensorOp):
         role.mmas.append(job)
         machine.start(self, [job])
 
-    def useful_share(self, chip: Chip) -> float:
-        """The part of its products that lies inside the matrices, as far as the loads of its operands tell."""
-        if not self.pair and not chip.in_bounds:
-            return 1.0
-        chips = [chip, chip.peer(chip.cta.rank ^ 1)] if self.pair else [chip]
-        rows = sum(_real_share(one, self.a, -2) * _real_share(one, self.a, -1) for one in chips)
-        return rows * sum(_real_share(one, self.b, -1) for one in chips) / len(chips) ** 2
-
 
 class Wgmma(Multiply):
     """Its result is an array from the start, which it fills when it ends."""
 
     __slots__ = ("c", "result")
 
-    def __init__(self, w: Warps, dot: Dot, a: Any, b: View, c: Array | None, uses_c: bool) -> None:
+    def __init__(self, w: Warps, dot: Dot, a: Any, b: View, c: Array | None, uses_c: bool, useful: float) -> None:
+        self.useful = useful
         self.dot, self.a, self.b, self.c, self.pair = dot, a, b, c if uses_c else None, False
         self.begins_tile, w.has_stored = w.has_stored or not uses_c, False
         self.result = np.zeros(dot.splits[2].shape, dot.dtype) if dot.moves else None
@@ -126,7 +134,8 @@ class Tcgen05(Multiply):
 
     __slots__ = ("accumulates", "d")
 
-    def __init__(self, w: Warps, dot: Dot, a: View, b: View, d: View, accumulates: bool) -> None:
+    def __init__(self, w: Warps, dot: Dot, a: View, b: View, d: View, accumulates: bool, useful: float) -> None:
+        self.useful = useful
         self.dot, self.a, self.b, self.d, self.accumulates, self.pair = dot, a, b, d, accumulates, dot.pair
         self.begins_tile, w.chip.fresh_accumulator = w.chip.fresh_accumulator or not accumulates, False
 
@@ -208,18 +217,18 @@ class CountedCommit(Commit):
 class WarpDot(TimedOp):
     """A multiply that holds its warps: `mma.sync`, or plain FMAs."""
 
-    __slots__ = ("begins_tile", "dot")
+    __slots__ = ("begins_tile", "dot", "useful")
 
-    def __init__(self, dot: Dot, begins_tile: bool) -> None:
-        self.dot, self.begins_tile = dot, begins_tile
+    def __init__(self, dot: Dot, begins_tile: bool, useful: float) -> None:
+        self.dot, self.begins_tile, self.useful = dot, begins_tile, useful
 
     def __repr__(self) -> str:
         return "Mma"
 
 
-def multiply_registers(w: Warps, dot: Dot, a: Array, b: Array, c: Array) -> Steps:
+def multiply_registers(w: Warps, dot: Dot, a: Array, b: Array, c: Array, useful: float) -> Steps:
     begins_tile, w.has_stored = w.has_stored, False
-    yield WarpDot(dot, begins_tile)
+    yield WarpDot(dot, begins_tile, useful)
     if not dot.moves:
         return None
     a, b, c = (dot.registers(i, value, w.rank) for i, value in enumerate((a, b, c)))

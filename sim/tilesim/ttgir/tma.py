@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tilesim.machine.barriers import signal
 from tilesim.machine.copies import StoreWait, retire_store
@@ -13,7 +12,7 @@ from tilesim.machine.sites import Site
 from tilesim.machine.state import Role
 from tilesim.machine.violation import Violation
 from tilesim.ttgir.atomics import Update, update_all
-from tilesim.ttgir.barriers import barrier_at
+from tilesim.ttgir.barriers import retire
 from tilesim.ttgir.footprints import Descriptor, Footprint, MapSlot, Window
 from tilesim.ttgir.irtypes import Array, Shape
 from tilesim.ttgir.ledger import IN_FLIGHT
@@ -26,6 +25,7 @@ from tilesim.ttgir.views import View
 # Bytes of an element, by the number that `tensormap.replace` has for its type.
 _ELEMENT_BYTES = (1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4)
 _TF32_TYPES = (11, 12)
+OUTLIVES_LOADS = "a CTA's shared memory outlasts the TMA loads that it does not wait for"
 
 
 def map_slot(w: Warps, scratch: Pointers) -> MapSlot:
@@ -45,7 +45,7 @@ def make_map(
 def window(w: Warps, access: Access, descriptor: Descriptor, corner: Sequence[int], verb: str) -> Window:
     """This CTA's part of the block at `corner`."""
     split = access.split
-    if split.local != split.shape:
+    if not split.is_whole:
         corner = [at + offset for at, offset in zip(corner, split.origins[w.rank], strict=True)]
     if verb == "writes" and min(corner) < 0:
         raise Violation("undefined", f"a TMA store starts at {list(corner)}; only a load may start before its tensor")
@@ -60,31 +60,45 @@ def rows(w: Warps, access: Access, descriptor: Descriptor, indices: Array, colum
 
 
 class TmaLoad(Inbound):
-    """Lands in each of `ranks`, and delivers its bytes to the barrier there or, if that is shared, at its leader."""
+    """Lands in each CTA whose rank differs only in the bits of `ranks`, and delivers its bytes to the barrier there
+    or, if that is shared, at its leader.
+
+    A CTA that exits before it has landed is at fault. A launch that is not checked waits for it, and says so.
+    """
 
     __slots__ = ("barrier", "ranks", "sharers")
 
     def __init__(
-        self, access: Access, footprint: Footprint, fill: Any, view: View, barrier: View, sharers: int, multicast: bool
+        self, w: Warps, access: Access, footprint: Footprint, view: View, barrier: View, sharers: int, ranks: int
     ) -> None:
-        self.access, self.footprint, self.fill, self.view = access, footprint, fill, view
-        self.barrier, self.sharers, self.ranks = barrier, sharers, view.split.copies if multicast else 0
-        itemsize = access.dtype.itemsize
-        self.nbytes, self.row_bytes = access.split.elements * itemsize, footprint.shape[-1] * itemsize
+        self.w, self.access, self.footprint, self.view = w, access, footprint, view
+        self.barrier, self.sharers, self.ranks = barrier, sharers, ranks
+        self.nbytes, self.row_bytes = view.nbytes, footprint.shape[-1] * access.dtype.itemsize
 
     def apply(self, machine: Machine, role: Role) -> None:
         cta = role.cta
         if not self.ranks:
-            machine.start(self, [Job(self, role, cta)])
-        elif not cta.rank & self.ranks:
-            machine.start(self, [Job(self, role, cta.peer(rank)) for rank in self.view.split.holders(cta.rank)])
+            jobs = [Job(self, role, cta)]
+        elif cta.rank & self.ranks:
+            return
+        else:
+            jobs = [Job(self, role, cta.peer(rank)) for rank in self.view.split.holders(cta.rank)]
+        self.w.in_flight["loads"] += len(jobs)
+        machine.start(self, jobs)
 
     def finish(self, machine: Machine, job: Job) -> None:
         self.land(machine, job)
-        barrier = barrier_at(warps_of(job.role).chip, self.barrier, job.cta.rank & ~self.sharers)
+        w, leader = self.w, job.cta.rank & ~self.sharers
+        barrier = (w.chip if leader == w.rank else w.chip.peer(leader)).barriers[self.barrier.offset]
         if barrier.cta is not job.cta:
             machine.reach(job, barrier.cta)
         signal(machine, job, barrier, 0, 0, self.nbytes)
+        if not w.is_leaving:
+            w.in_flight["loads"] -= 1
+            return
+        if not w.run.ledger and job.cta is job.role.cta and job.cta.live_roles == 1:
+            w.run.assumptions.add(OUTLIVES_LOADS)
+        retire(machine, job, "loads")
 
 
 class TmaStore(AsyncOp):

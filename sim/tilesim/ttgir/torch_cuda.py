@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 import triton.testing
 from torch.overrides import TorchFunctionMode
+from triton._C.libtriton import nvidia
 
 from tilesim.ttgir.device import KIB, Device, benchmark
 
@@ -34,6 +35,16 @@ class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
         if function is torch.Tensor.to:
             arguments = tuple("cpu" if _is_cuda(argument) else argument for argument in arguments)
         return function(*arguments, **named)
+
+
+class _Cublas:
+    """The reference that Triton's tutorials set up wherever there is a GPU. It takes B as N x K."""
+
+    def __init__(self, _workspace: object) -> None:
+        pass
+
+    def matmul(self, a: Any, b: Any, c: Any) -> None:
+        c.copy_(a.float() @ b.float().T)
 
 
 @contextlib.contextmanager
@@ -67,6 +78,7 @@ def standing_in_for_cuda(device: Device) -> Iterator[None]:
     with (
         mock.patch.multiple(torch.cuda, **functions),
         mock.patch.multiple(triton.testing, do_bench=benchmark, do_bench_cudagraph=benchmark),
+        mock.patch.object(nvidia.cublas, "CublasLt", _Cublas),
         _OnCpu(),
     ):
         yield

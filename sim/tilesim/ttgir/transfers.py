@@ -36,13 +36,16 @@ class Access:
     def state(self) -> int:
         return SCRATCH if self.holds_timings else RESULT
 
-    def lanes(self, w: Warps, pointers: Pointers, mask: Any, verb: str) -> Lanes:
+    def lanes(self, w: Warps, pointers: Pointers, mask: Any, verb: str, other: Any = None) -> Lanes:
         split = self.split
         if not split.is_whole:
             box = split.box(w.rank)
             pointers = pointers.each_term(lambda term: cut(term, box))
             mask = cut(mask, box) if isinstance(mask, np.ndarray) else mask
-        return Lanes(w.memory, pointers, mask, split.local, self.dtype, verb)
+        lanes = Lanes(w.memory, pointers, mask, split.local, self.dtype, verb)
+        if other is not None:
+            lanes.fill = own_part(other, split, w.rank)
+        return lanes
 
     def result(self, w: Warps, values: Any) -> Any:
         return from_own_part(values, self.split, w.rank) if self.split.shape else as_scalar(values)
@@ -50,12 +53,10 @@ class Access:
 
 def load(w: Warps, access: Access, pointers: Pointers, mask: Any, other: Any) -> Any:
     """The data is there at once. Its time is taken by a `Fetch` before its first use, so that loads overlap."""
-    lanes = access.lanes(w, pointers, mask, "reads")
+    lanes = access.lanes(w, pointers, mask, "reads", other)
     w.run.touch(w.machine, w.role, lanes, "read")
     w.fetches.append(lanes)
-    if not access.moves:
-        return None
-    return access.result(w, lanes.read(0 if other is None else own_part(other, access.split, w.rank)))
+    return access.result(w, lanes.read()) if access.moves else None
 
 
 class Fetch(TimedOp):
@@ -94,13 +95,13 @@ def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, 
 class Inbound(AsyncOp):
     """A copy from global to shared memory. `row_bytes` is the length of its contiguous runs."""
 
-    __slots__ = ("access", "fill", "footprint", "nbytes", "row_bytes", "view")
+    __slots__ = ("access", "footprint", "nbytes", "row_bytes", "view", "w")
     access: Access
-    fill: Any
     footprint: Footprint
     nbytes: int
     row_bytes: int
     view: View
+    w: Warps
 
     def __repr__(self) -> str:
         return f"Load({self.view})"
@@ -110,14 +111,16 @@ class Inbound(AsyncOp):
         return self.access.sites
 
     def land(self, machine: Machine, job: Job) -> None:
-        view, footprint, run = self.view, self.footprint, warps_of(job.role).run
-        chip = job.cta[run.chips]
+        view, footprint, run, chip = self.view, self.footprint, self.w.run, self.w.chip
+        if job.cta is not chip.cta:
+            chip = job.cta[run.chips]
         if run.ledger:
             run.touch(machine, job, footprint, "read")
             chip.touch(machine, job, view, True)
-        chip.note_bounds(view, footprint, self.nbytes)
+        if footprint.nbytes < self.nbytes or chip.in_bounds:
+            chip.note_bounds(view, footprint, self.nbytes)
         if self.access.moves:
-            chip.array(view)[...] = footprint.read(self.fill).reshape(view.shape)
+            chip.array(view)[...] = footprint.read().reshape(view.shape)
 
 
 class Copy(Inbound):
@@ -129,9 +132,8 @@ class Copy(Inbound):
     barrier = None
 
     def __init__(self, w: Warps, access: Access, pointers: Pointers, view: View, mask: Any, other: Any) -> None:
-        self.access, self.view, self.footprint = access, view, access.lanes(w, pointers, mask, "reads")
-        self.fill = 0 if other is None else own_part(other, access.split, w.rank)
-        self.nbytes, self.row_bytes = view.nbytes, 128
+        self.access, self.view, self.footprint = access, view, access.lanes(w, pointers, mask, "reads", other)
+        self.w, self.nbytes, self.row_bytes = w, view.nbytes, 128
 
     def apply(self, machine: Machine, role: Role) -> None:
         _issue(self, machine, role)
@@ -142,22 +144,22 @@ class Copy(Inbound):
 
 
 class CopyArrive(AsyncOp):
-    """Once the role's earlier copies have landed, arrives on a barrier or, if it is `extra`, stops holding it open."""
+    """Once the role's earlier copies have landed, makes `arrivals` or, with none, stops holding the barrier open."""
 
-    __slots__ = ("barrier", "extra")
+    __slots__ = ("arrivals", "barrier")
     async_proxy = False
     lane = "copies"
 
-    def __init__(self, barrier: Barrier, extra: bool) -> None:
-        self.barrier, self.extra = barrier, extra
+    def __init__(self, barrier: Barrier, arrivals: int) -> None:
+        self.barrier, self.arrivals = barrier, arrivals
 
     def apply(self, machine: Machine, role: Role) -> None:
-        if self.extra:  # a byte holds a phase open just as one more pending arrival does
+        if not self.arrivals:  # a byte holds a phase open just as one more pending arrival does
             signal(machine, role, self.barrier, 0, 1, 0)
         _issue(self, machine, role)
 
     def finish(self, machine: Machine, job: Job) -> None:
-        signal(machine, job, self.barrier, int(not self.extra), 0, int(self.extra))
+        signal(machine, job, self.barrier, self.arrivals, 0, int(not self.arrivals))
         retire(machine, job, "copies")
 
 

@@ -184,9 +184,12 @@ class _Translator(Writer):
     def _specialize(self, op: Operation) -> None:
         regions = [op.regions[0], *workers_of(op)]
         names = [f"p{len(self.source)}_{i}" for i in range(len(regions))]
+        partitions, own = op.regions[1][0].ops[0].regions, self.warps
         for name, region in zip(names, regions, strict=True):
             self.op = op
+            self.warps = op.attributes["partitionNumWarps"][partitions.index(region)] if region in partitions else own
             self.function(name, region)
+        self.warps = own
         captures = [self.name(value) for value in op.regions[1][0].ops[0].operands]
         self._assign_all(op, "yield from " + self.call(self.crew.specialize, "w", names[0], names[1:], captures))
 

@@ -13,7 +13,7 @@ from tilesim.designs.kernel import ALL_RESIDENT, Assumption
 from tilesim.machine.violation import Violation
 from tilesim.ttgir.irtypes import Array
 from tilesim.ttgir.launch import Call
-from tilesim.ttgir.ledger import SCRATCH, Ledger
+from tilesim.ttgir.ledger import IN_FLIGHT, RESULT, SCRATCH, UNTOUCHED, Ledger
 from tilesim.ttgir.memory import Allocation
 from tilesim.ttgir.timed import Timed, assumptions_of
 
@@ -57,6 +57,7 @@ def _judge(
     adversary, ledger = prepare(RandomChooser(seed), None)
     try:
         adversary.run()
+        _require_same_coverage(expected.ledger, ledger)
         _compare(expected, _Outcome(ledger, call.memory.snapshot()))
     except Violation as found:
         violation = found
@@ -74,6 +75,21 @@ def _judge(
     skipped = [f"  ({len(repeat.story) - len(story)} earlier choices)"] * (len(story) < len(repeat.story))
     violation.notes += (heading + (", after:" if story else "."), *skipped, *(f"  {choice}" for choice in story))
     raise violation from None
+
+
+def _require_same_coverage(expected: Ledger, found: Ledger) -> None:
+    """Values alone would miss a lost tile where the output held the right ones already, or with arithmetic off."""
+    for allocation, states in expected.states.items():
+        dtype = expected.dtypes[allocation]
+        lost = np.isin(states, (RESULT, IN_FLIGHT)) & (found.states.get(allocation, UNTOUCHED) == UNTOUCHED)
+        if dtype.kind not in "biu" and lost.any():
+            first = int(lost.argmax())
+            raise Violation(
+                "lost-tile",
+                f"{int(lost.sum()) // dtype.itemsize:,} elements of {allocation.name}, from element "
+                f"{first // dtype.itemsize:,}, are written in the timed run and not in another schedule",
+                tuple(filter(None, [expected.writer_of(allocation, first)])),
+            )
 
 
 def _compare(expected: _Outcome, found: _Outcome) -> None:

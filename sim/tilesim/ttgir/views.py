@@ -32,26 +32,24 @@ class _Barriers(dict[Any, Any]):
 class View:
     """`shape` and `strides` are those of one CTA's part. `stage` is the offset of the ring slot that it lies in."""
 
-    __slots__ = ("dtype", "idx", "in_tmem", "offset", "shape", "shared", "slots", "split", "stage", "strides")
+    __slots__ = ("dtype", "idx", "in_tmem", "nbytes", "offset", "shape", "shared", "slots", "split", "stage", "strides")
 
     def __init__(self, shared: Shared[Any], type_: Type, split: Split, offset: int) -> None:
         self.shared, self.in_tmem, self.dtype, self.split = shared, type_.kind == "tmem", type_.dtype, split
         self.offset = self.stage = offset
         self.shape, self.strides = split.local, _dense_strides(split.local, self.dtype.itemsize, self.in_tmem)
+        self.nbytes = split.elements * self.dtype.itemsize
         self.idx: int | None = None
         self.slots = _Slots(self)
 
     def __repr__(self) -> str:
         return self.shared.name if self.idx is None else f"{self.shared.name}[{self.idx}]"
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
     def changed(self, split: Split, strides: Shape, moved_by: int = 0) -> View:
         view = View.__new__(View)
         view.shared, view.in_tmem, view.dtype, view.idx = self.shared, self.in_tmem, self.dtype, self.idx
         view.split, view.shape, view.strides = split, split.local, strides
+        view.nbytes = split.elements * self.dtype.itemsize
         view.offset, view.stage, view.slots = self.offset + moved_by, self.stage, _Slots(view)
         return view
 

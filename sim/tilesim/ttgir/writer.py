@@ -1,7 +1,6 @@
 """The Python source that a kernel is translated to, and what the rules for its ops need to know."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from tilesim.machine.sites import Site
@@ -10,6 +9,7 @@ from tilesim.ttgir.compiler import Compiled
 from tilesim.ttgir.flow import REGISTER_DOTS, Flow, data_of, is_bulk
 from tilesim.ttgir.ir import Operation, Value
 from tilesim.ttgir.irtypes import Split, Type, split_of
+from tilesim.ttgir.naming import buffer_names
 from tilesim.ttgir.tensor import Dot
 
 
@@ -27,6 +27,7 @@ class Writer:
         self.polls: set[Operation] = set()
         self.dots: list[Dot] = []
         self.tmem_bytes = 0
+        self.warps: int = compiled.module.attributes["ttg.num-warps"]  # of the partition being translated
 
         self.needed = flow.needed(arithmetic)
         self.undefined = flow.derived_from(flow.named("ttng.clc_get_program_id"))
@@ -36,7 +37,7 @@ class Writer:
         self.timings = flow.derived_from(op for op, text in texts.items() if assembly.VARYING.search(text))
         self.is_fenced = any(assembly.FENCE.search(text) for text in texts.values())
         self.pairs = any(op.attributes.get("two_ctas") for op in flow.ops)
-        self._names = Counter(name for op in flow.named("ttg.local_alloc", "ttng.tmem_alloc") for name in set(op.names))
+        self._names = buffer_names(flow, compiled.is_gluon)
 
     def line(self, text: str) -> None:
         self.source.append("    " * self.depth + text)
@@ -104,12 +105,8 @@ class Writer:
         return self.split(barrier).copies if self.compiled.shares_barriers else 0
 
     def allocate(self, op: Operation) -> str:
-        """An allocation goes by the innermost variable that no other allocation has in its name."""
-        name = next((name for name in op.names if self._names[name] == 1), op.names[0] if op.names else op.type.kind)
-        if self._names[name] != 1:
-            name += f"_{sum(isinstance(thing, views.View) for thing in self.namespace.values())}"
         offset = self.tmem_bytes if op.type.kind == "tmem" else op.attributes["allocation.offset"]
-        view = views.allocate(name, op.type, self.ctas, offset)
+        view = views.allocate(self._names[op], op.type, self.ctas, offset)
         self.tmem_bytes += view.nbytes * view.in_tmem
         self.literals[op.results[0]] = self.bind(view)
         return self.literals[op.results[0]]

@@ -155,3 +155,9 @@ def fused_kernel(a, b, bias, c, norms, M, N, K, a_strides, b_strides, B: tl.cons
     x = 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))
     tl.store(c + (batch * M + rows[:, None]) * N + cols[None, :], x, (rows[:, None] < M) & (cols[None, :] < N))
     tl.atomic_add(norms + batch * M + rows, tl.sum(x * x, 1), rows < M)
+
+
+@triton.jit
+def integer_kernel(a, b, c, B: tl.constexpr):
+    square = tl.arange(0, B)[:, None] * B + tl.arange(0, B)[None, :]
+    tl.store(c + square, tl.dot(tl.load(a + square), tl.load(b + square)))

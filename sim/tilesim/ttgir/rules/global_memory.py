@@ -35,7 +35,8 @@ def load(out: Writer, op: Operation) -> None:
     mask, wanted = out.optional(masks, "True"), op.results[0] in out.needed
     fill = out.optional(other, "None") if wanted and op.type.element != "ptr" else "None"
     loaded = out.call(transfers.load, "w", _access(out, op, address, wanted), _address(out, address, mask), mask, fill)
-    return out.assign(out.call(pointers.from_addresses, loaded) if op.type.element == "ptr" and wanted else loaded)
+    out.assign(out.call(pointers.from_addresses, loaded) if op.type.element == "ptr" and wanted else loaded)
+    return out.line(f"l{op.results[0].number} = w.fetches[-1]")
 
 
 @rule("tt.store")
@@ -163,13 +164,13 @@ def _footprint(out: Writer, op: Operation, corner: list[Value], view: Value, ver
 
 @rule("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
 def tma_load(out: Writer, op: Operation) -> None:
-    descriptor, *corner, barrier, view, predicate = op.operands
+    _, *corner, barrier, view, predicate = op.operands
     if op.name != "ttng.async_tma_gather" and op.segments()[2]:
         raise NotModelled("an im2col TMA load")
     access, footprint = _footprint(out, op, corner, view, "reads")
-    fill, routing = f"{out.use(descriptor)}.current.fill", (out.sharers(barrier), op.attributes.get("multicast", False))
+    routing = out.sharers(barrier), out.split(view).copies if op.attributes.get("multicast") else 0
     with out.when(out.use(predicate)):
-        out.line("yield " + out.call(tma.TmaLoad, access, footprint, fill, view, barrier, *routing))
+        out.line("yield " + out.call(tma.TmaLoad, "w", access, footprint, view, barrier, *routing))
 
 
 @rule("ttng.async_tma_copy_local_to_global", "ttng.async_tma_scatter", "ttng.async_tma_reduce")

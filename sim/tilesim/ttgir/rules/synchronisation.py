@@ -49,7 +49,7 @@ def arrive(out: Writer, op: Operation) -> None:
         if any(routing):
             out.line("yield from " + out.call(barriers.arrive_in_cluster, "w", view, count, tx, *routing))
         else:
-            out.line("yield " + out.call(Arrive, f"barriers[{out.use(view)}.offset]", count, f"tx={tx}"))
+            out.line("yield " + out.call(Arrive, f"barriers[{out.use(view)}.offset]", count, *[f"tx={tx}"][: tx > 0]))
 
 
 @rule("ttng.fence_async_shared")
@@ -83,7 +83,8 @@ def wait_for_copies(out: Writer, op: Operation) -> None:
 @rule("ttng.async_copy_mbarrier_arrive")
 def arrive_after_copies(out: Writer, op: Operation) -> None:
     barrier = f"barriers[{out.use(op.operands[0])}.offset]"
-    out.line("yield " + out.call(transfers.CopyArrive, barrier, not op.attributes.get("noIncrement")))
+    threads = 32 * out.warps if op.attributes.get("noIncrement") else 0  # unlike other arrivals, each thread makes one
+    out.line("yield " + out.call(transfers.CopyArrive, barrier, threads))
 
 
 @rule("ttng.async_tma_store_wait")

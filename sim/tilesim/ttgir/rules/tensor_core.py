@@ -8,6 +8,27 @@ from tilesim.ttgir.barriers import meet
 from tilesim.ttgir.ir import Operation, Value
 from tilesim.ttgir.writer import Writer, rule
 
+_MOVES = ("ttg.convert_layout", "ttg.local_alloc", "ttng.tmem_alloc", "tt.fp_to_fp", "arith.extf", "arith.truncf")
+_TURNS = ("tt.trans", "ttg.memdesc_trans")
+
+
+def _origin(out: Writer, operand: Value) -> tuple[str, bool]:
+    """The load or the buffer that an operand came from, and whether it has been transposed since."""
+    value, is_turned, buffer = operand, False, None
+    while True:
+        if buffer is None and value.type.kind == "smem":
+            buffer = out.name(value), is_turned
+        source = value.source
+        if source and source.name == "tt.load" and len(value.type.shape) > 1:
+            return f"l{value.number}", is_turned
+        if not (source and source.operands and source.name in (*_MOVES, *_TURNS, "ttg.local_load")):
+            return buffer or ("None", False)
+        value, is_turned = source.operands[0], is_turned != (source.name in _TURNS)
+
+
+def _useful(out: Writer, op: Operation) -> str:
+    return out.call(tensor.useful_share, "w.chip", out.dots[-1], *(_origin(out, x)[0] for x in op.operands[:2]))
+
 
 def _dot(out: Writer, op: Operation) -> tensor.Dot:
     a, b, c = op.operands[:3]
@@ -26,6 +47,7 @@ def _dot(out: Writer, op: Operation) -> tensor.Dot:
         is_tf32=unit != "fma",
         is_unsigned=op.attributes.get("is_unsigned", False),
         pair=op.attributes.get("two_ctas", False),
+        n_axis=-2 if _origin(out, b)[1] else -1,
         sites=op.sites,
     )
     out.dots.append(dot)
@@ -34,13 +56,13 @@ def _dot(out: Writer, op: Operation) -> tensor.Dot:
 
 @rule("tt.dot")
 def multiply_registers(out: Writer, op: Operation) -> None:
-    out.assign("yield from " + out.call(tensor.multiply_registers, "w", _dot(out, op), *op.operands))
+    out.assign("yield from " + out.call(tensor.multiply_registers, "w", _dot(out, op), *op.operands, _useful(out, op)))
 
 
 @rule("ttng.warp_group_dot")
 def wgmma(out: Writer, op: Operation) -> None:
     uses_c = out.optional(op.operands[3:], "True")
-    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *op.operands[:3], uses_c))
+    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *op.operands[:3], uses_c, _useful(out, op)))
     out.assign("t.result")
     out.line("yield t")
     if not op.attributes["isAsync"]:
@@ -73,7 +95,7 @@ def tcgen05(out: Writer, op: Operation) -> None:
     if op.attributes.get("syncs_cluster"):
         out.line("yield from " + out.call(meet, "w"))
     with out.when(out.use(predicate), _leads(out)):
-        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), a, b, d, accumulates))
+        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), a, b, d, accumulates, _useful(out, op)))
         for barrier, signals in zip(barriers, predicates, strict=True):
             with out.when(out.use(signals)):
                 _commit(out, op, barrier, [a, b] if op.attributes.get("multicast") else [])

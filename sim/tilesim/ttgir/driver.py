@@ -1,6 +1,5 @@
 """The timing driver, with the ops that move real data added to it."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,14 +9,13 @@ from tilesim.machine.launch import Launch
 from tilesim.machine.op import Actor, Job, Op
 from tilesim.machine.state import Role
 from tilesim.results.timeline import Timeline
-from tilesim.timing.costs import Costs
+from tilesim.timing.costs import mma_costs
 from tilesim.timing.driver import TimingDriver
 from tilesim.timing.sms import Mainloop
 from tilesim.ttgir import local, tensor, tma, transfers
 from tilesim.ttgir.barriers import RemoteArrive
 from tilesim.ttgir.traffic import BoxTransfers
 from tilesim.ttgir.views import View
-from tilesim.work.config import TileShape
 
 # mma.sync reaches about 63% of Hopper's 4096 bf16 flops a cycle, and is taken to be no faster on Blackwell.
 MMA_SYNC_FLOPS_PER_CYCLE = 0.63 * 4096
@@ -44,7 +42,7 @@ class KernelDriver(TimingDriver):
     ) -> None:
         super().__init__(kernel, launch, clock_mhz, timeline)
         self.transfers = self.traffic = BoxTransfers(self, first_miss)
-        self.dot_cycles = {dot: self._cycles_of(dot) for dot in dots}
+        self.dot_costs = {dot: self._costs_of(dot) for dot in dots}
         self.flops = self.bf16_flops = 0.0
         self.tiles = 0
         self._drain_free = [0.0] * len(self.sms)
@@ -74,16 +72,15 @@ class KernelDriver(TimingDriver):
         nanoseconds = int(1000 * (self.costs.launch_us + self.events.now / self.clock_mhz))
         return nanoseconds >> 32 if name.endswith("hi") else nanoseconds
 
-    def _cycles_of(self, dot: tensor.Dot) -> float:
+    def _costs_of(self, dot: tensor.Dot) -> tuple[float, float]:
+        """How long it holds the tensor core, and how much later it is seen complete."""
         flops = 2 * dot.m * dot.n * dot.k
         if dot.unit == "fma":
-            return flops / FMA_FLOPS_PER_CYCLE
+            return flops / FMA_FLOPS_PER_CYCLE, 0.0
         if dot.unit == "mma.sync":
-            return flops * dot.itemsize / 2 / MMA_SYNC_FLOPS_PER_CYCLE
-        kernel = copy.copy(self.kernel)
-        kernel.tile = TileShape(dot.m, dot.n, dot.k * dot.itemsize // kernel.problem.element_bytes)
-        kernel.pair_mma = dot.pair
-        return Costs(kernel).mma_cycles
+            return flops * dot.itemsize / 2 / MMA_SYNC_FLOPS_PER_CYCLE, 0.0
+        cycles, latency = mma_costs(self.gpu, dot.m, dot.n, dot.k * dot.itemsize, dot.pair)
+        return float(cycles), float(latency)
 
     def wake(self, role: Role, by: Actor) -> None:
         if by.__class__ is Job and by.op.__class__ in _OPERANDS:
@@ -106,7 +103,7 @@ class KernelDriver(TimingDriver):
         elif isinstance(op, transfers.Fetch):
             until = self.traffic.fetch(sm, op.footprints)
             cause = "loads" if any(footprint.shape for footprint in op.footprints) else "scheduler"
-            if not self.dot_cycles:
+            if not self.dot_costs:
                 sm.charge(residence.started_at, "launch")
                 sm.charge(until, cause)
         elif isinstance(op, tensor.WarpDot):
@@ -121,7 +118,7 @@ class KernelDriver(TimingDriver):
         return self.events.at(until, self.events.ready.append, role)
 
     def _occupy(self, role: Role, op: tensor.Multiply | tensor.WarpDot) -> float:
-        """Gives the tensor cores a multiply, and says when they are done with it."""
+        """Gives the tensor cores a multiply, and says when it is seen complete."""
         dot, times, now = op.dot, role.note, self.events.now
         if op.begins_tile or not times.mainloops:
             label: Any = f"{role.name} of {role.cta}"
@@ -130,7 +127,7 @@ class KernelDriver(TimingDriver):
             sms = [residence.sms[role.cta.rank ^ bit] for bit in range(1 + dot.pair)]
             times.mainloops = [(sm, Mainloop(label, True, residence, times.waits)) for sm in sms]
             self.tiles += len(sms)
-        cycles, done = self.dot_cycles[dot], 0.0
+        (cycles, latency), done = self.dot_costs[dot], 0.0
         for sm, mainloop in times.mainloops:
             end = sm.multiply(mainloop, now, cycles)
             if end > done:
@@ -142,10 +139,10 @@ class KernelDriver(TimingDriver):
         flops = 2 * dot.m * dot.n * dot.k * len(times.mainloops) * op.useful
         self.flops += flops
         self.bf16_flops += flops * dot.itemsize / 2
-        return done
+        return done + latency
 
     def _multiply(self, jobs: Sequence[Job], op: tensor.Multiply) -> None:
-        self._finish_in_order(jobs, self._occupy(jobs[0].role, op) + self.gpu.mma_latency_cycles)
+        self._finish_in_order(jobs, self._occupy(jobs[0].role, op))
 
     def _copy_to_tmem(self, jobs: Sequence[Job], op: tensor.TmemCopy) -> None:
         begins = max(self.events.now, jobs[0].role.note.sm.tensor_free)

@@ -10,6 +10,7 @@ from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
 from tilesim.timing.cache import miss_rate
 from tilesim.timing.clock import loaded_clock_mhz
+from tilesim.timing.closed_form import CLOCK_ROUNDS
 from tilesim.timing.limits import Load, describe_limit
 from tilesim.timing.simulate import CLOCK_TOLERANCE, Recording
 from tilesim.ttgir.driver import KernelDriver
@@ -39,9 +40,10 @@ def time_call(call: Call, gpu: Gpu, options: Options, recording: Recording | Non
     filled = min(1.0, call.clusters * call.code.compiled.ctas / gpu.num_sms) if call.code.dots else 0.0
     guess = options.clock_mhz or loaded_clock_mhz(gpu, USUAL_ACTIVITY * filled)
     driver, run = _run(call, kernel, guess, recording)
-    clock = options.clock_mhz or _loaded_clock_mhz(driver)
     dram_share = driver.memory.dram_bytes / gpu.dram_bytes_per_us / max(1.0, driver.ended_at) * guess
-    if dram_share > 0.5 or options.busy_from_us or options.busy_for_us or call.code.reads_clock:
+    guess_matters = dram_share > 0.5 or options.busy_from_us or options.busy_for_us or call.code.reads_clock
+    clock = options.clock_mhz or _loaded_clock_mhz(driver, min(1.0, dram_share) if guess_matters else 0.0)
+    if guess_matters:
         if abs(clock / guess - 1) > CLOCK_TOLERANCE:
             driver, run = _run(call, kernel, clock, recording)
         else:
@@ -92,9 +94,15 @@ def _run(call: Call, kernel: Kernel, clock_mhz: float, recording: Recording | No
     return driver, run
 
 
-def _loaded_clock_mhz(driver: KernelDriver) -> float:
-    gpu, cycles = driver.gpu, driver.ended_at + driver.costs.launch_us * driver.clock_mhz
-    return loaded_clock_mhz(gpu, driver.bf16_flops / gpu.flops_per_cycle / gpu.num_sms / max(1.0, cycles))
+def _loaded_clock_mhz(driver: KernelDriver, dram_bound: float) -> float:
+    """The clock that its own load allows, if the share `dram_bound` of the run takes the same time at any clock."""
+    gpu, clock = driver.gpu, driver.clock_mhz
+    for _ in range(CLOCK_ROUNDS):
+        time_us = driver.costs.launch_us + driver.ended_at * ((1 - dram_bound) / clock + dram_bound / driver.clock_mhz)
+        activity = driver.bf16_flops / gpu.flops_per_cycle / gpu.num_sms / clock / max(1e-9, time_us)
+        dram_share = driver.memory.dram_bytes / gpu.dram_bytes_per_us / max(1e-9, time_us)
+        clock = float(loaded_clock_mhz(gpu, activity, dram_share, time_us))
+    return clock
 
 
 def _result(call: Call, driver: KernelDriver, run: Run, clock_mhz: float) -> Result:

@@ -1,6 +1,5 @@
 """The time of a compiled kernel's loads and stores: the designs' ports and queues, with L2 hits from real addresses."""
 
-import copy
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ from tilesim.gpus import Gpu
 from tilesim.machine.op import Job
 from tilesim.results.timeline import TrackSpan
 from tilesim.timing.cache import miss_rate
-from tilesim.timing.costs import load_latency
+from tilesim.timing.costs import load_cycles, load_latency, slowed_share
 from tilesim.timing.driver import TimingDriver
 from tilesim.timing.memory import Memory, Traffic
 from tilesim.timing.sms import Sm
@@ -45,7 +44,7 @@ class BoxCache:
             miss, weight = (miss_rate(self.gpu, distance), 1.0) if weight > 1 else (0.0, weight)
         if miss:
             self.missed_bytes += miss * nbytes
-            box[1], box[2] = now, load_latency(self.gpu, miss)
+            box[1], box[2] = now, load_latency(self.gpu, slowed_share(miss))
         # Close behind a reader that missed, it waits for the same lines.
         return miss * nbytes, weight * nbytes, box[2] if now - box[1] < self._in_flight_cycles else self._hit_latency
 
@@ -55,7 +54,7 @@ class BoxCache:
         miss = self.first_miss if box is None else miss_rate(self.gpu, touched - box[0])
         self.boxes[footprint.key] = [touched, -self._in_flight_cycles, 0.0]
         moved = 2 * nbytes if reduces else nbytes
-        return Traffic(moved, moved * miss, nbytes)
+        return Traffic(moved + nbytes * (self.gpu.l2_write_cost - 1), moved * miss, nbytes)
 
 
 class BoxTransfers(Transfers):
@@ -72,9 +71,7 @@ class BoxTransfers(Transfers):
     def port_cycles(self, nbytes: int, row_bytes: int, receivers: int) -> float:
         key = nbytes, row_bytes, receivers
         if (cycles := self._port_cycles.get(key)) is None:
-            costs = copy.copy(self.costs)
-            costs.row_bytes = row_bytes
-            cycles = self._port_cycles[key] = costs.load_cycles(nbytes, receivers)
+            cycles = self._port_cycles[key] = float(load_cycles(self.gpu, *key))
         return cycles
 
     def flush(self) -> None:

@@ -92,5 +92,5 @@ def test_lost_work_is_found_even_if_the_output_was_right_already():
 
 def test_an_endless_loop_is_a_livelock():
     with pytest.raises(tilesim.Violation, match="livelock") as caught, tilesim.simulated_gpu():
-        small.wait_without_volatile[(1,)](counter())
+        small.count_for_ever[(1,)](counter())
     assert places(caught.value) == {line_of(small, "never ends")}

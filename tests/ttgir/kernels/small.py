@@ -204,6 +204,8 @@ def fill_if_first(counter, out):
 
 
 @triton.jit
-def wait_without_volatile(flag):
+def count_for_ever(flag):
+    turns = 0
     while tl.load(flag) == 0:  # never ends
-        pass
+        turns += 1
+    tl.store(flag, turns)

@@ -65,16 +65,22 @@ def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
     return Sample(first, steady, wave) if 3 * (first + steady) < space.num_work else None
 
 
+def extend_roughly(kernel: Kernel, sample: Sample, run: Callable[[int | None], Tally]) -> Tally:
+    """From the two shortest runs. `run` takes the number of work tiles, or `None` for all."""
+    count = sample.first + sample.steady
+    return _extend(kernel, sample, count, run(sample.first), run(count))
+
+
 def run_sampled(kernel: Kernel, sample: Sample, run: Callable[[int | None], Tally]) -> Tally:
-    """Doubles the steady part until that no longer moves the answer. `run` takes the work tiles, or `None` for all."""
+    """Doubles the steady part until that no longer moves the answer."""
     total, size = kernel.tiles.num_work, kernel.cluster.size
     short, count = run(sample.first), sample.first + sample.steady
-    answer = _extend(kernel, sample, count, short, run(count))
+    answer = extend_roughly(kernel, sample, run)
     while True:
         count = 2 * count - sample.first
         earlier, answer = answer, _extend(kernel, sample, count, short, run(count))
         doubt, following = abs(answer.cycles / earlier.cycles - 1), 2 * count - sample.first
-        if doubt > SETTLED and total * size <= MAX_FULL_TILES and 3 * following > total:
+        if doubt > SETTLED and total * size <= MAX_FULL_TILES:
             return run(None)
         if doubt <= SETTLED or following * size > MAX_SAMPLE_TILES or following >= total:
             waves, simulated = ceil_div(total, sample.wave), ceil_div(count, sample.wave)

@@ -1,6 +1,7 @@
 """One timed run: the level of detail, the clock, and the limits on its size."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 from tilesim.designs.build import Recipe
@@ -15,7 +16,7 @@ from tilesim.timing.closed_form import CLOCK_ROUNDS, solve
 from tilesim.timing.costs import Costs, load_latency
 from tilesim.timing.driver import TimingDriver
 from tilesim.timing.estimate import estimate
-from tilesim.timing.extrapolation import Sample, cut_short, plan_sample, run_sampled
+from tilesim.timing.extrapolation import Sample, cut_short, extend_roughly, plan_sample, run_sampled
 from tilesim.timing.plan import bf16_flops, is_built_in, plan_of
 from tilesim.timing.ring_solver import Irregular
 from tilesim.timing.tally import Tally, result_of
@@ -65,23 +66,22 @@ def _run(recipe: Recipe, detail: str, recording: Recording | None, *notes: str) 
     sample = None if recording else plan_sample(recipe, kernel)
     check_size(kernel, detail, sample)
 
-    def run_at(clock_mhz: float) -> tuple[Kernel, Tally]:
-        if sample is None:
-            return _run_once(recipe, detail, recording, clock_mhz)
-        return kernel, run_sampled(kernel, sample, lambda count: _run_once(recipe, detail, None, clock_mhz, count)[1])
+    @functools.cache
+    def run(clock_mhz: float, num_work: int | None = None) -> Tally:
+        return _run_once(recipe, detail, recording, clock_mhz, num_work)
 
-    clock = guess = options.clock_mhz or _guess_clock_mhz(recipe, kernel)
-    kernel, tally = run_at(guess)
-    if not options.clock_mhz:
-        clock = tally.loaded_clock_mhz(kernel, guess)
+    guess = options.clock_mhz or _guess_clock_mhz(recipe, kernel)
+    tally = extend_roughly(kernel, sample, functools.partial(run, guess)) if sample else run(guess)
     dram_share = tally.dram_bytes / recipe.gpu.dram_bytes_per_us / max(1.0, tally.cycles) * guess
-    if dram_share > 0.5 or options.busy_from_us or options.busy_for_us:
-        if abs(clock / guess - 1) > CLOCK_TOLERANCE:
-            kernel, tally = run_at(clock := _settle_clock_mhz(kernel, tally, guess, min(1.0, dram_share)))
-        else:
-            clock = guess
-    elif not options.clock_mhz:
-        clock = _settle_clock_mhz(kernel, tally, guess, 0.0)
+    guess_matters = dram_share > 0.5 or options.busy_from_us or options.busy_for_us
+    if (
+        guess_matters
+        and not options.clock_mhz
+        and abs(tally.loaded_clock_mhz(kernel, guess) / guess - 1) > CLOCK_TOLERANCE
+    ):
+        guess = _settle_clock_mhz(kernel, tally, guess, min(1.0, dram_share))
+    tally = run_sampled(kernel, sample, functools.partial(run, guess)) if sample else run(guess)
+    clock = guess if guess_matters or options.clock_mhz else _settle_clock_mhz(kernel, tally, guess, 0.0)
     tally.notes += notes
     return result_of(recipe, kernel, tally, clock)
 
@@ -97,7 +97,7 @@ def _settle_clock_mhz(kernel: Kernel, tally: Tally, ran_at_mhz: float, dram_boun
 
 def _run_once(
     recipe: Recipe, detail: str, recording: Recording | None, clock_mhz: float, num_work: int | None = None
-) -> tuple[Kernel, Tally]:
+) -> Tally:
     kernel, launch = recipe.build(detail=detail)
     if num_work is not None:
         launch = cut_short(kernel, launch, num_work)
@@ -114,7 +114,7 @@ def _run_once(
         if violation.kind == "deadlock" and fits_slot and driver.is_stuck_in_a_span():
             raise Irregular from None
         raise
-    return kernel, _tally(driver, timeline)
+    return _tally(driver, timeline)
 
 
 def check_recipe(recipe: Recipe) -> Kernel:

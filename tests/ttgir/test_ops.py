@@ -11,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import tilesim
 from ttgir.gemms import line_of, places
 from ttgir.kernels import plain, small
+from ttgir.kernels.dialect import VERSION
 
 INT32 = st.integers(-(2**31), 2**31 - 1)
 
@@ -68,7 +69,9 @@ def test_reductions_scans_sorts_and_library_functions():
     assert ranks.tolist() == x.argmax(1).tolist()
 
 
-@pytest.mark.parametrize(("gpu", "specialize"), [("h100", False), ("b200", True)])
+@pytest.mark.parametrize(
+    ("gpu", "specialize"), [("h100", False), ("b200", VERSION > (3, 6))]
+)  # 3.6 cannot specialise it
 def test_attention_chains_two_mmas(gpu, specialize):
     q, k, v = torch.randn(3, 384, 64, generator=torch.Generator().manual_seed(0)).half() / 2
     out = torch.empty_like(q)

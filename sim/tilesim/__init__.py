@@ -1,8 +1,17 @@
 """A cycle-level simulator and checker for GPU GEMM tile schedulers. Designs are written with `tilesim.designs`."""
 
-from tilesim.api.accuracy import *  # noqa: F403
+from tilesim.api.accuracy import (
+    Calibration,
+    Predictions,
+    Validation,
+    calibrate,
+    plot_validation,
+    predict,
+    validate,
+    write_report,
+)
 from tilesim.api.checking import check, plot_violation, replay, save_replay
-from tilesim.api.device import *  # noqa: F403
+from tilesim.api.device import SimulatedGpu, simulated_gpu
 from tilesim.api.timing import compare, plot, simulate, write_trace
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
@@ -12,21 +21,31 @@ from tilesim.results.run import Comparison, Result
 
 __all__ = [
     "GPU_NAMES",
+    "Calibration",
     "CheckResult",
     "Comparison",
     "DesignError",
     "Gpu",
     "InputError",
     "NotApplicable",
+    "Predictions",
     "Result",
+    "SimulatedGpu",
+    "Validation",
     "Violation",
+    "calibrate",
     "check",
     "compare",
     "load_gpu",
     "plot",
+    "plot_validation",
     "plot_violation",
+    "predict",
     "replay",
     "save_replay",
     "simulate",
+    "simulated_gpu",
+    "validate",
+    "write_report",
     "write_trace",
 ]

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -199,7 +199,3 @@ def calibrate(
     else:
         show_calibration(stdout(), calibration)
     tell(f"Wrote {out}; use it with --gpu {out}" if out else "Nothing was written; --out FILE.toml keeps the result.")
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"predict": predict, "validate": validate, "calibrate": calibrate}
-SETTINGS: dict[str, dict[str, bool]] = {}

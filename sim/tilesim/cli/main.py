@@ -14,9 +14,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(timing.run)
 app.command()(timing.compare)
 app.command()(check.check)
-for module in (accuracy, execute):
-    for name, command in module.COMMANDS.items():
-        app.command(name, context_settings=module.SETTINGS.get(name))(command)
+app.command()(accuracy.predict)
+app.command()(accuracy.validate)
+app.command()(accuracy.calibrate)
+app.command("exec")(execute.execute)
 app.command()(catalogue.new)
 app.command()(catalogue.gpus)
 

@@ -36,6 +36,7 @@ MAX_PANELS = 32
 MAX_MARKS_ON_ROWS = 700
 COLUMNS = 1500  # about the plot's width in pixels: finer detail is merged
 ZOOM_STEPS = 40
+MAX_STRIPES = 32
 
 Window = tuple[float, float]
 Box = list[tuple[float, float]]
@@ -89,8 +90,17 @@ def _box(begin: float, end: float, row: float, height: float = 1.0) -> Box:
     return [(begin, top), (end, top), (end, bottom), (begin, bottom)]
 
 
+def _stripes(begin: float, end: float, busy: float, pixel: float) -> list[tuple[str, float, float]]:
+    """A mainloop's stalls, spread evenly over it in stripes that are wide enough to see."""
+    count = max(1, min(MAX_STRIPES, int((end - begin) * min(busy, 1 - busy) / (4 * pixel))))
+    width, pieces = (end - begin) / count, []
+    for left in (begin + i * width for i in range(count)):
+        pieces += [("mma", left, left + busy * width), ("loads", left + busy * width, left + width)]
+    return pieces
+
+
 def _draw_sms(axes: Axes, result: Result, window: Window) -> None:
-    """A mainloop's stalls are drawn together at its end, so that each colour's area is its share of the time."""
+    """Each colour's area is its share of the time."""
     timeline = result.recorded()
     runs: dict[str, list[list[float]]] = {kind: [] for kind in COLOURS}
     last: dict[tuple[str, int], list[float]] = {}
@@ -99,8 +109,7 @@ def _draw_sms(axes: Axes, result: Result, window: Window) -> None:
         begin, end = timeline.us(span.begin), timeline.us(span.end)
         pieces = [(span.kind, begin, end)]
         if span.kind == "mma":
-            middle = timeline.us(span.begin + span.busy)
-            pieces = [("mma", begin, middle), ("loads", middle, end)]
+            pieces = _stripes(begin, end, span.busy / (span.end - span.begin), pixel)
             if end - begin > 6 * pixel:
                 edges.append([(begin, span.sm - 0.5), (begin, span.sm + 0.5)])
         for kind, start, stop in pieces:

@@ -1,0 +1,57 @@
+"""Every `python` block in the docs runs, and so does every `tilesim` command in an `sh` block."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, SCENARIOS
+from tilesim.work.options import Options
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_HERE = [page for page in PAGES if page.name != "triton.md"]  # its examples need Triton, and run with its tests
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+def test_examples(cli, page):
+    shutil.copytree(SCENARIOS, "scenarios")
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if line.startswith("tilesim "):
+            expected = re.search(r"# exits with (\d)", line)
+            finished = cli("", *shlex.split(line, comments=True)[1:])
+            assert finished.status == (int(expected[1]) if expected else 0), (line, finished.err)
+    for source in blocks(page, "python"):
+        Path("example.py").write_text(source)
+        for name, value in runpy.run_path("example.py").items():
+            if name.startswith("test_"):
+                value()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_example_scenario_runs(cli):
+    Path("example.toml").write_text(blocks(ROOT / "docs/usage.md", "toml")[0])
+    assert "shallow, clc" in cli("compare example.toml").out
+
+
+def test_every_parameter_is_documented():
+    text = (ROOT / "docs/usage.md").read_text()
+    assert [name for name in Options.model_fields if f"`{name}`" not in text] == []
+
+
+def test_the_tutorials_diffs_are_the_real_ones():
+    for step, diff in enumerate(blocks(ROOT / "docs/tutorial.md", "diff"), 2):
+        for number, left_out in ((step - 1, "+"), (step, "-")):
+            lines = [line[1:] for line in diff.splitlines() if line[0] != left_out]
+            assert "\n".join(lines) in (SCENARIOS / f"padded-story/step{number}.py").read_text()

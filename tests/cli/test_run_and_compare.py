@@ -131,6 +131,11 @@ def test_a_broken_design_file(cli, source, message):
     assert message in err
 
 
+def test_a_case_that_cannot_launch_is_named(cli):
+    Path("s.toml").write_text('shape = "512x512x512"\ncase = [{stages = 2}, {label = "deep", stages = 9}]')
+    assert "error: deep: 9 stages" in cli("compare s.toml").err
+
+
 def test_users_text_stays_text(cli):
     label = r"[bold]$\\oops$ \u001b[2J"
     Path("s.toml").write_text(

@@ -4,7 +4,7 @@ import contextlib
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,7 @@ import typer
 from tilesim.api.device import CONDITIONS, DEFAULT_SCHEDULES, simulated_gpu
 from tilesim.cli.flags import with_parameters
 from tilesim.cli.output import BAD_INPUT, VIOLATION, print_json, stdout, tell
-from tilesim.cli.timing import PlotFlag, SmFlag, TraceFlag, WindowFlag, _Files
+from tilesim.cli.timing import PlotFlag, SmFlag, TimelineFiles, TraceFlag, WindowFlag
 from tilesim.errors import InputError
 from tilesim.machine.violation import Violation
 from tilesim.report.terminal import say, show_result
@@ -40,7 +40,7 @@ def execute(
     **parameters: Any,
 ) -> None:
     """Run a script's Triton and Gluon kernels on the simulated GPU: results, time and, with --check, a verdict."""
-    files, results = _Files(plot, trace, sm, window), list[Result]()
+    files, results = TimelineFiles(plot, trace, sm, window), list[Result]()
     read_text(script)
 
     def report(result: Result) -> None:
@@ -101,7 +101,3 @@ def _conclude(script: Path, ending: BaseException | None, json: bool) -> None:
     while (ending := ending.__cause__) is not None:  # Triton nests the error of each function that a kernel calls
         tell("".join(traceback.format_exception_only(ending)).strip(), "red")
     raise typer.Exit(BAD_INPUT)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"exec": execute}
-SETTINGS: dict[str, dict[str, bool]] = {}

@@ -22,7 +22,7 @@ SmFlag = Annotated[int | None, typer.Option(metavar="N", help="Zoom to this SM's
 WindowFlag = Annotated[str | None, typer.Option(metavar="FROM:TO", help="The microseconds to plot.")]
 
 
-class _Files:
+class TimelineFiles:
     """The plot and trace asked for. Their flags are checked before the simulation, which may take a while."""
 
     def __init__(self, plot: Path | None, trace: Path | None, sm: int | None, window: str | None) -> None:
@@ -65,7 +65,7 @@ def run(
     **parameters: Any,
 ) -> None:
     """Simulate one kernel, by default with the static scheduler."""
-    files, study = _Files(plot, trace, sm, window), read_scenario(scenario)
+    files, study = TimelineFiles(plot, trace, sm, window), read_scenario(scenario)
     if len(study.cases) > 1 or (len(study.cases[0].schedulers) > 1 and "scheduler" not in parameters):
         tell("This runs the scenario's first kernel; `tilesim compare` runs them all.", "dim")
     try:
@@ -95,7 +95,7 @@ def compare(
     **parameters: Any,
 ) -> None:
     """Simulate several schedulers side by side: all eight, or those in --scheduler A,B."""
-    files, study = _Files(plot, trace, sm, window), read_scenario(scenario)
+    files, study = TimelineFiles(plot, trace, sm, window), read_scenario(scenario)
     with progress("Simulating") as update:
         comparison = api.compare(study, progress=update, **files.recording, **parameters)
     if json:

@@ -12,10 +12,11 @@ from tilesim.designs.ring import RingState
 from tilesim.errors import NotApplicable
 from tilesim.machine.accesses import Fence, Read, Write
 from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
-from tilesim.machine.barriers import Arrive, ArriveDrop, ClusterSync, Expect, Init, Signal, Sync, Wait
+from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect, StoreWait
+from tilesim.machine.meetings import ClusterSync, Signal, Sync
 from tilesim.machine.op import Op
 from tilesim.machine.state import Cta, Program
 from tilesim.machine.tensor import Commit, Mma, MmaWait, ReadAcc

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from tilesim.machine.atomics import CounterOp
-from tilesim.machine.barriers import ClusterSync, Sync, Wait
+from tilesim.machine.barriers import Wait
+from tilesim.machine.meetings import ClusterSync, Sync
 from tilesim.machine.state import Cluster, Role
 from tilesim.machine.violation import Step, Violation
 

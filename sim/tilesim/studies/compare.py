@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS
-from tilesim.errors import NotApplicable
+from tilesim.errors import InputError, NotApplicable
 from tilesim.formats.scenario import Case, Scenario
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Comparison, Untimed
@@ -32,6 +32,9 @@ def compare(
                 runs.append((case.label, recipe))
             except NotApplicable as reason:
                 comparison.untimed.append(Untimed(recipe.scheduler_name, str(reason), None, case.label))
+            except InputError as error:
+                error.args = (f"{case.label}: {error}",) if case.label else error.args
+                raise
     timed = []
     for done, (label, recipe) in enumerate(runs):
         if progress:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tilesim.errors import InputError
-from tilesim.machine.barriers import Signal, Sync
 from tilesim.machine.copies import StoreWait
 from tilesim.machine.machine import Machine
+from tilesim.machine.meetings import Signal, Sync
 from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
 from tilesim.machine.state import NamedBarrier, Role, Shared

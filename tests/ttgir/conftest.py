@@ -1,6 +1,7 @@
 """These tests compile real kernels, so without the kernel extra each module skips and says why."""
 
 import importlib.util
+import os
 
 import pytest
 
@@ -16,3 +17,8 @@ def pytest_pycollect_makemodule(module_path, parent):
     if MISSING and module_path.name != "test_without_extra.py":
         return Skipped.from_parent(parent, path=module_path)
     return None
+
+
+def pytest_configure(config):
+    """Triton's cache ignores where a source file lies, so one that checkouts share would name another's files."""
+    os.environ.setdefault("TRITON_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "triton"))

@@ -9,14 +9,17 @@ from tilesim.designs.ring import RingState
 from tilesim.errors import InputError
 from tilesim.machine.barriers import Arrive, Wait
 from tilesim.machine.copies import Load
-from tilesim.machine.op import expect
+from tilesim.machine.op import Op, expect
 from tilesim.machine.spans import LoadSpan, MmaSpan, RingShape, TailSpan
-from tilesim.machine.state import Accumulator, Cta, Program
+from tilesim.machine.state import Accumulator, Barrier, Buffer, Cta, Program
 from tilesim.machine.tensor import Commit, Mma, MmaWait
 from tilesim.machine.values import Block
 from tilesim.work.tiles import Work
 
 SCHEDULER_BYTES = 896  # kept free for a scheduler's barriers and responses
+
+_ProducerSlot = tuple[list[Wait], Arrive, Buffer, Buffer, Barrier]
+_ConsumerSlot = tuple[list[Wait], Buffer, Buffer, list[Op]]
 
 
 class OperandRing:
@@ -85,6 +88,7 @@ class OperandProducer(Worker):
 
     def __init__(self, ring: OperandRing, cta: Cta) -> None:
         self.ring, self.cta, self.state = ring, cta, RingState(ring.stages)
+        self.slots: list[_ProducerSlot] = []
 
     def run(self, work: Work) -> Program:
         ring, cta, state = self.ring, self.cta, self.state
@@ -94,19 +98,27 @@ class OperandProducer(Worker):
                 state.advance(work.num_steps)
             return
         group, m, n = cta.tile(expect(work, Work, "a worker's work"))
-        a, b, full, empty = cta[ring.a], cta[ring.b], cta[ring.full], cta[ring.empty]
-        a_ranks, b_ranks = ring.sharing_a(cta.rank), ring.sharing_b(cta.rank)
-        a_part, b_part = a_ranks.index(cta.rank), b_ranks.index(cta.rank)
-        to_a, to_b = (ranks if len(ranks) > 1 else None for ranks in (a_ranks, b_ranks))
+        slots = self.slots = self.slots or [self._slot(i) for i in range(ring.stages)]
+        to_a, to_b = (
+            ranks if len(ranks) > 1 else None for ranks in (ring.sharing_a(cta.rank), ring.sharing_b(cta.rank))
+        )
         arms = not (ring.pair and cta.rank & 1)  # a pair's leader counts both CTAs' bytes
         for k in range(work.k_begin, work.k_end):
-            slot = state.slot
-            yield Wait(empty[slot], state.phase ^ 1)
+            wait_empty, arm, a, b, full = slots[state.slot]
+            yield wait_empty[state.phase]
             if arms:
-                yield Arrive(full[slot], tx=ring.tx)
-            yield Load(a[slot].parts[a_part], full[slot], Block("A", group, m, k), to_a, ring.pair)
-            yield Load(b[slot].parts[b_part], full[slot], Block("B", group, n, k), to_b, ring.pair)
+                yield arm
+            yield Load(a, full, Block("A", group, m, k), to_a, ring.pair)
+            yield Load(b, full, Block("B", group, n, k), to_b, ring.pair)
             state.advance()
+
+    def _slot(self, i: int) -> _ProducerSlot:
+        """What is the same on every lap is made once, since making ops is much of a k-step's cost."""
+        ring, cta = self.ring, self.cta
+        a = cta[ring.a][i].parts[ring.sharing_a(cta.rank).index(cta.rank)]
+        b = cta[ring.b][i].parts[ring.sharing_b(cta.rank).index(cta.rank)]
+        full, empty = cta[ring.full][i], cta[ring.empty][i]
+        return [Wait(empty, phase ^ 1) for phase in (0, 1)], Arrive(full, tx=ring.tx), a, b, full
 
     def tail(self) -> Program:
         """Keeps the CTA alive until every release has landed."""
@@ -125,6 +137,7 @@ class OperandConsumer:
 
     def __init__(self, ring: OperandRing, cta: Cta) -> None:
         self.ring, self.cta, self.state = ring, cta, RingState(ring.stages)
+        self.slots: list[_ConsumerSlot] = []
 
     def skip(self, work: Work) -> None:
         """Passes over the slots of a tile that another consumer takes."""
@@ -132,28 +145,33 @@ class OperandConsumer:
 
     def mma(self, work: Work, acc: Accumulator) -> Program:
         """Multiplies `work`, which has at least one k-step, into `acc`. The last MMA is still in flight on return."""
-        ring, cta, state = self.ring, self.cta, self.state
+        ring, state = self.ring, self.state
         if ring.coarse:
             yield MmaSpan(ring.shape, state.count, work, acc, ring.pair)
             state.advance(work.num_steps)
             return
-        a, b, full, empty = cta[ring.a], cta[ring.b], cta[ring.full], cta[ring.empty]
-        ranks, commits = ring.feeding(cta.rank), ring.kernel.gpu.is_blackwell
+        slots = self.slots = self.slots or [self._slot(i) for i in range(ring.stages)]
+        commits, all_but_one = ring.kernel.gpu.is_blackwell, MmaWait(1)
         for k in range(work.k_begin, work.k_end):
-            slot = state.slot
-            yield Wait(full[slot], state.phase)
-            yield Mma(acc, a[slot], b[slot], k > work.k_begin, ring.pair)
+            wait_full, a, b, release = slots[state.slot]
+            yield wait_full[state.phase]
+            yield Mma(acc, a, b, k > work.k_begin, ring.pair)
             if commits:
-                yield Commit(empty[slot], ranks)
+                yield from release
             elif k > work.k_begin:  # one wgmma stays in flight, and the slot before it is free
-                yield MmaWait(1)
-                for rank in ranks:
-                    yield Arrive(empty[slot - 1].at(rank))
+                yield all_but_one
+                yield from slots[state.slot - 1][3]
             state.advance()
+
+    def _slot(self, i: int) -> _ConsumerSlot:
+        ring, cta = self.ring, self.cta
+        full, empty, ranks = cta[ring.full][i], cta[ring.empty][i], ring.feeding(cta.rank)
+        is_blackwell = ring.kernel.gpu.is_blackwell
+        release: list[Op] = [Commit(empty, ranks)] if is_blackwell else [Arrive(empty.at(rank)) for rank in ranks]
+        return [Wait(full, phase) for phase in (0, 1)], cta[ring.a][i], cta[ring.b][i], release
 
     def mma_tail(self) -> Program:
         """Hopper: waits for the tile's last MMA and frees its slot."""
         yield MmaWait(0)
         if not self.ring.coarse:
-            for rank in self.ring.feeding(self.cta.rank):
-                yield Arrive(self.cta[self.ring.empty][self.state.slot - 1].at(rank))
+            yield from self.slots[self.state.slot - 1][3]

@@ -11,6 +11,5 @@ class RingState:
         self.count = self.slot = self.phase = 0
 
     def advance(self, steps: int = 1) -> None:
-        self.count += steps
-        lap, self.slot = divmod(self.count, self.stages)
-        self.phase = lap & 1
+        count = self.count = self.count + steps
+        self.slot, self.phase = count % self.stages, count // self.stages & 1

@@ -33,8 +33,8 @@ def multiply_add(total: Sum, a: Any, b: Any) -> Sum:
     if a.__class__ is Block:
         group, m, n = total.tile
         k = a[3]
-        if a == ("A", group, m, k) and b == ("B", group, n, k) and not total.steps >> k & 1:
-            return Sum(total.tile, total.steps | 1 << k, total.fault)
+        if a == ("A", group, m, k) and b == ("B", group, n, k) and (steps := total.steps | 1 << k) != total.steps:
+            return Sum(total.tile, steps, total.fault)
     return total + product(a, b)
 
 

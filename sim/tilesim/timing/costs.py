@@ -86,6 +86,7 @@ class RingCosts:
     """The terms of an operand ring's recurrence."""
 
     def __init__(self, costs: Costs, ring: RingShape) -> None:
+        self._periods: dict[int, float] = {}
         gpu = costs.gpu
         self.costs, self.stages, self.mma_cycles = costs, ring.stages, costs.mma_cycles
         self.a_cycles = costs.load_cycles(ring.a_bytes // ring.a_parts, ring.a_parts)
@@ -103,6 +104,12 @@ class RingCosts:
         return float(self.load_cycles + load_latency(self.costs.gpu, slowed))
 
     def period(self, fill_cycles: float) -> float:
+        whole = round(fill_cycles)  # a convoy asks at every step, and the answers repeat
+        if whole not in self._periods:
+            self._periods[whole] = self._solve_period(whole)
+        return self._periods[whole]
+
+    def _solve_period(self, fill_cycles: float) -> float:
         if fill_cycles != self._last_period[0]:  # a convoy asks at every k-step, and mostly the same
             refill = fill_cycles + self.release_cycles
             period = ring_period(

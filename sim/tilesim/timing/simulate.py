@@ -26,6 +26,7 @@ MAX_TILES = 1_000_000
 MAX_K_STEPS = 65_536
 MAX_TOTAL_STEPS = {"slot": 20_000_000, "tile": 1_000_000_000}
 CLOCK_TOLERANCE = 0.01
+NEARLY_AS_BUSY = 0.9
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,13 @@ def _run(recipe: Recipe, detail: str, recording: Recording | None, *notes: str) 
     guess = options.clock_mhz or _guess_clock_mhz(recipe, kernel)
     tally = extend_roughly(kernel, sample, functools.partial(run, guess)) if sample else run(guess)
     dram_share = tally.dram_bytes / recipe.gpu.dram_bytes_per_us / max(1.0, tally.cycles) * guess
-    guess_matters = dram_share > 0.5 or options.busy_from_us or options.busy_for_us
-    if (
-        guess_matters
-        and not options.clock_mhz
-        and abs(tally.loaded_clock_mhz(kernel, guess) / guess - 1) > CLOCK_TOLERANCE
-    ):
+    drift = 0.0 if options.clock_mhz else abs(tally.loaded_clock_mhz(kernel, guess) / guess - 1)
+    guess_matters = dram_share > 0.5 or bool(options.busy_from_us or options.busy_for_us)
+    if drift > CLOCK_TOLERANCE and not options.busy_sms and not sample:
+        # Behind a busier L2, DRAM's speed changes next to nothing, and a second run would show nothing new.
+        l2_share = tally.l2_bytes / recipe.gpu.l2_bytes_per_cycle / max(1.0, tally.cycles)
+        guess_matters &= dram_share * (1 + drift) > NEARLY_AS_BUSY * l2_share
+    if guess_matters and drift > CLOCK_TOLERANCE:
         guess = _settle_clock_mhz(kernel, tally, guess, min(1.0, dram_share))
     tally = run_sampled(kernel, sample, functools.partial(run, guess)) if sample else run(guess)
     clock = guess if guess_matters or options.clock_mhz else _settle_clock_mhz(kernel, tally, guess, 0.0)

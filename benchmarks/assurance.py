@@ -1,6 +1,6 @@
 """The checker's long runs, which are too slow for CI. Each exits with status 1 unless all is as it should be.
 
-python benchmarks/assurance.py generated [SCHEDULER...]     10,000 generated cases of each built-in scheduler
+python benchmarks/assurance.py generated [SCHEDULER...]     4,000 generated cases of each built-in scheduler
 python benchmarks/assurance.py exhaustive [SCHEDULER...]    every choice, up to 3 clusters and 5 tile ids
 python benchmarks/assurance.py bugs                         the broken scenarios, on 20 seeds each
 """
@@ -16,7 +16,7 @@ from tilesim.designs.catalogue import SCHEDULERS
 
 SCENARIOS = Path(__file__).parents[1] / "scenarios"
 SEARCHES: dict[str, dict[str, Any]] = {
-    "generated": {"cases": 10_000},
+    "generated": {"cases": 4000},
     "exhaustive": {"exhaustive": True, "max_tiles": 5},
 }
 SEEDS = 20

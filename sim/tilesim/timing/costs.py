@@ -94,7 +94,6 @@ class RingCosts:
         self.mma_latency = costs.mma_latency
         self.frees_late = not gpu.is_blackwell  # wgmma frees a slot only once the next MMA is issued
         self.release_cycles: float = release_cycles(gpu, costs.pair or ring.a_parts + ring.b_parts > 2)
-        self._last_period = (-1.0, 0.0)
 
     def fill_cycles(self, a_latency: float, b_latency: float) -> tuple[float, float]:
         """From when TMA starts on a slot until it is full: with no queue, and beyond the wait in a long one."""
@@ -104,16 +103,9 @@ class RingCosts:
         return float(self.load_cycles + load_latency(self.costs.gpu, slowed))
 
     def period(self, fill_cycles: float) -> float:
-        whole = round(fill_cycles)  # a convoy asks at every step, and the answers repeat
+        whole = round(fill_cycles)  # a convoy asks at every k-step, and the answers repeat
         if whole not in self._periods:
-            self._periods[whole] = self._solve_period(whole)
+            refill = whole + self.release_cycles
+            terms = self.mma_cycles, self.mma_latency, self.load_cycles, self.stages, refill
+            self._periods[whole] = ring_period(self.costs.gpu, *terms)
         return self._periods[whole]
-
-    def _solve_period(self, fill_cycles: float) -> float:
-        if fill_cycles != self._last_period[0]:  # a convoy asks at every k-step, and mostly the same
-            refill = fill_cycles + self.release_cycles
-            period = ring_period(
-                self.costs.gpu, self.mma_cycles, self.mma_latency, self.load_cycles, self.stages, refill
-            )
-            self._last_period = fill_cycles, period
-        return self._last_period[1]

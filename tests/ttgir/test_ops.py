@@ -69,9 +69,8 @@ def test_reductions_scans_sorts_and_library_functions():
     assert ranks.tolist() == x.argmax(1).tolist()
 
 
-@pytest.mark.parametrize(
-    ("gpu", "specialize"), [("h100", False), ("b200", VERSION > (3, 6))]
-)  # 3.6 cannot specialise it
+# Triton 3.6 cannot specialise this kernel.
+@pytest.mark.parametrize(("gpu", "specialize"), [("h100", False), ("b200", VERSION > (3, 6))])
 def test_attention_chains_two_mmas(gpu, specialize):
     q, k, v = torch.randn(3, 384, 64, generator=torch.Generator().manual_seed(0)).half() / 2
     out = torch.empty_like(q)

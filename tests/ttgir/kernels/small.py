@@ -161,8 +161,10 @@ def unknown_function(out):
 @triton.jit
 def scaled_dot(xs, scales, out):
     at = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :]
-    x, scale = tl.load(xs + at), tl.load(scales + tl.arange(0, 128)[:, None] * 4 + tl.arange(0, 4)[None, :])
-    tl.store(out + at, tl.dot_scaled(x, scale, "e4m3", x, scale, "e4m3"))
+    scales += tl.arange(0, 128)[:, None] * 4 + tl.arange(0, 4)[None, :]
+    x = tl.load(xs + at)
+    left, right = tl.load(scales), tl.load(scales + 512)  # Triton 3.6 cannot compile one scale for both sides
+    tl.store(out + at, tl.dot_scaled(x, left, "e4m3", x, right, "e4m3"))
 
 
 @triton.jit(noinline=True)

@@ -12,12 +12,14 @@ from tilesim.api.accuracy import (
 )
 from tilesim.api.checking import check, plot_violation, replay, save_replay
 from tilesim.api.device import SimulatedGpu, simulated_gpu
+from tilesim.api.sweeps import load_sweep, plot_sweep, sweep
 from tilesim.api.timing import compare, plot, simulate, write_trace
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.check import CheckResult
 from tilesim.results.run import Comparison, Result
+from tilesim.studies.sweep.ranking import Sweep
 
 __all__ = [
     "GPU_NAMES",
@@ -31,13 +33,16 @@ __all__ = [
     "Predictions",
     "Result",
     "SimulatedGpu",
+    "Sweep",
     "Validation",
     "Violation",
     "calibrate",
     "check",
     "compare",
     "load_gpu",
+    "load_sweep",
     "plot",
+    "plot_sweep",
     "plot_validation",
     "plot_violation",
     "predict",
@@ -45,6 +50,7 @@ __all__ = [
     "save_replay",
     "simulate",
     "simulated_gpu",
+    "sweep",
     "validate",
     "write_report",
     "write_trace",

@@ -13,6 +13,10 @@ from tilesim.errors import InputError
 MAX_TEXT_BYTES = 4 << 20
 
 
+def encoding_of(start: bytes) -> str:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """UTF-8 or UTF-16 with or without a byte-order mark, or Windows-1252, with any line ending."""
     try:
@@ -22,7 +26,7 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if encoding_of(raw) == "utf-16":
         text = raw.decode("utf-16", errors="replace")
     else:
         try:

@@ -10,7 +10,7 @@ from tilesim.designs.kernel import Assumption
 from tilesim.errors import InputError
 from tilesim.formats.replay import write_replay
 from tilesim.formats.scenario import Scenario, read_scenario
-from tilesim.report.figures import save_figure
+from tilesim.report.figures import finish_figure
 from tilesim.results.check import CheckResult, Finding
 from tilesim.studies import check as checking
 
@@ -70,7 +70,4 @@ def plot_violation(result: CheckResult, path: PathLike | None = None) -> "Figure
     """Draws the steps that led to a violation, role by role, and saves them if given a path."""
     from tilesim.report.steps_plot import steps_figure
 
-    figure = steps_figure(_finding(result))
-    if path is not None:
-        save_figure(figure, path)
-    return figure
+    return finish_figure(steps_figure(_finding(result)), path)

@@ -66,10 +66,7 @@ def plot(
     """Draws the timelines, between the two times of `window` in microseconds, and saves them if given a path."""
     from tilesim.report.timeline_plot import timeline_figure
 
-    figure = timeline_figure([results] if isinstance(results, Result) else results, window)
-    if path is not None:
-        figures.save_figure(figure, path)
-    return figure
+    return figures.finish_figure(timeline_figure([results] if isinstance(results, Result) else results, window), path)
 
 
 def write_trace(results: Result | Sequence[Result], path: PathLike) -> None:

@@ -20,6 +20,7 @@ ALIASES = {
     "tokens": "groups",
     "num_tokens": "groups",
 }
+LABELS = ("name", "layer", "label", "op")  # columns that say what a row is
 US_PER_UNIT = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 FLOPS_PER_US = {"gflops": 1e3, "tflops": 1e6}
 UNITS = (*US_PER_UNIT, *FLOPS_PER_US)

@@ -1,6 +1,7 @@
 """Scenario files: parameters in TOML, with optional `[[case]]` tables that each change some of them."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,7 +27,7 @@ class Case:
         """The schedulers that it names, whether one, a list, or names between commas."""
         given = self.parameters.get("scheduler")
         items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-        return [name for item in items for name in (_split_names(item) if isinstance(item, str) else [item])]
+        return [name for item in items for name in (split_names(item) if isinstance(item, str) else [item])]
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,40 @@ def read_scenario(path: str | os.PathLike[str] | Scenario | None) -> Scenario:
     if path is None or isinstance(path, Scenario):
         return path or Scenario()
     file = Path(path)
+    about, table, cases = read_tables(file)
+    try:
+        base = _parameters(table, file.parent)
+        return Scenario(about, [_case(base, case, file.parent) for case in cases])
+    except InputError as error:
+        hint = "\nlists and ranges of values are for `tilesim sweep`" * any(map(_has_lists, (table, *cases)))
+        raise InputError(f"{file}: {error}{hint}") from None
+
+
+def read_tables(file: Path) -> tuple[str, dict[str, Any], list[dict[str, Any]]]:
+    """The file's `about`, its other keys, and those of each case, as they are written."""
     table = read_toml(file, FORMAT)
     about, cases = table.pop("about", ""), table.pop("case", None) or [{}]
-    try:
-        if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
-            raise InputError("each case must be a [[case]] table")
-        if len(cases) > MAX_CASES:
-            raise InputError(f"{len(cases)} cases are over the limit of {MAX_CASES}")
-        base = _parameters(table, file.parent)
-        return Scenario(str(about).strip(), [_case(base, case, file.parent) for case in cases])
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
+    if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
+        raise InputError(f"{file}: each case must be a [[case]] table")
+    if len(cases) > MAX_CASES:
+        raise InputError(f"{file}: {len(cases)} cases are over the limit of {MAX_CASES}")
+    return str(about).strip(), table, cases
+
+
+def located(name: str, value: object, folder: Path) -> object:
+    """The value of the parameter `name`, taken as relative to `folder` if it names a file."""
+    names_a_file = files.names_a_file if name == "gpu" else catalogue.names_a_file
+    is_file = name in ("gpu", "scheduler", "pipeline") and isinstance(value, str) and names_a_file(value)
+    return str(folder / Path(str(value)).expanduser()) if is_file else value
+
+
+def _has_lists(table: dict[str, Any]) -> bool:
+    def is_list(key: str, value: object) -> bool:
+        if isinstance(value, list):
+            return key not in ("groups", "shape", "tile", "cluster") or not all(isinstance(v, int) for v in value)
+        return key != "groups" and bool(re.search(r"\d(:|,|\.\.) *\d", str(value)))
+
+    return any(is_list(key, value) for key, value in table.items() if key not in ("scheduler", "label"))
 
 
 def _case(base: dict[str, object], table: dict[str, Any], folder: Path) -> Case:
@@ -69,20 +93,12 @@ def _parameters(table: dict[str, Any], folder: Path) -> dict[str, object]:
     if len(parameters) < len(table):
         raise InputError("a parameter is given twice, in two spellings")
     parse_options(parameters)
-
-    def located(name: object) -> object:
-        return str(folder / Path(name).expanduser()) if isinstance(name, str) and catalogue.names_a_file(name) else name
-
     if "scheduler" in parameters:
-        parameters["scheduler"] = [located(name) for name in Case("", parameters).schedulers]
-    if "pipeline" in parameters:
-        parameters["pipeline"] = located(parameters["pipeline"])
-    if files.names_a_file(parameters.get("gpu", "")):
-        parameters["gpu"] = str(folder / Path(parameters["gpu"]).expanduser())
-    return parameters
+        parameters["scheduler"] = [located("scheduler", name, folder) for name in Case("", parameters).schedulers]
+    return {name: located(name, value, folder) for name, value in parameters.items()}
 
 
-def _split_names(text: str) -> list[str]:
+def split_names(text: str) -> list[str]:
     if text.count(".py") == 1 and Path(text.rpartition(":")[0]).is_file():  # a path may hold commas and spaces
         return [text]
     parts = [part.strip() for part in text.split(",")]

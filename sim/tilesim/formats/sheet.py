@@ -82,10 +82,18 @@ def _find_start(rows: list[tuple[int, list[str]]], is_known: Callable[[str], boo
 
 
 def sheet_text(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(map(csv_line, (header, *rows)))
+
+
+def csv_line(cells: Iterable[str]) -> str:
     """Plain CSV, in which no cell is a formula to a spreadsheet."""
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    csv.writer(out, lineterminator="\n").writerow(map(_inert, cells))
     return out.getvalue()
+
+
+def from_inert(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
 
 
 def _inert(cell: str) -> str:

@@ -197,6 +197,7 @@ class _Reader:
             for title, name in zip(sheet.header, self.names, strict=True)
             if title and not (name or columns.is_known(title) or columns.unit_of(title) or columns.is_output(title))
         ]
+        unused = [title for title in unused if columns.key_of(title) not in columns.LABELS]
         if unused and not self.is_profile:
             notes.append(f"these columns are not parameters, and change no prediction: {', '.join(unused)}")
         return Table(sheet.name, sheet.header, rows, self.marks, self.is_profile, notes)

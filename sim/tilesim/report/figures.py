@@ -1,5 +1,7 @@
 """Saving figures. They are made without pyplot, so they need no display and leave no global state."""
 
+import functools
+import io
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 
 IMAGE_FORMATS = (".png", ".svg", ".pdf")
 DPI = 130
+NOTEBOOK_DPI = 90
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255")
 
 
 def check_image_path(path: str | os.PathLike[str]) -> None:
@@ -24,6 +28,20 @@ def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
     check_image_path(path)
     with replacing(path) as draft:
         figure.savefig(draft, dpi=DPI, format=Path(path).suffix[1:].lower())
+
+
+def finish_figure(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
+    """Saves it if there is a path, and lets a notebook show it, which otherwise takes pyplot."""
+    if path is not None:
+        save_figure(figure, path)
+    vars(figure)["_repr_png_"] = functools.partial(_png, figure)
+    return figure
+
+
+def _png(figure: "Figure") -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, dpi=NOTEBOOK_DPI, format="png")
+    return image.getvalue()
 
 
 def label(text: object) -> str:

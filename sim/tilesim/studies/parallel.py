@@ -24,13 +24,22 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def count_jobs(asked: int | None) -> int:
+    if asked is not None and asked < 1:
+        raise InputError(f"jobs must be at least 1, not {asked}")
+    return min(asked or count_cores(), count_cores())
+
+
+def worker_context() -> Any:
+    """Forked workers start at once, need no `__main__` guard, and inherit designs that pickle could not carry."""
+    return multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+
+
 def map_rows(
     function: Callable[[T], R], items: Sequence[T], jobs: int | None, progress: Progress | None, what: str
 ) -> list[R]:
     """The results in order. If a row fails, the first to do so raises here."""
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be at least 1, not {jobs}")
-    jobs = min(jobs or count_cores(), count_cores(), len(items) // MIN_ROWS_PER_JOB)
+    jobs = min(count_jobs(jobs), len(items) // MIN_ROWS_PER_JOB)
     results: list[R] = []
 
     def keep(result: R) -> None:
@@ -42,9 +51,7 @@ def map_rows(
         for item in items:
             keep(function(item))
         return results
-    # Forked workers start at once, need no `__main__` guard, and inherit designs that pickle could not carry.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    pool = ProcessPoolExecutor(jobs, context, initializer=_start, initargs=(function, items))
+    pool = ProcessPoolExecutor(jobs, worker_context(), initializer=_start, initargs=(function, items))
     try:
         chunk = max(1, min(MAX_CHUNK, len(items) // (8 * jobs)))
         for i, outcome in enumerate(pool.map(_attempt, range(len(items)), chunksize=chunk)):
@@ -57,6 +64,10 @@ def map_rows(
 def _start(function: Callable[[Any], Any], items: Sequence[Any]) -> None:
     global _work
     _work = function, items
+    become_worker()
+
+
+def become_worker() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports an interrupt, once
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

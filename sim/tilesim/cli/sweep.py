@@ -1,0 +1,129 @@
+"""`tilesim sweep`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from tilesim.api import sweeps as api
+from tilesim.api.accuracy import check_output
+from tilesim.cli.flags import JsonFlag, with_parameters
+from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, stdout, tell
+from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
+from tilesim.errors import InputError
+from tilesim.formats.sweep_file import is_sweep_file
+from tilesim.report.figures import check_image_path
+from tilesim.report.sweep_tables import TOP, show_sweep
+from tilesim.studies.sweep.names import canonical_name
+from tilesim.work.options import Options
+
+_SWITCHES = {"--" + name.replace("_", "-") for name, field in Options.model_fields.items() if field.annotation is bool}
+_ON_OR_OFF = re.compile(r"both|((on|off|true|false|yes|no|0|1)(,|$))+", re.IGNORECASE)
+
+
+class SweepCommand(TyperCommand):
+    """Lets a switch take values, as in `--pair-mma off,on`, and still stand alone."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            flag, _, values = word.partition("=")
+            if words and words[-1] in _SWITCHES and _ON_OR_OFF.fullmatch(word):
+                flag, values = words.pop(), word
+            is_varied = flag in _SWITCHES and values
+            words += ["--vary", f"{flag[2:]}={values.lower().replace('both', 'off,on')}"] if is_varied else [word]
+        return list(super().parse_args(ctx, words))
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+@with_parameters(is_swept=True)
+def sweep(
+    source: Annotated[
+        str | None,
+        typer.Argument(metavar="[SCENARIO | TABLE]", help="A TOML scenario, or a table of shapes.", show_default=False),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUES", help="Sweep a GPU figure, or several names together: m+n=1024,2048."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Where rows go, and resume from. By default sweep-ID.csv.")
+    ] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Drop the rows that the file holds.")] = False,
+    show: Annotated[Path | None, typer.Option(metavar="CSV", help="Report on a sweep's file; run nothing.")] = None,
+    jobs: Jobs = None,
+    dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")] = None,
+    case_seconds: Annotated[
+        float, typer.Option(metavar="N", help="How long a design of your own may take on one case.")
+    ] = api.CASE_SECONDS,
+    json: JsonFlag = False,
+    top: Annotated[int, _option("Report", "Configurations to list, and a quarter of the problems.", "N")] = TOP,
+    rank_by: Annotated[str, _option("Report", "Rank an MoE layer by its mean or p95 time.", "NAME")] = "mean",
+    plot: Annotated[Path | None, _option("Report", "Draw the plots: .png, .svg or .pdf.", "FILE")] = None,
+    plot_kind: Annotated[str | None, _option("Report", f"Only one: {', '.join(api.PLOT_KINDS)}.", "NAME")] = None,
+    x: Annotated[str | None, _option("Report", "The parameter to plot along.", "NAME", "--x")] = None,
+    y: Annotated[str | None, _option("Report", "The second axis of the maps.", "NAME", "--y")] = None,
+    by: Annotated[str | None, _option("Report", "The parameter whose values compete.", "NAME")] = None,
+    table: Annotated[str | None, table_option("Shapes, or tokens per expert, to sweep over.", "FILE")] = None,
+    where: Where = None,
+    decimal: Decimal = None,
+    skip_bad: SkipBad = False,
+    **parameters: Any,
+) -> None:
+    """Simulate every combination of values, and say which is best.
+
+    Any parameter takes a list (2,3,5) or a range (2:6, 256:4096:256, 256:16384:x2). `--scheduler all` and
+    `--tile common` are lists too. Run the same command again to go on after an interruption.
+    """
+    if plot:
+        check_image_path(plot)
+        check_output(plot)
+    elif plot_kind or x or y or by:
+        raise InputError("--plot-kind, --x, --y and --by need --plot FILE")
+    api.check_plot_kind(plot_kind)
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}")
+    if show is None and source and is_sweep_file(source):
+        show, source = Path(source), None
+    if show:
+        if source or table or vary or out or restart or parameters:
+            raise InputError(f"{show} holds a whole sweep, so it takes no parameters; to go on with it, use --out")
+        results = api.load_sweep(show, rank_by=rank_by)
+    else:
+        running: dict[str, Any] = {"jobs": jobs, "dask": dask, "case_seconds": case_seconds, "restart": restart}
+        running |= {"table": table, "where": conditions(where), "decimal": decimal, "skip_bad": skip_bad}
+        running |= {"out": out or "sweep-{id}.csv", "rank_by": rank_by}
+        try:
+            with progress_bar() as progress:
+                results = api.sweep(source, progress=progress, **running, **_with_varied(parameters, vary or []))
+        except api.Interrupted as interruption:
+            tell(f"Interrupted: {interruption}.", "yellow")
+            raise typer.Exit(INCOMPLETE) from None
+    tell_notes(results.notes)
+    if json:
+        print_json(results.to_dict())
+    else:
+        show_sweep(stdout(), results, top)
+    if not show:
+        tell(f"Wrote {len(results):,} rows to {results.path}")
+    if plot:
+        api.plot_sweep(results, plot, kind=plot_kind, x=x, y=y, by=by)
+        tell(f"Wrote {plot}")
+    is_whole = results.is_complete and not results.counts["failed"]
+    raise typer.Exit(VIOLATION if results.counts["violation"] else 0 if is_whole else INCOMPLETE)
+
+
+def _with_varied(parameters: dict[str, Any], vary: list[str]) -> dict[str, Any]:
+    found = parameters | {"passes": " ".join(parameters.get("passes", ())) or None}
+    for text in vary:
+        key, _, values = text.partition("=")
+        if not values:
+            raise InputError(f"--vary takes NAME=VALUES, such as clc_latency_cycles=x0.5,x1, not {text!r}")
+        key = "+".join(map(canonical_name, key.split("+")))
+        found[key] = [found[key], values] if found.get(key) is not None else values
+    return found

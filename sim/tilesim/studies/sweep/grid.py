@@ -1,0 +1,78 @@
+"""Grids of cases that are never written out: any case is found from its number."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+Cells = dict[str, str]  # a case's values as they stand in its row; what is left to its default is absent
+
+
+class Grid(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def at(self, idx: int) -> Cells: ...
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Names that vary together, such as a table's columns, and their values."""
+
+    names: tuple[str, ...]
+    values: tuple[tuple[str, ...], ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def at(self, idx: int) -> Cells:
+        return {name: value for name, value in zip(self.names, self.values[idx], strict=True) if value}
+
+    def column(self, name: str) -> list[str]:
+        i = self.names.index(name)
+        return [values[i] for values in self.values]
+
+    def without(self, names: Collection[str]) -> "Axis":
+        """What is left, with each value once."""
+        kept = [i for i, name in enumerate(self.names) if name not in names]
+        if len(kept) == len(self.names):
+            return self
+        values = dict.fromkeys(tuple(values[i] for i in kept) for values in self.values)
+        return Axis(tuple(self.names[i] for i in kept), tuple(values))
+
+
+class Product:
+    """Every combination. The last part varies fastest."""
+
+    def __init__(self, parts: Sequence[Grid]) -> None:
+        self.parts, self.size = parts, math.prod(part.size for part in parts)
+
+    def at(self, idx: int) -> Cells:
+        cells: Cells = {}
+        for part in reversed(self.parts):
+            idx, own = divmod(idx, part.size)
+            cells |= part.at(own)
+        return cells
+
+
+class Chain:
+    """One part after another."""
+
+    def __init__(self, parts: Sequence[Grid]) -> None:
+        self.parts, self.size = parts, sum(part.size for part in parts)
+
+    def at(self, idx: int) -> Cells:
+        for part in self.parts:
+            if idx < part.size:
+                return part.at(idx)
+            idx -= part.size
+        raise IndexError(idx)
+
+
+def dropping(axes: Sequence[Axis], names: Collection[str]) -> list[Axis]:
+    return [left for axis in axes if (left := axis.without(names)).names]
+
+
+def names_in(axes: Sequence[Axis]) -> set[str]:
+    return {name for axis in axes for name in axis.names}

@@ -14,11 +14,11 @@ demo: $(VENV)/.installed
 	$(BIN)/tilesim compare scenarios/padded-grid.toml --plot out/padded-grid.png
 
 test: lint test-triton
-	$(BIN)/pytest -n auto --ignore tests/ttgir
+	$(BIN)/pytest -n auto --ignore tests/ttgir --ignore tests/tilegemm
 
 test-triton: $(VENV)/.kernel-installed
-	$(ONE_THREAD) $(BIN)/pytest -n auto tests/ttgir
-	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/pytest -n auto tests/ttgir
+	$(ONE_THREAD) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm
+	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm --ignore tests/tilegemm/bench
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

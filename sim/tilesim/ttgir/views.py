@@ -115,7 +115,7 @@ class Derived(dict[Any, Any]):
 
     def _reshape(self, view: View) -> View:
         offsets = view.byte_indices()[:: view.dtype.itemsize].reshape(self.split.local) - view.offset
-        strides = tuple(int(np.moveaxis(offsets, axis, -1).flat[size > 1]) for axis, size in enumerate(offsets.shape))
+        strides = tuple(int(offsets.take(min(1, size - 1), axis).flat[0]) for axis, size in enumerate(offsets.shape))
         if not np.array_equal(offsets, np.tensordot(strides, np.indices(offsets.shape), 1)):
             raise NotModelled("a reshape that merges axes of a transposed or sliced buffer")
         return view.changed(self.split, strides)

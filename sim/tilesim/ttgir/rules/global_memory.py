@@ -5,7 +5,7 @@ import dataclasses
 from tilesim.machine.accesses import Fence
 from tilesim.ttgir import assembly, atomics, barriers, cancel, pointers, probes, tma, transfers
 from tilesim.ttgir.expressions import expression_of
-from tilesim.ttgir.flow import is_poll
+from tilesim.ttgir.flow import ATOMICS, is_poll
 from tilesim.ttgir.ir import Operation, Value
 from tilesim.ttgir.irtypes import NotModelled, Split, Type, parse_type
 from tilesim.ttgir.numbers import own_part
@@ -66,6 +66,8 @@ def copy(out: Writer, op: Operation) -> None:
 def _spec(out: Writer, op: Operation, address: Value, update: atomics.Update | None, order: int) -> atomics.Atomic:
     """A kernel with a fence of its own is trusted to have it in the right places."""
     access, order = _access(out, op, address, True), ACQUIRE_RELEASE if out.is_fenced else order
+    if op.name not in ATOMICS and op.name != "tt.store":  # lowering leaves these to every CTA that holds the address
+        access = dataclasses.replace(access, split=dataclasses.replace(access.split, copies=0))
     is_used = op in out.polls or any(value in out.flow.used for value in op.results)
     are_flags = access.dtype.kind == "i" and (
         op in out.polls or (bool(out.polls) and access.split.elements <= MAX_FLAGS)

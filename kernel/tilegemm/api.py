@@ -1,0 +1,79 @@
+"""The public functions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tilegemm import launch, ops
+from tilegemm.config import Config, decode, encode
+from tilegemm.errors import GemmError
+from tilegemm.layouts import layouts_of
+from tilegemm.planning import make_plan
+from tilegemm.problem import Problem, problem_of, require_tensors
+from tilegemm.records import Trace, read_trace
+from tilegemm.target import current_target, on_device
+
+
+def matmul(a: Tensor, b: Tensor, *, config: Config | None = None, out: Tensor | None = None, **fields: Any) -> Tensor:
+    """`a [m, k] @ b [k, n]`, in bf16 or fp16 with sums in fp32. `fields` are those of `Config`, and override it."""
+    require_tensors(a=a, b=b)
+    return _multiply(a, b, None, encode(config, fields), out, False)
+
+
+def grouped_matmul(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor,
+    *,
+    config: Config | None = None,
+    out: Tensor | None = None,
+    zero_unused: bool = False,
+    **fields: Any,
+) -> Tensor:
+    """One GEMM for each group. `offsets` holds the groups' cumulative ends as int32, and is read only on the device.
+
+    With `b [groups, k, n]`, groups are rows of `a [m, k]` and of the output `[m, n]`. Rows from the last end on are not
+    written, unless `zero_unused` is set. With `b [k, n]`, groups lie along k and the output is `[groups, m, n]`.
+    """
+    require_tensors(a=a, b=b, offsets=offsets)
+    return _multiply(a, b, offsets, encode(config, fields), out, zero_unused)
+
+
+def _multiply(a: Tensor, b: Tensor, offsets: Tensor | None, config: str, out: Tensor | None, zeroes: bool) -> Tensor:
+    if out is None:
+        return ops.matmul(a, b, offsets, config, zeroes)
+    require_tensors(out=out)
+    if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or out.requires_grad):
+        raise GemmError("a call with out has no gradient, and one of its tensors requires one")
+    if zeroes:
+        raise GemmError("zero_unused is for a new output; with out, the unused rows stay as they are")
+    ops.matmul_into(out, a, b, offsets, config)
+    return out
+
+
+def _problem(a: Tensor, b: Tensor, offsets: Tensor | None) -> Problem:
+    require_tensors(a=a, b=b, **({} if offsets is None else {"offsets": offsets}))
+    return problem_of(a, b, offsets)
+
+
+def plan(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Config:
+    """The configuration that a call would run, with every default filled in. It compiles and launches nothing."""
+    problem, asked = _problem(a, b, offsets), decode(encode(config, fields))
+    with on_device(a.device):
+        return make_plan(problem, layouts_of(a, b, None, problem.axis), current_target(a.device), asked).config
+
+
+def trace(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Trace:
+    """Runs the instrumented build, waits for it, and gives the output with where and when each tile ran."""
+    problem = _problem(a, b, offsets)
+    out = a.new_empty(problem.out_shape)
+    ran, rows = launch.run(problem, a.detach(), b.detach(), offsets, out, decode(encode(config, fields)), traces=True)
+    return read_trace(out, ran.config, rows, problem, offsets)
+
+
+def schedulers(device: torch.device | str | int | None = None) -> list[str]:
+    """The schedulers that a device, by default the current one, can run with the installed Triton."""
+    chosen = torch.device("cuda", device) if isinstance(device, int) else torch.device(device or "cuda")
+    with on_device(chosen):
+        return current_target(None if chosen.type == "cuda" else chosen).schedulers

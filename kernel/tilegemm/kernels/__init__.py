@@ -1,0 +1,1 @@
+"""Device code. A scheduler warp publishes work through a queue, and one mainloop for each architecture runs it."""

@@ -1,0 +1,112 @@
+"""The sm_100 mainloop. One warp issues the MMAs into a ring of accumulators in TMEM, which hides the epilogue."""
+
+from typing import NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import blackwell
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+
+from tilegemm.kernels.dialect import barriers, tmem_registers
+from tilegemm.kernels.epilogue import STAGING_BUFFERS, Output, finish_part
+from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
+from tilegemm.kernels.queue import Queue, make_queue, receive
+from tilegemm.kernels.record import now, record
+from tilegemm.kernels.reduction import pass_on, wait_for_earlier
+from tilegemm.kernels.schedulers.common import scheduler
+from tilegemm.kernels.space import Space
+
+WORKER_REGISTERS = gl.constexpr(96)  # the epilogue can use no more than 255, so there are plenty
+
+
+class Accumulators(NamedTuple):
+    """A tile with no k-steps takes none: a pair's commit with no MMA before it is reported to miss the second CTA."""
+
+    sums: blackwell.tensor_memory_descriptor
+    full: gl.shared_memory_descriptor
+    empty: gl.shared_memory_descriptor
+
+
+@gluon.constexpr_function
+def _tmem_layout(rows: int, columns: int, ctas: int) -> blackwell.TensorMemoryLayout:
+    pair = {"cga_layout": [[1, 0]], "two_ctas": True} if ctas > 1 else {}
+    return blackwell.TensorMemoryLayout((rows, columns), col_stride=1, **pair)
+
+
+@gluon.jit
+def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.constexpr) -> None:
+    slot, phase, acc_slot, acc_phase, taken = 0, 0, 0, 1, 0
+    work = receive(queue, taken, V)
+    while work.idx >= 0:
+        if work.k_end > work.k_begin:
+            acc = accumulators.sums.index(acc_slot)
+            mbarrier.wait(accumulators.empty.index(acc_slot), acc_phase)
+            for step in range(work.k_begin, work.k_end):
+                a, b = operands_in(ring, slot, 0, V)
+                mbarrier.wait(ring.full.index(slot), phase)
+                blackwell.tcgen05_mma(a, b, acc, use_acc=step > work.k_begin, mbarriers=[ring.empty.index(slot)])
+                slot, phase = advance(slot, phase, V.stages)
+            blackwell.tcgen05_commit(accumulators.full.index(acc_slot))
+            acc_slot, acc_phase = advance(acc_slot, acc_phase, V.acc_stages)
+        taken += 1
+        work = receive(queue, taken, V)
+
+
+@gluon.jit
+def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
+    staging = slots_for(out.c, STAGING_BUFFERS)
+    slot, phase, taken, turn = 0, 0, 0, 0
+    work = receive(queue, taken, V)
+    while work.idx >= 0:
+        start = now(V)
+        has_sum = work.k_end > work.k_begin if V.axis == "k" else True
+        mbarrier.wait(accumulators.full.index(slot), phase, pred=has_sum)
+        if V.reduces:
+            wait_for_earlier(out.counters, work, 0, V)
+        for part in gl.static_range(V.parts):
+            columns = accumulators.sums.index(slot).slice(part * V.part_columns, V.part_columns)
+            values = _read(columns, has_sum, V)
+            if part == V.parts - 1:
+                mbarrier.arrive(accumulators.empty.index(slot), pred=has_sum)
+            turn = finish_part(out, staging, turn, work, values, 0, part, V)
+        if V.reduces:
+            pass_on(out.counters, work, 0, V)
+        if has_sum:
+            slot, phase = advance(slot, phase, V.acc_stages)
+        record(out.records, work, start, V)
+        taken += 1
+        work = receive(queue, taken, V)
+    tma.store_wait(0)
+
+
+@gluon.jit
+def _read(columns: blackwell.tensor_memory_descriptor, has_sum: gl.tensor, V: gl.constexpr) -> gl.tensor:
+    layout: gl.constexpr = tmem_registers(columns.type, gl.num_warps())
+    return columns.load(layout) if has_sum else gl.zeros([V.band_rows, V.part_columns], gl.float32, layout)
+
+
+@gluon.jit
+def tmem(
+    a: tma.tensor_descriptor,
+    b: tma.tensor_descriptor,
+    ring: Ring,
+    out: Output,
+    space: Space,
+    state: gl.tuple,
+    schedule: gl.constexpr,
+    V: gl.constexpr,
+) -> None:
+    queue = make_queue(3, V)
+    layout: gl.constexpr = _tmem_layout(V.tile_m, V.tile_n, V.ctas)
+    sums = blackwell.allocate_tensor_memory(gl.float32, [V.acc_stages, V.band_rows, V.tile_n], layout)
+    accumulators = Accumulators(sums, barriers(V.acc_stages, 1), barriers(V.acc_stages, 1, at_leader=True))
+    gl.warp_specialize(
+        [
+            (epilogue, (accumulators, queue, out, V)),
+            (loader, (a, b, ring, queue, V)),
+            (multiplier, (ring, accumulators, queue, V)),
+            (scheduler, (schedule, space, queue, state, V)),
+        ],
+        [1, 1, 1],
+        [WORKER_REGISTERS, WORKER_REGISTERS, WORKER_REGISTERS],
+    )

@@ -1,0 +1,50 @@
+"""The one Gluon kernel, which joins a mainloop to a scheduler."""
+
+from typing import Any
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import tma
+
+from tilegemm.kernels.epilogue import Output
+from tilegemm.kernels.operands import make_ring
+from tilegemm.kernels.schedulers.common import Shares
+from tilegemm.kernels.space import Space
+
+# So that a new size never compiles a new kernel.
+SIZES = [*Space._fields, "workers", "splits", "min_k_steps"]
+
+
+def name_of(specialization: Any) -> str:
+    """What a profiler shows."""
+    return str(specialization.constants["V"].variant.name)
+
+
+@gluon.jit(do_not_specialize=SIZES, repr=name_of)
+def gemm(
+    a: tma.tensor_descriptor,
+    b: tma.tensor_descriptor,
+    c: tma.tensor_descriptor,
+    partials: gl.tensor,
+    counters: gl.tensor,
+    records: gl.tensor,
+    offsets: gl.tensor,
+    groups: gl.tensor,
+    capacity: gl.tensor,
+    rows: gl.tensor,
+    columns: gl.tensor,
+    k_steps: gl.tensor,
+    along_m: gl.tensor,
+    swizzle: gl.tensor,
+    num_ids: gl.tensor,
+    workers: gl.tensor,
+    splits: gl.tensor,
+    min_k_steps: gl.tensor,
+    mainloop: gl.constexpr,
+    prepare: gl.constexpr,
+    schedule: gl.constexpr,
+    V: gl.constexpr,
+) -> None:
+    space = Space(offsets, groups, capacity, rows, columns, k_steps, along_m, swizzle, num_ids)
+    ring, state = make_ring(a, b, V), prepare(Shares(counters, workers, splits, min_k_steps), V)
+    mainloop(a, b, ring, Output(c, partials, counters, records), space, state, schedule, V)

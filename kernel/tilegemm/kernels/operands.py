@@ -1,0 +1,107 @@
+"""The ring of shared-memory slots that carries A and B to the tensor core, and the warp that fills it."""
+
+from typing import NamedTuple
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+
+from tilegemm.kernels.dialect import barriers, tma_load
+from tilegemm.kernels.queue import Queue, receive
+from tilegemm.kernels.ragged import in_group
+from tilegemm.kernels.space import Work
+
+
+class Ring(NamedTuple):
+    """A stage has one slot of `b`, and one of `a` for each band."""
+
+    a: gl.shared_memory_descriptor
+    b: gl.shared_memory_descriptor
+    full: gl.shared_memory_descriptor
+    empty: gl.shared_memory_descriptor
+
+
+@gluon.constexpr_function
+def _stacked(count: int, box: list[int]) -> list[int]:
+    return [count, *box]
+
+
+@gluon.jit
+def slots_for(descriptor: tma.tensor_descriptor, count: gl.constexpr) -> gl.shared_memory_descriptor:
+    return gl.allocate_shared_memory(descriptor.dtype, _stacked(count, descriptor.block_shape), descriptor.layout)
+
+
+@gluon.jit
+def make_ring(a: tma.tensor_descriptor, b: tma.tensor_descriptor, V: gl.constexpr) -> Ring:
+    a_slots, b_slots = slots_for(a, V.stages * V.bands), slots_for(b, V.stages)
+    return Ring(a_slots, b_slots, barriers(V.stages, 1, at_leader=True), barriers(V.stages, V.bands))
+
+
+@gluon.jit
+def advance(slot: gl.tensor, phase: gl.tensor, stages: gl.constexpr) -> tuple[gl.tensor, gl.tensor]:
+    wraps = slot == stages - 1
+    return gl.where(wraps, 0, slot + 1), gl.where(wraps, phase ^ 1, phase)
+
+
+@gluon.jit
+def as_matrix(box: gl.shared_memory_descriptor, transposed: gl.constexpr) -> gl.shared_memory_descriptor:
+    """Drops the leading axes that a descriptor for groups has."""
+    rank: gl.constexpr = len(box.shape)
+    if rank > 2:
+        box = box.reshape([box.shape[rank - 2], box.shape[rank - 1]])
+    if transposed:
+        box = box.permute((1, 0))
+    return box
+
+
+@gluon.jit
+def operands_in(ring: Ring, slot: gl.tensor, band: gl.constexpr, V: gl.constexpr) -> gl.tuple:
+    a, b = ring.a.index(slot * V.bands + band), ring.b.index(slot)
+    return as_matrix(a, V.a_transposed), as_matrix(b, V.b_transposed)
+
+
+@gluon.jit
+def _corner_of_a(work: Work, row: gl.tensor, k: gl.tensor, V: gl.constexpr) -> gl.tuple:
+    """Along M, a box may take in another group's rows: they reach only rows of the output that are not stored."""
+    if V.axis == "m":
+        row += work.begin
+    if V.axis == "k":
+        corner = in_group(work, k, row)
+    elif V.a_transposed:
+        corner = k, row
+    else:
+        corner = row, k
+    return corner
+
+
+@gluon.jit
+def _corner_of_b(work: Work, k: gl.tensor, column: gl.tensor, V: gl.constexpr) -> gl.tuple:
+    if V.axis == "k":
+        corner = in_group(work, k, column)
+    elif V.b_transposed:
+        corner = column, k
+    else:
+        corner = k, column
+    if V.axis == "m":
+        corner = work.group, corner[0], corner[1]
+    return corner
+
+
+@gluon.jit
+def loader(a: tma.tensor_descriptor, b: tma.tensor_descriptor, ring: Ring, queue: Queue, V: gl.constexpr) -> None:
+    slot, phase, taken = 0, 1, 0  # a fresh barrier passes a wait for phase 1
+    work = receive(queue, taken, V)
+    while work.idx >= 0:
+        if V.throttles:
+            mbarrier.arrive(queue.credit)
+        for step in range(work.k_begin, work.k_end):
+            k, full = step * V.tile_k, ring.full.index(slot)
+            mbarrier.wait(ring.empty.index(slot), phase)
+            mbarrier.expect(full, V.stage_bytes)
+            for band in gl.static_range(V.bands):
+                corner = _corner_of_a(work, work.m * V.tile_m + band * V.band_rows, k, V)
+                tma_load(a, corner, full, ring.a.index(slot * V.bands + band))
+            tma_load(b, _corner_of_b(work, k, work.n * V.tile_n, V), full, ring.b.index(slot))
+            slot, phase = advance(slot, phase, V.stages)
+        taken += 1
+        work = receive(queue, taken, V)

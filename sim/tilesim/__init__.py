@@ -12,6 +12,7 @@ from tilesim.api.accuracy import (
 )
 from tilesim.api.checking import check, plot_violation, replay, save_replay
 from tilesim.api.device import SimulatedGpu, simulated_gpu
+from tilesim.api.measured import MeasuredPair, compare_measured, plot_measured
 from tilesim.api.sweeps import load_sweep, plot_sweep, sweep
 from tilesim.api.timing import compare, plot, simulate, write_trace
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -29,6 +30,7 @@ __all__ = [
     "DesignError",
     "Gpu",
     "InputError",
+    "MeasuredPair",
     "NotApplicable",
     "Predictions",
     "Result",
@@ -39,9 +41,11 @@ __all__ = [
     "calibrate",
     "check",
     "compare",
+    "compare_measured",
     "load_gpu",
     "load_sweep",
     "plot",
+    "plot_measured",
     "plot_sweep",
     "plot_validation",
     "plot_violation",

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tilesim.cli import accuracy, catalogue, check, execute, sweep, timing
+from tilesim.cli import accuracy, catalogue, check, execute, measured, sweep, timing
 from tilesim.cli.output import BAD_INPUT, tell
 from tilesim.errors import InputError
 
@@ -18,6 +18,7 @@ app.command()(check.check)
 app.command()(accuracy.predict)
 app.command()(accuracy.validate)
 app.command()(accuracy.calibrate)
+app.command()(measured.timeline)
 app.command("exec")(execute.execute)
 app.command()(catalogue.new)
 app.command()(catalogue.gpus)

@@ -58,12 +58,16 @@ def timeline_figure(results: Sequence[Result], window: Window | None = None) -> 
         if zoom:
             _draw_tracks(axes, result, window)
         else:
-            _draw_sms(axes, result, whole)
+            draw_sms(axes, result, whole)
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     grid[-1].set_xlabel("simulated time (us)")
     figure.suptitle(label(describe_problem(shared_config(results))), fontsize=11)
+    add_legend(figure, results)
+    return figure
 
+
+def add_legend(figure: Figure, results: Sequence[Result]) -> None:
     names = {"mma": "MMA", **IDLE_CAUSES}
     handles: list[Patch | Line2D] = [
         Patch(color=colour, label=names[kind])
@@ -82,10 +86,9 @@ def timeline_figure(results: Sequence[Result], window: Window | None = None) -> 
         columnspacing=1,
         handlelength=1.2,
     )
-    return figure
 
 
-def _box(begin: float, end: float, row: float, height: float = 1.0) -> Box:
+def box(begin: float, end: float, row: float, height: float = 1.0) -> Box:
     top, bottom = row - height / 2, row + height / 2
     return [(begin, top), (end, top), (end, bottom), (begin, bottom)]
 
@@ -99,7 +102,7 @@ def _stripes(begin: float, end: float, busy: float, pixel: float) -> list[tuple[
     return pieces
 
 
-def _draw_sms(axes: Axes, result: Result, window: Window) -> None:
+def draw_sms(axes: Axes, result: Result, window: Window) -> None:
     """Each colour's area is its share of the time."""
     timeline = result.recorded()
     runs: dict[str, list[list[float]]] = {kind: [] for kind in COLOURS}
@@ -121,7 +124,7 @@ def _draw_sms(axes: Axes, result: Result, window: Window) -> None:
                 last[kind, span.sm] = runs[kind][-1]
     axes.fill_between([0, timeline.launch_us], -0.5, timeline.num_sms - 0.5, color=COLOURS["launch"], linewidth=0)
     for kind in reversed(COLOURS):
-        boxes = [_box(*run) for run in runs[kind] if run[1] > window[0] and run[0] < window[1]]
+        boxes = [box(*run) for run in runs[kind] if run[1] > window[0] and run[0] < window[1]]
         axes.add_collection(
             PolyCollection(boxes, facecolors=COLOURS[kind], linewidths=0, antialiaseds=False, rasterized=True)
         )
@@ -164,7 +167,7 @@ def _draw_tracks(axes: Axes, result: Result, window: Window | None) -> None:
     for span in spans:
         begin, end, row = timeline.us(span.begin), timeline.us(span.end), names.index(span.track)
         if end > window[0] and begin < window[1]:
-            boxes.append(_box(begin, end, row, 0.8))
+            boxes.append(box(begin, end, row, 0.8))
             colours.append(TRACK_COLOURS[span.kind])
             left, right = max(begin, window[0]), min(end, window[1])
             if span.kind == "role" and (right - left) / (window[1] - window[0]) > 0.0052 * len(span.label):

@@ -1,0 +1,3 @@
+from tilegemm.cli import main
+
+main()

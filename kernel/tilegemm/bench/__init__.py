@@ -1,0 +1,1 @@
+"""The hardware campaign. The supervisor's side imports neither torch nor Triton: only its workers touch the GPU."""

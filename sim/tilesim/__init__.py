@@ -10,6 +10,7 @@ from tilesim.api.accuracy import (
     validate,
     write_report,
 )
+from tilesim.api.autotune import perf_model
 from tilesim.api.checking import check, plot_violation, replay, save_replay
 from tilesim.api.device import SimulatedGpu, simulated_gpu
 from tilesim.api.measured import MeasuredPair, compare_measured, plot_measured
@@ -44,6 +45,7 @@ __all__ = [
     "compare_measured",
     "load_gpu",
     "load_sweep",
+    "perf_model",
     "plot",
     "plot_measured",
     "plot_sweep",

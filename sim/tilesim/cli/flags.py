@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tilesim.formats.columns import WORDS
 from tilesim.work.moe import Layer
 from tilesim.work.options import Options
 
@@ -19,9 +20,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of t
 _PANELS = {"gpu": "Problem", "tile": "Kernel", "scheduler": "Scheduler", "busy_sms": "Conditions"}  # by first field
 _PANELS |= {"tokens": "MoE layer"}
 _ALSO = {"expert_parallel": ["--ep"]}
-_METAVARS = {"shape": "MxNxK", "tile": "MxNxK", "cluster": "MxN", "groups": "SIZES"}
-_NAMES = {"gpu", "group_axis", "padding", "dtype", "out_dtype", "pipeline", "epilogue", "scheduler", "raster"}
-_NAMES |= {"launch", "l2", "detail", "passes"}
+_METAVARS = {"shape": "MxNxK", "tile": "MxNxK", "cluster": "MxN", "groups": "SIZES", "passes": "NAMES"}
 
 
 def _flags(omit: Collection[str], is_swept: bool) -> list[inspect.Parameter]:
@@ -33,7 +32,7 @@ def _flags(omit: Collection[str], is_swept: bool) -> list[inspect.Parameter]:
             "" if field.default in (None, False) or name in ("scheduler", "passes") else f" Default: {field.default}."
         )
         kind: Any = list[str] if name == "scheduler" or is_swept else str
-        metavar: str | None = _METAVARS.get(name, "NAME" if name in _NAMES else "N")
+        metavar: str | None = _METAVARS.get(name, "NAME" if name in WORDS else "N")
         if field.annotation is bool:
             kind, flag, metavar, default = bool, f"{flag}/--no-{flag[2:]}", None, " Default: on." * field.default
         text = f"{field.description}{default}"

@@ -11,6 +11,22 @@ WHOLE = frozenset(
     | {"min_k_steps", "swizzle", "num_sms", "busy_sms"}
 )
 REAL = frozenset({"busy_from_us", "busy_for_us", "clock_mhz"})
+WORDS = frozenset(
+    {
+        "gpu",
+        "dtype",
+        "out_dtype",
+        "group_axis",
+        "padding",
+        "pipeline",
+        "epilogue",
+        "scheduler",
+        "raster",
+        "launch",
+        "l2",
+        "detail",
+    }
+)
 ALIASES = {
     "mxnxk": "shape",
     "batch_size": "batch",

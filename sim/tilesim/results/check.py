@@ -1,10 +1,12 @@
 """The result of checking a design."""
 
 import dataclasses
+import html
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from tilesim.machine.violation import Step, Violation
+from tilesim.results.tabular import html_table
 
 MAX_CHOICES_SHOWN = 16
 
@@ -138,6 +140,12 @@ class CheckResult:
     def __bool__(self) -> bool:
         """True only for a pass, so that `assert tilesim.check(...)` means what it says."""
         return self.verdict == "pass"
+
+    def _repr_html_(self) -> str:
+        row = {"verdict": self.verdict, "schedulers": ", ".join(self.schedulers), "method": self.method}
+        covered = {name: value for name, value in self.coverage.to_dict().items() if isinstance(value, int)}
+        report = f"<pre>{html.escape(str(self.finding.as_violation()))}</pre>" if self.finding else ""
+        return html_table([row | covered]) + report
 
     def to_dict(self) -> dict[str, Any]:
         own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "finding"}

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilesim.errors import InputError
 from tilesim.machine.violation import Violation
+from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.results.timeline import Timeline
 
 IDLE_CAUSES = {
@@ -20,7 +21,7 @@ IDLE_CAUSES = {
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Tabular):
     """One simulated kernel. `tensor_busy_us` and `idle_us` are means over all SMs, and add up to `time_us`.
 
     `tiles` and `empty_tiles` count CTA tiles, `steals` granted cancels, and `tflops` useful work only.
@@ -70,6 +71,23 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "timeline"}
 
+    def records(self) -> list[dict[str, Any]]:
+        figures = {name: value for name, value in self.to_dict().items() if not isinstance(value, dict | tuple)}
+        return [self.config | figures | {f"idle_{cause}_us": us for cause, us in self.idle_us.items()}]
+
+    def _repr_html_(self) -> str:
+        shares = {"tensor cores busy": self.tensor_busy_us} | {IDLE_CAUSES[c]: us for c, us in self.idle_us.items()}
+        return (
+            html_table([_headline(self)], ", ".join(f"{key} {value}" for key, value in self.config.items()))
+            + html_table([shares], "An average SM's time, us")
+            + "".join(map(html_note, (self.limit, *self.notes)))
+        )
+
+
+def _headline(result: Result) -> dict[str, Any]:
+    names = ("time_us", "tflops", "tensor_utilisation", "waves", "clusters_launched", "steals", "detail")
+    return {"scheduler": result.name} | {name: getattr(result, name) for name in names}
+
 
 @dataclass(frozen=True)
 class Untimed:
@@ -89,7 +107,7 @@ class Untimed:
         return {"scheduler": self.scheduler, "case": self.case, "reason": self.reason, **verdict}
 
 
-class Comparison(list[Result]):
+class Comparison(list[Result], Tabular):
     """The results, in the order asked for. Schedulers with no time are in `untimed`."""
 
     def __init__(self) -> None:
@@ -103,3 +121,12 @@ class Comparison(list[Result]):
     @property
     def violations(self) -> list[Untimed]:
         return [entry for entry in self.untimed if entry.violation]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [row for result in self for row in result.records()]
+
+    def _repr_html_(self) -> str:
+        rows = (_headline(result) | {"limit": result.limit} for result in self)
+        untimed = ({"scheduler": entry.name, "reason": entry.reason} for entry in self.untimed)
+        caveats = (html_note(caveat) for result in self for caveat in result.caveats)
+        return html_table(rows, count=len(self)) + "".join(caveats) + html_table(untimed, "With no time")

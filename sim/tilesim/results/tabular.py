@@ -1,5 +1,6 @@
 """Results as rows, for pandas and for a notebook's display."""
 
+import abc
 import html
 import itertools
 from collections.abc import Iterable, Mapping
@@ -11,10 +12,10 @@ MAX_SHOWN_ROWS = 30
 MAX_SHOWN_TEXT = 160
 
 
-class Tabular:
+class Tabular(abc.ABC):
+    @abc.abstractmethod
     def records(self) -> list[dict[str, Any]]:
         """One flat dict for each row, as `pandas.DataFrame` takes them."""
-        raise NotImplementedError
 
     def to_pandas(self) -> Any:
         try:

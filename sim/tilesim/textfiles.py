@@ -26,6 +26,8 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(raw) > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB")
+    if raw.startswith(b"PK\3\4") and path.suffix.lower() in (".xlsx", ".xlsm", ".ods"):
+        raise InputError(f"{path} is a workbook; save its sheet as CSV")
     if encoding_of(raw) == "utf-16":
         text = raw.decode("utf-16", errors="replace")
     else:

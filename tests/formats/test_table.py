@@ -76,12 +76,47 @@ def test_one_shape_a_line(read):
     [
         ("expert,tokens\n0,300\n1,0\n2,100\n", ["300 0 100"]),
         ("300\n0\n100\n", ["300 0 100"]),
+        ("expert,count\ne0,300\ne1,0\ne2,100\nTotal,400\n", ["300 0 100"]),
+        (",0\n0,300\n1,0\n2,100\n", ["300 0 100"]),
+        ("tensor([300,   0,\n        100], device='cuda:0')\n", ["300 0 100"]),
+        ("[[300, 0, 100], [5, 6]]", ["300 0 100", "5 6"]),
+        ("step,expert,tokens\n1,0,300\n1,1,0\n2,0,5\n2,1,6\n", ["300 0", "5 6"]),
+        ("Tokens\n1,300\n0\n", ["1300 0"]),
+        ("1 300\n4 096\n", ["1300 4096"]),
+        ("300 100\n200 200\n", ["300 100", "200 200"]),
         ("300,0,100\n5,6,7\n", ["300 0 100", "5 6 7"]),
         ("Tokens per expert\n300 0 100\n5 6\n", ["300 0 100", "5 6"]),
     ],
 )
 def test_tokens_per_expert(read, text, groups):
     assert parameters(read(text, lists_groups=True)) == [{"groups": sizes} for sizes in groups]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,300\n2,500\n", "line 1: 1,300 may be one number or two"),
+        ("expert,tokens\n0,300\n1,\n", "line 3, column tokens: '' is not a number"),
+        ("expert,tokens\n0,300\n1,-4\n", "line 3, column tokens: '-4' is below zero"),
+        ("300,0,100\n5,six,7\n", "line 2, column 2: 'six' is not a number"),
+        ("expert,0,1\n0,300,5\n1,0,6\n", "give each routing a line"),
+    ],
+)
+def test_doubtful_tokens_are_refused(read, text, message):
+    with pytest.raises(tilesim.InputError, match=message):
+        read(text, lists_groups=True)
+
+
+def test_a_total_is_no_shape_and_a_slip_in_the_first_row_is_no_title(read):
+    assert parameters(read("layer,m,n,k\nup,4096,128,64\nsummary,1,16384,256\nTotal,4097,16512,320\n")) == ROWS
+    assert "'4k' is not a number" in read("4k,128,64\n1,2,3\n").rows[0].fault
+    assert parameters(read("shapes = [(4096, 128, 64),\n  (1, 16384, 256)]")) == ROWS
+
+
+def test_a_workbook_is_named_as_one(tmp_path):
+    (tmp_path / "t.xlsx").write_bytes(b"PK\3\4\0")
+    with pytest.raises(tilesim.InputError, match="save its sheet as CSV"):
+        read_table(tmp_path / "t.xlsx")
 
 
 def test_a_number_that_reads_two_ways_is_refused_until_the_mark_is_given(read):

@@ -35,6 +35,8 @@ ALIASES = {
     "tokens_per_expert": "groups",
     "tokens": "groups",
     "num_tokens": "groups",
+    "token_count": "groups",
+    "token_counts": "groups",
 }
 LABELS = ("name", "layer", "label", "op")  # columns that say what a row is
 US_PER_UNIT = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
@@ -64,6 +66,15 @@ def unit_of(name: str) -> str | None:
     key = key_of(name)
     ending = "us" if key in ("latencyus", "timeus") else key.rpartition("_")[2]
     return ending if ending in UNITS and not parameter_of(name) else None
+
+
+def is_expert(name: str) -> bool:
+    return key_of(name) in ("expert", "expert_id", "expert_idx", "expert_index")
+
+
+def is_total(cell: str) -> bool:
+    """Whether it labels a line that sums up the others."""
+    return bool(re.match(r"((grand )?totals?|sum|summe|gesamt|mean|average)\b", cell.lower()))
 
 
 def is_known(name: str) -> bool:

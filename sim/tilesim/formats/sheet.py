@@ -3,11 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilesim.errors import InputError
+from tilesim.formats.columns import is_expert, is_known
 from tilesim.textfiles import read_text
 
 MAX_TABLE_BYTES = 64 << 20
@@ -15,7 +16,13 @@ MAX_ROWS = 200_000
 HEADER_LINES = 50  # how far down a header is looked for
 DELIMITERS = (",", ";", "\t", "|", " ")
 INVISIBLE = "\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"  # what copying from a page leaves around a value
-SHAPE = re.compile(r"\d[\d.,' ]*([xX\u00d7] *\d[\d.,' ]*){2}")
+_SPACES = " '\u00a0\u2009\u202f\u2019"  # between thousands
+SHAPE = re.compile(rf"\d[\d.,{_SPACES}]*([xX\u00d7] *\d[\d.,{_SPACES}]*){{2}}")
+_NUMBER = re.compile(rf"\d{{1,3}}(,\d{{3}})+(\.\d+)?|\d[\d.{_SPACES}]*(,\d+)?")
+_COMMENT = re.compile(r"#(?!\d*$|[A-Z/0]+[!?]$|N/A$)")  # but not a row's number, or a spreadsheet's error
+_PRINTED = re.compile(
+    r"\s*(\w+ *= *)?((torch\.)?tensor\(|(np\.)?array\()?[\[(][\s\[(]*\d"
+)  # a list, as Python prints it
 
 
 @dataclass
@@ -27,17 +34,22 @@ class Sheet:
     rows: list[tuple[int, list[str]]]
     decimal: str | None = "."  # the mark to assume where no cell shows it
     notes: list[str] = field(default_factory=list)
+    delimiter: str = ""
 
 
-def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
+def read_sheet(path: Path) -> Sheet:
     """The header is the line with the most known names above the first line of numbers."""
     text = read_text(path, MAX_TABLE_BYTES)
     if text.count("\n") > 2 * MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows")
+    if _PRINTED.match(text):
+        text = "\n".join(
+            " ".join(each.replace(",", " ").split()) for each in re.findall(r"[\[(]([^\[\]()]*)[\])]", text)
+        )
     head = "\n".join(text.split("\n", HEADER_LINES)[:HEADER_LINES])
-    starts = {delimiter: _find_start(_split(path, head, delimiter), is_known) for delimiter in DELIMITERS}
-    delimiter = max(DELIMITERS, key=lambda each: starts[each][:2])
-    known, numbers, start = starts[delimiter]
+    starts = {delimiter: _find_start(_split(path, head, delimiter), delimiter) for delimiter in DELIMITERS}
+    delimiter = max(DELIMITERS, key=lambda each: starts[each][:3])
+    known, numbers, _, start = starts[delimiter]
     if not known and not numbers:
         raise InputError(f"{path} has no table: it needs a header such as m,n,k, or a shape such as 64x64x64 a line")
     rows = [(line, cells) for line, cells in _split(path, text, delimiter) if line >= start]
@@ -45,7 +57,8 @@ def read_sheet(path: Path, is_known: Callable[[str], bool]) -> Sheet:
     rows = [(line, cells) for line, cells in rows if cells != header]  # files joined end to end repeat it
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has {len(rows):,} rows, over the limit of {MAX_ROWS:,}")
-    return Sheet(str(path), header, rows, None if delimiter == ";" or ("," in text and delimiter != ",") else ".")
+    decimal = None if delimiter == ";" or ("," in text and delimiter != ",") else "."
+    return Sheet(str(path), header, rows, decimal, delimiter=delimiter)
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -56,8 +69,8 @@ def _split(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]
             cells = [_tidy(cell) for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
-            is_comment = bool(cells) and cells[0].startswith("#") and len(cells[0]) > 1 and not cells[0][1:].isdigit()
-            if any(cell.strip("-: ") for cell in cells) and not (is_comment and len(cells) < 3):
+            is_comment = bool(cells) and bool(_COMMENT.match(cells[0]))
+            if any(cell.strip('-: ;,|\t"') for cell in cells) and not (is_comment and len(cells) < 3):
                 rows.append((reader.line_num, cells))
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}") from None
@@ -68,17 +81,38 @@ def _tidy(cell: str) -> str:
     return cell.strip().strip(INVISIBLE).strip()
 
 
-def _find_start(rows: list[tuple[int, list[str]]], is_known: Callable[[str], bool]) -> tuple[int, int, int]:
-    """How many known names the header has, how many numbers the first row has if there is no header, and the line."""
-    best = (0, 0, 0)
-    for line, cells in rows:
-        filled = [cell for cell in cells if cell]
-        known = sum(map(is_known, filled))
-        if known > best[0] and (known > 1 or 2 * known >= len(filled) or filled[0].lower() in ("m", "shape")):
-            best = (known, 0, line)
-        elif all(re.fullmatch(r"\d{1,3}(,\d{3})+|[\d.' ]+(,\d+)?", cell) or SHAPE.fullmatch(cell) for cell in filled):
-            return best if best[0] else (0, sum(3 if SHAPE.fullmatch(cell) else 1 for cell in filled), line)
-    return best
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def _find_start(rows: list[tuple[int, list[str]]], delimiter: str) -> tuple[int, int, int, int]:
+    """How well a delimiter does, and the table's first line.
+
+    That is: the header's known names, the first row's numbers if there is no header, and the rows that are all numbers.
+    """
+
+    def numbers(cells: list[str]) -> int:
+        return sum(is_number(cell) or bool(SHAPE.fullmatch(cell)) for cell in cells)
+
+    def worth(cells: list[str]) -> int:
+        """A shape on its own beats the pieces that its thousands separators would cut it into."""
+        return 100 if len(cells) == 1 and SHAPE.fullmatch(cells[0]) else len(cells)
+
+    rows = [(line, [cell for cell in cells if cell]) for line, cells in rows]
+    is_plain = [numbers(cells) == len(cells) for _, cells in rows]
+    plain = sum(1 + worth(cells) // 100 for (_, cells), counts in zip(rows, is_plain, strict=True) if counts)
+    most, start = 0, 0
+    for i, (line, cells) in enumerate(rows):
+        known = sum(is_known(cell) or (is_expert(cell) and delimiter != " ") for cell in cells)
+        if known > most and (known > 1 or 2 * known >= len(cells) or cells[0].lower() in ("m", "shape", "expert")):
+            most, start = known, line
+        elif is_plain[i] and not most:
+            while i and len(rows[i - 1][1]) == len(cells) and 2 * numbers(rows[i - 1][1]) > len(cells):
+                i -= 1  # a row with a slip in it is no title
+            return 0, worth(cells), plain, rows[i][0]
+        elif is_plain[i]:
+            break
+    return most, 0, plain, start
 
 
 def sheet_text(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -3,21 +3,22 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tilesim.designs import catalogue
 from tilesim.errors import InputError, unknown
 from tilesim.formats import aiconfigurator, columns, cutlass
+from tilesim.formats.lists import name_columns
 from tilesim.formats.numbers import decimal_mark, parse_number, plain
+from tilesim.formats.scenario import located
 from tilesim.formats.sheet import SHAPE, Sheet, read_sheet
-from tilesim.gpus import files
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of
 
 TableSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
-_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null", "auto")
+_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "auto")
 _SIZES = ("m", "n", "k", "shape", "groups")
 
 
@@ -64,7 +65,7 @@ def read_table(source: TableSource, decimal: str | None = None, lists_groups: bo
         raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
     sheet, folder = _sheet_of(source)
     try:
-        _name_columns(sheet, lists_groups)
+        name_columns(sheet, lists_groups, decimal)
         return _Reader(sheet, folder, decimal).table()
     except InputError as error:
         raise InputError(f"{sheet.name}: {error}") from None
@@ -102,56 +103,20 @@ def _sheet_of(source: TableSource) -> tuple[Sheet, Path]:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         is_parquet = path.suffix.lower() == ".parquet"
-        return aiconfigurator.read_parquet(path) if is_parquet else read_sheet(path, columns.is_known), path.parent
-    records = list(source)
+        return aiconfigurator.read_parquet(path) if is_parquet else read_sheet(path), path.parent
+    records = source.to_dict("records") if hasattr(source, "to_dict") else list(source)  # a pandas DataFrame
     if not all(isinstance(record, Mapping) for record in records):
-        raise InputError("a table is a path, or a list of dicts with one for each row")
+        raise InputError("a table is a path, a DataFrame, or a list of dicts with one for each row")
     header = list(dict.fromkeys(key for record in records for key in record))
     rows = [[_text(key, record.get(key)) for key in header] for record in records]
     return Sheet("the table", list(map(str, header)), list(enumerate(rows, 1))), Path()
 
 
 def _text(key: str, value: object) -> str:
+    value = getattr(value, "tolist", lambda: value)()
     if isinstance(value, list | tuple):
-        return (" " if key == "groups" else "x").join(map(str, value))
+        return (" " if columns.parameter_of(str(key)) == "groups" else "x").join(map(str, value))
     return "" if value is None else str(value)
-
-
-def _name_columns(sheet: Sheet, lists_groups: bool) -> None:
-    """Gives a plain list its header. A column of tokens, with one expert a line, becomes one grouped GEMM."""
-    if not sheet.rows:
-        raise InputError("it has no rows")
-    first = [cell for cell in sheet.rows[0][1] if cell]
-    names = [columns.parameter_of(name) for name in sheet.header]
-    if not sheet.header:
-        sheet.rows = [(line, [cell for cell in cells if cell]) for line, cells in sheet.rows]
-        if SHAPE.fullmatch(first[0]) and len(first) == 1:
-            sheet.header = ["shape"]
-        elif len(first) == 3 and not lists_groups:
-            sheet.header = ["m", "n", "k"]
-        elif lists_groups:
-            sheet.header = names = ["groups"]  # type: ignore[assignment]
-            sheet.rows = [(line, [" ".join(_whole(cell, line) for cell in cells)]) for line, cells in sheet.rows]
-        else:
-            raise InputError(
-                f"line {sheet.rows[0][0]} has {len(first)} values and no header names them; add one such as "
-                "m,n,k,latency_us, or give --n and --k if they are tokens per expert"
-            )
-    if [name for name in names if name] == ["groups"] and not any(map(columns.unit_of, sheet.header)):
-        i = names.index("groups")
-        tokens = [(line, cells[i]) for line, cells in sheet.rows if i < len(cells)]
-        with contextlib.suppress(InputError):  # a line that holds several is a GEMM of its own
-            if len(tokens) > 1 and not any(" " in cell for _, cell in tokens):
-                sizes = " ".join(_whole(cell, line) for line, cell in tokens)
-                sheet.notes.append(f"read its {len(tokens)} lines as the groups of one GEMM")
-                sheet.header, sheet.rows = ["groups"], [(tokens[0][0], [sizes])]
-
-
-def _whole(cell: str, line: int) -> str:
-    try:
-        return " ".join(plain(parse_number(part, ".", whole=True)) for part in cell.split())
-    except InputError as error:
-        raise InputError(f"line {line}: {error}") from None
 
 
 class _Reader:
@@ -184,9 +149,9 @@ class _Reader:
         for line, cells in sheet.rows:
             filled = [cell for cell in cells if cell]
             has_no_size = bool(sized) and not any(cells[i][:1].isdigit() or cells[i][:1] in tuple("[+-") for i in sized)
-            if has_no_size and (
-                len(filled) == 1 or filled[0].lower().startswith(("total", "sum", "mean", "average", "#"))
-            ):
+            if filled and columns.is_total(filled[0]) and (has_no_size or len(filled[0].split()) == 1):
+                notes.append(f"passed over line {line}, which is a total")
+            elif has_no_size and filled and (len(filled) == 1 or filled[0].startswith("# ")):
                 notes.append(f"passed over line {line}, which gives no size: {filled[0][:40]!r}")
             else:
                 rows.append(self._row(line, cells))
@@ -207,7 +172,9 @@ class _Reader:
         failure = cutlass.failure(by_key) if self.is_profile else ""
         try:
             if self.is_profile:
-                given = cutlass.parameters(by_key, lambda key: self._number(cells, self.keys.index(key), key != "beta"))
+                given = cutlass.parameters(
+                    by_key, lambda key: self._number(by_key[key], self.keys.index(key), key != "beta")
+                )
                 given["gpu"] = self._value(cells, self.names.index("gpu")) if "gpu" in self.names else None
             else:
                 given = {name: self._value(cells, i) for i, name in enumerate(self.names) if name}
@@ -216,9 +183,9 @@ class _Reader:
         parameters = {name: value for name, value in given.items() if value is not None}
         return Row(place, self._with_points(cells), parameters, "", failure, self.is_profile)
 
-    def _number(self, cells: list[str], i: int, whole: bool) -> float:
+    def _number(self, cell: str, i: int, whole: bool) -> float:
         try:
-            return parse_number(cells[i], self.marks[i], whole)
+            return parse_number(cell, self.marks[i], whole)
         except InputError as error:
             raise InputError(f"column {self.sheet.header[i]}: {error}") from None
 
@@ -228,15 +195,15 @@ class _Reader:
             return None
         if name in columns.WHOLE:
             return (
-                int(cell) if cell.isascii() and cell.isdigit() and len(cell) < 19 else int(self._number(cells, i, True))
+                int(cell) if cell.isascii() and cell.isdigit() and len(cell) < 19 else int(self._number(cell, i, True))
             )
         if name in columns.REAL:
-            return self._number(cells, i, False)
+            return self._number(cell, i, False)
         if name == "shape" and SHAPE.fullmatch(cell):
             parts = cell.lower().replace("\u00d7", "x").split("x")
-            return "x".join(plain(parse_number(part.strip(), self.marks[i], whole=True)) for part in parts)
-        is_file = files.names_a_file(cell) if name == "gpu" else catalogue.names_a_file(cell)
-        return str(self.folder / Path(cell).expanduser()) if is_file else cell
+            sizes = (re.sub(r"[.,](?=\d{3}\b)", "", part.strip()) for part in parts)  # a size has no three decimals
+            return "x".join(plain(self._number(size, i, True)) for size in sizes)
+        return located(str(name), cell, self.folder)
 
     def _with_points(self, cells: list[str]) -> list[str]:
         """The cells, with numbers as a plain CSV has them, where the file's are written another way."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import pickle
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ class DaskWorkers:
         self.owns_client = not isinstance(cluster, distributed.Client)
         self.client: Any = cluster
         self.tickets: dict[Any, int] = {}
+        self.has_news = threading.Event()
         if self.owns_client:
             try:
                 self.client = distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -55,13 +57,11 @@ class DaskWorkers:
         except Exception as error:
             raise _lost(error) from None
         self.tickets[future] = ticket
+        future.add_done_callback(lambda _: self.has_news.set())
 
     def finished(self) -> list[Finished]:
-        try:
-            with contextlib.suppress(TimeoutError):
-                self.dask.wait(list(self.tickets), POLL_SECONDS, "FIRST_COMPLETED")
-        except Exception as error:
-            raise _lost(error) from None
+        self.has_news.wait(POLL_SECONDS)
+        self.has_news.clear()
         done: list[Finished] = []
         for future in [future for future in self.tickets if future.done()]:
             try:

@@ -12,7 +12,7 @@ from helpers import ROOT, SCENARIOS
 from tilesim.work.options import Options
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_HERE = [page for page in PAGES if page.name != "triton.md"]  # its examples need Triton, and run with its tests
+RUN_HERE = [page for page in PAGES if page.name not in ("triton.md", "cookbook.md")]  # those have tests of their own
 
 
 def blocks(page, language):

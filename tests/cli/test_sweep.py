@@ -1,9 +1,14 @@
+import io
 import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
 
 import tilesim
+from tilesim.report.sweep_tables import show_sweep
 
 GRID = "sweep --gpu b200 --m 512:2048:x2 --n 1024,4096 --k 2048 --scheduler static,stream-k --detail estimate"
 
@@ -69,6 +74,45 @@ def test_the_winners_map_and_the_curves_show_the_rows(cli):
 def test_every_form_of_sweep_plots(cli, flags):
     assert cli(f"sweep {flags} --detail estimate --plot o.svg").status == 0
     assert "TFLOP/s" in Path("o.svg").read_text() or "Fastest first" in Path("o.svg").read_text()
+
+
+VALUES = {
+    "gpu": ["h100", "b200"],
+    "n": [128, 4096],
+    "dtype": ["fp8", "bf16"],
+    "accumulate": [True, False],
+    "tile": ["128x128x64", "default"],
+    "stages": [3, 99],
+    "cluster": ["2x1", "1x1"],
+    "pair_mma": [True, False],
+    "pipeline": ["ping-pong", "default"],
+    "scheduler": ["split-k", "clc"],
+    "splits": [2, "default"],
+    "raster": ["m", "n"],
+    "num_sms": [100, "default"],
+    "busy_sms": [16, 0],
+    "clock_mhz": [1200.5, "default"],
+    "capacity": [4096, "default"],
+    "l2_bytes_per_cycle": ["x0.5", 9000],
+    "gpc_sms": ["16 16", "default"],
+}
+PROBLEMS = [{"m": 300}, {"m": [1, 9000]}, {"groups": "0,0;7,900"}, {"groups": [5, 600], "passes": "forward,wgrad"}]
+
+
+@settings(max_examples=40)
+@given(st.sampled_from(PROBLEMS), st.dictionaries(st.sampled_from(list(VALUES)), st.integers(1, 2), max_size=5))
+def test_any_mix_of_fixed_and_swept_values_is_reported(problem, counts):
+    swept = {name: VALUES[name][:count] for name, count in counts.items()}
+    try:
+        sweep = tilesim.sweep(**{"n": 256, "k": 512, "detail": "estimate", **problem, **swept})
+    except tilesim.InputError as error:
+        assert str(error).startswith("no case can run")
+        return
+    show_sweep(Console(file=(text := io.StringIO())), sweep)
+    assert f"{sweep.counts['ok']} ran" in text.getvalue() and sweep.counts["failed"] == 0
+    assert len(json.loads(json.dumps(sweep.to_dict()))["best"]) == sweep.num_problems
+    assert f"{len(sweep)} cases" in sweep._repr_html_()
+    assert not sweep.num_problems or tilesim.plot_sweep(sweep).axes
 
 
 @pytest.mark.parametrize(

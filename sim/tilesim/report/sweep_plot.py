@@ -45,7 +45,7 @@ def sweep_figure(sweep: Sweep, kind: str | None, x: str | None, y: str | None, b
             draw(place.add_subplot())
     made = "Estimated" if sweep.fixed.get("detail") == "estimate" else "Simulated"
     title = f"{made}: {', '.join(filter(None, headline(sweep)))}"
-    figure.suptitle(label(textwrap.fill(title, 70 * columns, max_lines=2)), weight="bold", fontsize=11)
+    figure.suptitle(label(textwrap.fill(title, 75 * columns, max_lines=3)), weight="bold", fontsize=11)
     return figure
 
 

@@ -53,7 +53,9 @@ _SHOWN_ELSEWHERE = {
 def describe_settings(config: Mapping[str, Any]) -> str:
     parts = []
     if "tile" in config:
-        parts.append(f"tile {config['tile']} per CTA" + (f", {config['mma_tile']} per MMA" * ("mma_tile" in config)))
+        parts.append(
+            f"tile {config['tile']} per CTA" + (f", {config['mma_tile']} per MMA" if "mma_tile" in config else "")
+        )
     for key, value in config.items():
         if key not in _SHOWN_ELSEWHERE:
             shown = ("on" if value else "off") if isinstance(value, bool) else value

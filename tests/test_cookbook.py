@@ -1,0 +1,73 @@
+"""The cookbook's commands run, and show what it says that they show."""
+
+import itertools
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tilesim
+from helpers import ROOT, SCENARIOS
+
+RECIPES = (ROOT / "docs/cookbook.md").read_text().split("\n## ")[1:]
+
+
+@pytest.fixture
+def cook(cli):
+    """Runs the commands of one recipe, and gives what each printed."""
+    shutil.copytree(SCENARIOS, "scenarios")
+
+    def run(number):
+        lines = re.findall(r"^tilesim (.*)", RECIPES[number - 1], re.MULTILINE)
+        finished = [cli("", *shlex.split(line, comments=True)) for line in lines]
+        assert [each.status for each in finished] == [0] * len(lines), finished
+        return [each.out for each in finished]
+
+    return run
+
+
+def last_sweep():
+    (path,) = Path().glob("sweep-*.csv")
+    return tilesim.load_sweep(path)
+
+
+def test_static_or_clc(cook):
+    assert "There is no crossover" in cook(1)[0]
+    assert [contest.problem["k"] for contest in last_sweep().best] == [256 << i for i in range(7)]
+
+
+def test_a_collective(cook):
+    cook(2)
+    alone, held = (contest.best_by("scheduler") for contest in last_sweep().contests())
+    assert alone["static"].time_us == pytest.approx(100, rel=0.1)
+    losses = {name: held[name].time_us / alone[name].time_us for name in alone}
+    assert set(sorted(losses, key=losses.get)[-3:]) == {"static", "split-k", "stream-k"}
+
+
+def test_token_counts(cook):
+    assert "(32 in all)" in cook(3)[0]
+    assert last_sweep().counts["ok"] == 16
+
+
+def test_a_changed_scheduler(cook):
+    assert "pass" in cook(4)[1].lower()
+    assert {contest.lead_percent for contest in last_sweep().best} == {0}  # it is still the one that it started from
+
+
+def test_a_profile(cook):
+    """No card is at hand, so this profile is simulated, on an H100 with a slower clock."""
+    card = tilesim.load_gpu("h100").replace(boost_mhz=1400)
+    lines = ["Problem,Provider,Operation,Status,m,n,k,A,cta_m,cta_n,cta_k,cluster_m,cluster_n,stages,Runtime"]
+    for m, n, k in itertools.product((256, 2048), (256, 1024, 2048), (256, 1024, 4096)):
+        ms = tilesim.simulate(gpu=card, m=m, n=n, k=k, tile="128x256x64", launch="stream").time_us / 1000
+        lines.append(f"1,CUTLASS,sm90_cooperative,success,{m},{n},{k},bf16:row,128,256,64,1,1,4,{ms:.6f}")
+    Path("profile.csv").write_text("\n".join(lines))
+    cook(5)
+    before, after = (tilesim.validate("profile.csv", gpu=gpu, held_out=True).mape for gpu in ("h100", "mine.toml"))
+    assert after < before / 2
+
+
+def test_every_recipe_is_tested():
+    assert len(RECIPES) == 5

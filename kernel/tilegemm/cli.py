@@ -35,7 +35,7 @@ def bench(
     ] = Settings.variant_s,
     only: Annotated[str, typer.Option(metavar="NAMES", help="Suites or cases, between commas.")] = "",
     jobs: Annotated[
-        int | None, typer.Option(min=0, max=256, metavar="N", help="Processes that compile ahead. Default: every core.")
+        int | None, typer.Option(min=0, max=256, metavar="N", help="Processes that compile ahead. Default: up to 8.")
     ] = None,
     list_: Annotated[bool, typer.Option("--list", help="Show the plan for an H100, and run nothing.")] = False,
 ) -> None:

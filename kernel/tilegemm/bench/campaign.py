@@ -17,6 +17,7 @@ from tilegemm.bench.worker import RIG
 FINE, FAULT, BAD_INPUT, INCOMPLETE = 0, 1, 2, 3
 COMPILE_SHARE = 0.3  # of the time, at most
 WIND_UP_SHARE = 0.02  # kept back for ending the worker and writing the files
+MAX_COMPILERS = 8  # for a few dozen kernels of seconds each, more would only queue for their CUDA contexts
 GIB_PER_COMPILER = 5  # of GPU memory: a context, and the largest case's operands
 
 Planner = Callable[[int, Sequence[str]], list[Job]]
@@ -24,7 +25,7 @@ Planner = Callable[[int, Sequence[str]], list[Job]]
 
 @dataclass(frozen=True)
 class Settings:
-    """`only` has words, one of which a job's `suite/name` must start with. `rig` is `module:name`."""
+    """`only` names suites, or cases as `suite/name`. `rig` is `module:name`."""
 
     minutes: float = 8
     variant_s: float = 20
@@ -71,7 +72,7 @@ def run_campaign(folder: Path, settings: Settings, tell: Callable[[str], object]
             try:
                 count = settings.compilers
                 if count is None:
-                    count = min(len(os.sched_getaffinity(0)), card.memory_gib // GIB_PER_COMPILER)
+                    count = min(len(os.sched_getaffinity(0)), card.memory_gib // GIB_PER_COMPILER, MAX_COMPILERS)
                 if count:
                     missed = supervisor.compile_ahead(left, count, COMPILE_SHARE * budget_s)
                     log(

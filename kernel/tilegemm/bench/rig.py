@@ -24,10 +24,10 @@ Replay = Callable[[], object]
 class Effort:
     """How much is measured: the timings' rounds, the lengths of a graph and of a sample, and the probes' sizes."""
 
-    warm_up_us: float = 300_000
-    rounds: int = 9
+    warm_up_us: float = 500_000
+    rounds: int = 11
     graph_us: float = 2_000
-    sample_us: float = 16_000
+    sample_us: float = 20_000
     waves: int = 64
     spin_cycles: int = 4_000
 
@@ -111,7 +111,7 @@ class Rig:
             return
         flags: list[Any] = [torch.empty(1, dtype=torch.int32, device=self.device).fill_(0) for _ in range(3)]
         arrived, released, gave_up = flags
-        torch.cuda.synchronize()
+        arrived.item()  # waits for the flags, and makes the pinned allocation that reading one takes
         with torch.cuda.stream(self.urgent_stream):
             instruments.hold_sms[(count,)](*flags, HOLD_PATIENCE_CYCLES, self.ballast, num_warps=1)
         try:

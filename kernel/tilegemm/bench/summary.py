@@ -13,7 +13,7 @@ from rich.table import Table
 
 from tilegemm.bench.jobs import DEFAULT, LIBRARY, Job
 from tilegemm.bench.journal import DESCRIPTION, LOG, TABLE, TRACES, Journal
-from tilegemm.bench.outputs import speedup
+from tilegemm.bench.outputs import speedup, timed_entries
 
 WIDTH = 120
 MAX_LISTED = 12
@@ -72,7 +72,7 @@ def _findings(journal: Journal) -> Iterator[str]:
     counts = Counter[str](outcome.status for _, _, outcome in entries)
     counts["not run"] = sum(len(journal.pending(job)) for job in journal.jobs)
     yield "Variants: " + ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    if clocks := [outcome.readings["sm_mhz"] for _, _, outcome in entries if "power_w" in outcome.readings]:
+    if clocks := [mhz for _, _, outcome in timed_entries(journal) if (mhz := outcome.readings.get("sm_mhz"))]:
         limits = ", ".join(f"{name} {value:g}" for name, value in journal.card.limits.items())
         yield f"SM clock under load: {min(clocks):g} to {max(clocks):g} MHz ({limits})"
     for job, variant, outcome in entries:

@@ -104,7 +104,8 @@ class Supervisor:
         busy = {worker.pipe: worker for worker in started}
         try:
             while busy and (left_s := deadline - time.monotonic()) > 0:
-                ready = wait(list(busy), left_s)
+                if not (ready := wait(list(busy), min(left_s, 2 * self.variant_s))):
+                    break
                 for worker in [worker for pipe, worker in busy.items() if pipe in ready]:
                     if isinstance(worker.receive(0), Idle) and tasks:
                         worker.send(tasks.popleft())

@@ -5,6 +5,7 @@ driver then destroys its context, and that leaves the GPU's settings and its oth
 """
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pkgutil
@@ -77,6 +78,7 @@ def _serve(pipe: Connection, rig: str, log: Path, compiles_only: bool) -> None:
         else:
             measure.load_libraries(gpu)
         pipe.send(Idle() if compiles_only else gpu.describe())
+        gc.freeze()  # makes each collection below quick
         while True:
             job = pipe.recv()
             if compiles_only:
@@ -84,6 +86,7 @@ def _serve(pipe: Connection, rig: str, log: Path, compiles_only: bool) -> None:
             else:
                 for event in measure.run_job(job, gpu):
                     pipe.send(event)
+                gc.collect()  # now, since destroying a graph in the middle of a later capture would break that
             pipe.send(Idle())
     except CampaignError as error:
         pipe.send(Lost("error", str(error)))

@@ -1,7 +1,9 @@
 """The whole campaign with the real kernels, on the simulated GPU with tiny shapes and a stand-in timer."""
 
 import csv
+import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from stand_in import GPC_SMS, LIBRARY_US
 import tilesim
 from tilegemm.bench import worker
 from tilegemm.bench.campaign import Settings, run_campaign
-from tilegemm.bench.cases import variant
+from tilegemm.bench.cases import plan_jobs, variant
 from tilegemm.bench.jobs import LIBRARY, Job, Problem, Variant
 from tilegemm.bench.supervisor import Supervisor
 
@@ -82,3 +84,20 @@ def test_compiling_ahead_leaves_nothing_to_compile(tmp_path):
     assert len(compiled) == 3
     assert run_campaign(tmp_path, Settings(8, 120, 0, (), lambda *_: jobs, rig), print)[0] == 0
     assert set(Path(tmp_path).rglob("*.cubin")) == compiled
+
+
+def shrunk(job):
+    if not (problem := job.problem):
+        return job
+    groups = tuple(min(size, 40 * (i + 1)) for i, size in enumerate(problem.groups[:3]))
+    sizes = {"m": min(problem.m, 264), "n": min(problem.n, 264), "k": min(problem.k, 256 if groups else 136)}
+    return replace(job, problem=replace(problem, **sizes, groups=groups, l2="warm"))
+
+
+@pytest.mark.skipif("TILEGEMM_REHEARSE" not in os.environ, reason="takes minutes; set TILEGEMM_REHEARSE=1")
+def test_every_case_of_the_real_plan(tmp_path):
+    settings = Settings(60, 120, 1, (), lambda _, names: list(map(shrunk, plan_jobs(132, names))), "stand_in:StandIn")
+    status, summary = run_campaign(tmp_path, settings, print)
+    assert status == 0 and "refused" not in summary, summary
+    rows = len((tmp_path / "timings.csv").read_text().splitlines()) - 1
+    assert len(tilesim.validate(tmp_path / "timings.csv", jobs=1).points) == rows > 500

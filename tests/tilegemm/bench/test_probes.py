@@ -1,3 +1,4 @@
+import contextlib
 import random
 import re
 
@@ -50,6 +51,18 @@ def test_a_timing_is_void_if_the_other_kernel_left_early(rig, monkeypatch):
     card = rig()
     with pytest.raises(RuntimeError, match="gave up its 2 SMs"), Rig.holding(card, 2):
         pass
+
+
+@pytest.mark.parametrize("arrivals", [2, 1])
+def test_the_block_runs_only_once_the_other_kernel_has_every_sm(rig, monkeypatch, arrivals):
+    flags, entered = [], []
+    launch = {(2,): lambda arrived, released, *_, **__: flags.extend((arrived.fill_(arrivals), released))}
+    monkeypatch.setattr(instruments, "hold_sms", launch)
+    monkeypatch.setattr("tilegemm.bench.rig.ARRIVAL_PATIENCE_S", 0.01)
+    ending = contextlib.nullcontext() if arrivals == 2 else pytest.raises(RuntimeError, match="only 1 of its 2")
+    with ending, Rig.holding(rig(), 2):
+        entered.append(flags[1].item())
+    assert entered == [0] * (arrivals == 2) and flags[1].item() == 1
 
 
 def test_groups_come_from_clusters_that_each_see_a_part():

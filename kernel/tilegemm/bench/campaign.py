@@ -68,6 +68,8 @@ def run_campaign(folder: Path, settings: Settings, tell: Callable[[str], object]
             jobs = select(journal.jobs, settings.only)
             journal.save()
             left = [replace(job, variants=tuple(journal.pending(job))) for job in jobs]
+            if card.stand_in:
+                log(f"NOT MEASURED: every figure below comes from {card.stand_in}")
             log(f"{card.name}: {sum(len(job.variants) for job in left)} variants to run, {len(journal.outcomes)} done")
             try:
                 count = settings.compilers

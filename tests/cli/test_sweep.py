@@ -40,6 +40,11 @@ def test_switches_take_values(cli, flags, values):
     assert [row["pair_mma"] for row in tilesim.load_sweep("o.csv")] == values
 
 
+def test_a_sweeps_times_are_not_taken_for_measured_ones(cli):
+    cli("sweep --shape 256 --out o.csv")
+    assert "no column is known to hold measured times" in cli("validate o.csv").err
+
+
 def test_a_users_text_stays_text(cli):
     Path("t.csv").write_text("name,m,n,k\n=1+1,64,64,64\n[red]$\\x{$ <b>\x1b[2J,128,64,64\n")
     finished = cli("sweep t.csv --stages 2,3 --detail estimate --out o.csv --plot o.svg --plot-kind winners")

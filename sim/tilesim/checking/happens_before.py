@@ -7,9 +7,7 @@ from tilesim.checking.clocks import Clocks, Event, hazard
 from tilesim.checking.phases import Phases, Signal
 from tilesim.checking.races import Shadow
 from tilesim.machine.op import Actor, Job
-from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, GlobalBuffer, Placed, Role
-from tilesim.machine.values import Sum
-from tilesim.work.tiles import Tile
+from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, Role
 
 
 class Thread:
@@ -28,15 +26,11 @@ class Thread:
 
 
 class HappensBefore:
-    """`origin` is set by the driver before each op. `wrapped` and `most_pieces` say what the run covered."""
+    """`origin` is set by the driver before each op."""
 
     def __init__(self) -> None:
         self.clocks = Clocks()
         self.origin: object = None
-        self.wrapped: dict[str, bool] = {}
-        self.most_pieces = 1
-        self._writers: dict[GlobalBuffer, set[int]] = {}
-        self._pieces: dict[Tile, set[int]] = {}
 
     def event(self, actor: Actor) -> Event:
         thread: Thread = actor.note
@@ -95,10 +89,10 @@ class HappensBefore:
                 raise hazard("undefined", f"{cta} can exit while {who} in flight", cta, (event, f"reaches {cta}"), None)
 
     def initialised(self, role: Role, barrier: Barrier) -> None:
-        self._first_use(barrier, Phases()).init = self.event(role)
+        self.first_use(barrier, Phases()).init = self.event(role)
 
     def signalled(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
-        phases: Phases = barrier.note or self._first_use(barrier, Phases())
+        phases: Phases = barrier.note or self.first_use(barrier, Phases())
         signal = Signal(self.event(actor), actor.note.clock, arrivals, expected - delivered)
         actor.role.note.effects += 1
         phases.require_init(barrier, signal.event, signal.clock)
@@ -107,18 +101,16 @@ class HappensBefore:
 
     def flipped(self, barrier: Barrier) -> None:
         barrier.note.flip(barrier)
-        if barrier.phase == 2 and barrier.idx is not None:
-            self.wrapped[barrier.shared.name] = True
 
     def waited(self, role: Role, barrier: Barrier, parity: int) -> None:
-        phases: Phases = barrier.note or self._first_use(barrier, Phases())
+        phases: Phases = barrier.note or self.first_use(barrier, Phases())
         event = self.event(role)
         phases.require_init(barrier, event, role.note.clock)
         phases.wait(barrier, event, role.note.clock)
         role.note.clock |= phases.released
 
     def joined(self, role: Role, place: Any) -> None:
-        phases: Phases = place.note or self._first_use(place, Phases())
+        phases: Phases = place.note or self.first_use(place, Phases())
         phases.signal(place, Signal(self.event(role), role.note.clock, 1, 0))
 
     def released(self, place: Any, waiters: Sequence[Role]) -> None:
@@ -131,25 +123,10 @@ class HappensBefore:
             role.note.clock |= phases.released
 
     def accessed(self, actor: Actor, cell: Cell, write: bool) -> None:
-        shadow: Shadow = cell.note or self._first_use(cell, Shadow())
+        shadow: Shadow = cell.note or self.first_use(cell, Shadow())
         shadow.access(cell, self.event(actor), actor.note.clock, write)
-        if isinstance(cell, GlobalBuffer):
-            self._count_pieces(actor, cell, write)
-        elif write and shadow.num_writes == 2 and isinstance(cell, Placed) and cell.idx is not None:
-            self.wrapped[cell.shared.name] = True
 
-    def _count_pieces(self, actor: Actor, cell: GlobalBuffer, write: bool) -> None:
-        """A tile's pieces are the clusters whose partial sums of it were read, and those that read them."""
-        if write:
-            self._writers.setdefault(cell, set()).add(actor.cta.cluster_idx)
-        elif isinstance(cell.value, Sum):
-            clusters = self._pieces.setdefault(cell.value.tile, set())
-            clusters |= {actor.cta.cluster_idx, *self._writers[cell]}
-            self.most_pieces = max(self.most_pieces, len(clusters))
-
-    def _first_use(self, thing: Any, note: Any) -> Any:
-        if isinstance(thing, Placed) and thing.idx is not None:
-            self.wrapped.setdefault(thing.shared.name, False)
+    def first_use(self, thing: Any, note: Any) -> Any:
         thing.note = note
         return note
 

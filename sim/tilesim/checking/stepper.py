@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilesim.checking.happens_before import HappensBefore
+from tilesim.checking.coverage import CoveringObserver
 from tilesim.checking.log import Log, Who
 from tilesim.checking.spins import Spin
 from tilesim.machine.atomics import CounterOp
@@ -41,7 +41,7 @@ class Stepper:
 
     def __init__(self, launch: Launch, max_steps: int, log: Log | None, watch: bool) -> None:
         self.max_steps, self.log = max_steps, log
-        self.observer = HappensBefore() if watch else None
+        self.observer = CoveringObserver() if watch else None
         self.starts: Mapping[type, Callable[[Sequence[Job], Any], None]] = _Starts(self.start)
         self.machine = Machine(launch, self, self.observer)
         self.roles: dict[Role, _Progress] = {}

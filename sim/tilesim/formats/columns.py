@@ -87,6 +87,8 @@ def find_times(header: Sequence[str], column: str | None, unit: str | None) -> t
         raise unknown("time unit", unit, UNITS)
     keys = [key_of(name) for name in header]
     others = [i for i, name in enumerate(header) if name and not parameter_of(name) and not is_output(name)]
+    if {"cases", "sweep"} <= set(keys):  # a sweep's own times are simulated
+        others = [i for i in others if keys[i] not in ("time_us", "tflops", "busy_wait_us")]
     if column is not None:
         found = [i for i, key in enumerate(keys) if key == key_of(column)]
         found = found or [i for i in others if keys[i].rpartition("_")[0] == key_of(column) and unit_of(header[i])]

@@ -1,7 +1,6 @@
 """A sweep's rows and what they say. They lie in a temporary SQLite file, so that memory does not grow with them."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import json
@@ -17,7 +16,8 @@ from typing import Any
 from tilesim.errors import InputError
 from tilesim.formats.sweep_file import OK, STATUSES, Row
 from tilesim.results.sweep import Contest, Crossover, Entry, Reason, Standing, Values
-from tilesim.results.tabular import MAX_SHOWN_ROWS, Tabular, html_note, html_table
+from tilesim.results.tabular import Tabular
+from tilesim.studies.sweep import summary
 from tilesim.studies.sweep.names import CHOICES, NAMES, SIZES
 from tilesim.studies.sweep.reigns import find_reigns
 
@@ -202,43 +202,10 @@ class Sweep(Tabular):
         return [Crossover(str(self.along), a.last, b.first, a.scheduler, b.scheduler) for a, b in pairs]
 
     def to_dict(self) -> dict[str, Any]:
-        overall = self.overall
-        found = {
-            "cases": self.size,
-            **self.counts,
-            "complete": self.is_complete,
-            "file": self.path and str(self.path),
-            "best": [contest.to_dict() for contest in self.contests(2)],
-            "overall": overall and dataclasses.asdict(overall),
-            "crossovers": [dataclasses.asdict(crossover) for crossover in self.crossovers],
-            "reasons": [dataclasses.asdict(reason) for reason in self.reasons],
-            "notes": self.notes,
-        }
-        if self.is_layer:
-            ranked = ({"problem": c.problem, **dataclasses.asdict(e)} for c in self.contests() for e in c.entries)
-            found["ranking"] = list(ranked)
-            found["best_per_gemm"] = [c.to_dict() | {"gemm": g} for g in self.gemms for c in self.contests(2, g)]
-        return found
+        return summary.as_dict(self)
 
     def _repr_html_(self) -> str:
-        def row(problem: Values, entry: Entry) -> Values:
-            figures = {"time_us": entry.time_us, **({"p95_us": entry.p95_us} if self.is_layer else {})}
-            return _only(problem, self.varying) | _only(entry.config, self.choices) | figures | {"tflops": entry.tflops}
-
-        is_single = self.num_problems == 1
-        rows = (row(c.problem, e) for c in self.contests(MAX_SHOWN_ROWS if is_single else 1) for e in c.entries)
-        title = "Fastest first" if is_single else "The best configuration for each problem"
-        standings = (
-            _only(s.config, self.choices) | _only(vars(s), ("problems", "regret_percent", "worst_regret_percent"))
-            for s in ([] if is_single else self.standings(5))
-        )
-        reasons = ({"status": reason.status, "cases": reason.count, "reason": reason.text} for reason in self.reasons)
-        return (
-            html_note(repr(self).strip("<>"))
-            + html_table(rows, f"{title}, by simulated time", self.num_problems)
-            + html_table(standings, "One configuration for all")
-            + html_table(reasons, "Cases with no time")
-        )
+        return summary.as_html(self)
 
 
 def check_rank_by(rank_by: str) -> None:
@@ -254,10 +221,6 @@ class _Percentile(collections.UserList[float]):
 
     def finalize(self) -> float:
         return statistics.quantiles(self, n=20, method="inclusive")[-1] if len(self) > 1 else self[0]
-
-
-def _only(values: Values, names: Sequence[str]) -> Values:
-    return {name: values[name] for name in names}
 
 
 def _values(names: Sequence[str], key: str) -> Values:

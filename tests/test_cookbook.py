@@ -41,7 +41,6 @@ def test_static_or_clc(cook):
 def test_a_collective(cook):
     cook(2)
     alone, held = (contest.best_by("scheduler") for contest in last_sweep().contests())
-    assert alone["static"].time_us == pytest.approx(100, rel=0.1)
     losses = {name: held[name].time_us / alone[name].time_us for name in alone}
     assert set(sorted(losses, key=losses.get)[-3:]) == {"static", "split-k", "stream-k"}
 

@@ -45,6 +45,11 @@ def test_a_sweeps_times_are_not_taken_for_measured_ones(cli):
     assert "no column is known to hold measured times" in cli("validate o.csv").err
 
 
+def test_no_verdict_on_a_scheduler_that_never_ran(cli):
+    out = cli("sweep --shape 256:1024:x2 --scheduler static,clc --detail estimate").out
+    assert "Not ranked, for the reasons below: clc" in out and "crossover" not in out
+
+
 def test_a_users_text_stays_text(cli):
     Path("t.csv").write_text("name,m,n,k\n=1+1,64,64,64\n[red]$\\x{$ <b>\x1b[2J,128,64,64\n")
     finished = cli("sweep t.csv --stages 2,3 --detail estimate --out o.csv --plot o.svg --plot-kind winners")

@@ -1,4 +1,6 @@
 import math
+import sys
+from unittest import mock
 
 import pytest
 
@@ -58,3 +60,7 @@ def test_what_is_missing_is_named():
         tilesim.perf_model("h100", m="rows")(**SIZES, **BLOCK)
     with pytest.raises(tilesim.InputError, match="did you mean 'static'"):
         tilesim.perf_model("h100", scheduler="statik")
+    with pytest.raises(tilesim.InputError, match="needs Blackwell"):
+        tilesim.perf_model("h100", scheduler="clc")
+    with pytest.raises(tilesim.InputError, match="no GPU to ask"), mock.patch.dict(sys.modules, torch=None):
+        tilesim.perf_model()(**SIZES, **BLOCK)

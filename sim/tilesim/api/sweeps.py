@@ -25,6 +25,10 @@ class Interrupted(KeyboardInterrupt):
     """Says where the rows so far are."""
 
 
+class Unfinished(InputError):
+    """The cluster or the disk failed on the way."""
+
+
 def sweep(
     scenario: PathLike | None = None,
     *,
@@ -81,14 +85,14 @@ def sweep(
             if kept is None:
                 raise
             state = f"{kept} holds {journal.count:,} of the {plan.size:,} cases, and the same sweep goes on from there"
-            raise (InputError(f"{error}\n{state}") if isinstance(error, InputError) else Interrupted(state)) from None
+            raise (Unfinished(f"{error}\n{state}") if isinstance(error, InputError) else Interrupted(state)) from None
         found = Sweep(read_rows(path), rank_by, kept)
         if kept:
             write_rows(kept, journal.header, found.text_rows())
 
     if not found.counts[OK] and found.counts[SKIPPED] == len(found):
         raise InputError("no case can run:\n" + "\n".join(f"{r.count:,} x {r.text}" for r in found.reasons))
-    found.about, found.notes = request.about, list(request.notes)
+    found.about, found.notes = request.about, request.notes + plan.notes
     if resumed:
         found.notes.append(f"{kept} held {resumed:,} of the {plan.size:,} cases already")
     if found.models != [model_id()]:

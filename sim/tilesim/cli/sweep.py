@@ -1,5 +1,6 @@
 """`tilesim sweep`."""
 
+import logging
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -86,6 +87,13 @@ def sweep(
     elif plot_kind or x or y or by:
         raise InputError("--plot-kind, --x, --y and --by need --plot FILE")
     api.check_plot_kind(plot_kind)
+    for name in filter(None, (x, y, by)):
+        if name != "name":
+            canonical_name(name)
+    if source and re.fullmatch(r"[\d,x:]+", source) and not Path(source).exists():
+        raise InputError(f"{source} is no file; write a flag's values with no spaces between them, as in --m 1024,2048")
+    if dask:  # Dask would log the traceback of what is reported here in a line
+        logging.disable(logging.CRITICAL)
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}")
     if show is None and source and is_sweep_file(source):
@@ -103,6 +111,9 @@ def sweep(
                 results = api.sweep(source, progress=progress, **running, **_with_varied(parameters, vary or []))
         except api.Interrupted as interruption:
             tell(f"Interrupted: {interruption}.", "yellow")
+            raise typer.Exit(INCOMPLETE) from None
+        except api.Unfinished as error:
+            tell(f"error: {error}", "red")
             raise typer.Exit(INCOMPLETE) from None
     tell_notes(results.notes)
     if json:

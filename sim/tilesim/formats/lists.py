@@ -17,6 +17,8 @@ def name_columns(sheet: Sheet, lists_groups: bool, decimal: str | None) -> None:
     if sheet.header:
         _gather_experts(sheet, decimal)
         return
+    if lists_groups:
+        _keep_experts(sheet)
     sheet.rows = [(line, [cell for cell in cells if cell]) for line, cells in sheet.rows]
     line, first = sheet.rows[0]
     if SHAPE.fullmatch(first[0]) and len(first) == 1:
@@ -32,15 +34,31 @@ def name_columns(sheet: Sheet, lists_groups: bool, decimal: str | None) -> None:
         )
 
 
+def _keep_experts(sheet: Sheet) -> None:
+    """Under titles such as `step,e0,e1`, or pandas's `,0,1`, only the numbered columns hold tokens."""
+    titles, first = sheet.above, sheet.rows[0][1]
+    filled = [cell for cell in first if cell]
+    if (
+        len(sheet.rows) > 1
+        and filled == _numbered(0, len(filled))
+        and sum(map(bool, sheet.rows[1][1])) > 1
+        and (len(filled) > 2 or not first[0])
+    ):
+        titles, sheet.rows = first, sheet.rows[1:]
+    kept = [i for i, title in enumerate(titles) if title[-1:].isdigit()]
+    if len(titles) == len(sheet.rows[0][1]) and 1 < len(kept) < len(titles):
+        dropped = ", ".join(title or "unnamed" for i, title in enumerate(titles) if i not in kept)
+        sheet.notes.append(f"these columns are no experts: {dropped}")
+        sheet.rows = [(line, [cells[i] for i in kept if i < len(cells)]) for line, cells in sheet.rows]
+
+
 def _name_tokens(sheet: Sheet, decimal: str | None) -> None:
     """They run down a column, perhaps beside the experts' numbers, or along each line."""
     rows = _without_totals(sheet)
-    if len(rows) > 1 and rows[0][1] == _numbered(0, len(rows[0][1])) and len(rows[1][1]) > 1:
-        rows = rows[1:]  # the experts' numbers, as pandas writes a header
     widths, firsts = {len(cells) for _, cells in rows}, [re.sub(r"[.,]0$", "", cells[0]) for _, cells in rows]
-    is_numbered = firsts == _numbered(0, len(rows)) or (len(rows) > 2 and firsts == _numbered(1, len(rows)))
+    is_numbered = any(set(firsts) == set(_numbered(first, len(rows))) for first in range(1 + (len(rows) > 2)))
     if len(rows) > 1 and len(widths) == 1 and widths != {1} and is_numbered:
-        rows = [(line, cells[1:]) for line, cells in rows]
+        rows = [(line, cells[1:]) for _, (line, cells) in sorted(zip(map(int, firsts), rows, strict=True))]
     elif len(rows) > 1:
         rows = _rejoined(rows, sheet.delimiter)
     sheet.header, sheet.rows = ["groups"], rows
@@ -50,6 +68,7 @@ def _name_tokens(sheet: Sheet, decimal: str | None) -> None:
         mark = decimal or decimal_mark((cell for _, cells in rows for cell in cells), whole=True) or sheet.decimal
         counted = ([_count(cell, mark, line, str(i)) for i, cell in enumerate(cells, 1)] for line, cells in rows)
         sheet.rows = [(line, [" ".join(counts)]) for (line, _), counts in zip(rows, counted, strict=True)]
+        sheet.notes += [f"read each of its {len(rows):,} lines as the groups of one GEMM"] * (len(rows) > 1)
 
 
 def _numbered(first: int, count: int) -> list[str]:
@@ -112,6 +131,11 @@ def _gather_experts(sheet: Sheet, decimal: str | None) -> None:
             raise InputError(
                 f"line {line} has {len(cells)} values for {len(header)} columns; quote a value with a comma"
             )
+        if expert is not None and not cells[expert]:
+            if not gemms or _count(cells[at], mark, line, header[at]) != str(sum(map(int, gemms[-1][1]))):
+                raise InputError(f"line {line}, column {header[expert]}: it names no expert, and is not the total")
+            sheet.notes.append(f"passed over line {line}, which is a total")
+            continue
         rest = [cells[i] for i in others]
         if not gemms or rest != gemms[-1][2] or (expert is not None and cells[expert] in seen):
             gemms.append((line, [], rest))
@@ -120,9 +144,9 @@ def _gather_experts(sheet: Sheet, decimal: str | None) -> None:
         gemms[-1][1].append(_count(cells[at], mark, line, header[at]))
     sheet.header = ["groups", *(header[i] for i in others)]
     sheet.rows = [(line, [" ".join(counts), *rest]) for line, counts, rest in gemms]
-    if len(rows) > len(gemms):
+    if (count := sum(len(counts) for _, counts, _ in gemms)) > len(gemms):
         what = "one GEMM" if len(gemms) == 1 else f"{len(gemms):,} GEMMs"
-        sheet.notes.append(f"read {len(rows):,} lines as the groups of {what}")
+        sheet.notes.append(f"read {count:,} lines as the groups of {what}")
 
 
 def _is_list(cell: str) -> bool:

@@ -59,6 +59,8 @@ def _from_text(name: str, text: str) -> Iterator[object]:
         yield from [text] if os.path.isfile(text) else filter(None, map(str.strip, text.split(",")))
     elif re.search(r"\d,0\d\d\b", text):
         raise InputError(f"{text[:60]!r} has a thousands separator, but here a comma separates values")
+    elif name == "shape" and re.fullmatch(r" *\d+([ ,]+\d+){2} *", text):
+        raise InputError(f"{text!r} may be one shape or three squares; write each as MxNxK")
     else:
         tight = re.sub(r"\s*:\s*", ":", text.lower().replace("\u00d7", "x"))
         tight = re.sub(r"\s*x\s*", "x", tight) if name in _EXTENTS else tight
@@ -78,17 +80,19 @@ def _extents(name: str, word: str) -> Iterator[object]:
 def _numbers(word: str) -> list[object]:
     match = _RANGE.fullmatch(word)
     if not match:
-        if ":" in word or ".." in word:
+        if ":" in word or ".." in word or re.fullmatch(r"\d+-\d+", word):
             raise InputError(f"{word[:60]!r} is not a range such as 2:6, 256:4096:256 or 256:16384:x2")
         return [word]
     first, last, step = Fraction(match[1]), Fraction(match[2]), Fraction(match[4] or 1)
     if last < first:
-        raise InputError(f"{word} runs backwards; write {match[2]}:{match[1]}")
+        raise InputError(f"{word} runs backwards; write {match[2]}:{match[1]}{word[match.end(2) :]}")
     if match[3]:
         return _geometric(word, first, last, step)
     if not step:
         raise InputError(f"{word} has a step of zero")
     count = (last - first) // step + 1
+    if match[4] and count == 1 and step > first:
+        raise InputError(f"{word} has only one value; a range is FIRST:LAST:STEP")
     if not match[4] and count > MAX_WITHOUT_STEP:
         raise InputError(f"{word} has {count:,} values; say how to step, as in {word}:x2, {word}:256 or {word}:1")
     _check_count(count)

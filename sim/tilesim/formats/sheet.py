@@ -18,7 +18,7 @@ DELIMITERS = (",", ";", "\t", "|", " ")
 INVISIBLE = "\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"  # what copying from a page leaves around a value
 _SPACES = " '\u00a0\u2009\u202f\u2019"  # between thousands
 SHAPE = re.compile(rf"\d[\d.,{_SPACES}]*([xX\u00d7] *\d[\d.,{_SPACES}]*){{2}}")
-_NUMBER = re.compile(rf"\d{{1,3}}(,\d{{3}})+(\.\d+)?|\d[\d.{_SPACES}]*(,\d+)?")
+_NUMBER = re.compile(rf"\d{{1,3}}(,\d{{3}})+(\.\d+)?|\d[\d.{_SPACES}]*(,\d+)?([eE][+-]?\d+)?")
 _COMMENT = re.compile(r"#(?!\d*$|[A-Z/0]+[!?]$|N/A$)")  # but not a row's number, or a spreadsheet's error
 _PRINTED = re.compile(
     r"\s*(\w+ *= *)?((torch\.)?tensor\(|(np\.)?array\()?[\[(][\s\[(]*\d"
@@ -35,6 +35,7 @@ class Sheet:
     decimal: str | None = "."  # the mark to assume where no cell shows it
     notes: list[str] = field(default_factory=list)
     delimiter: str = ""
+    above: list[str] = field(default_factory=list)  # the line before the table: a title, or names that mean nothing
 
 
 def read_sheet(path: Path) -> Sheet:
@@ -42,6 +43,8 @@ def read_sheet(path: Path) -> Sheet:
     text = read_text(path, MAX_TABLE_BYTES)
     if text.count("\n") > 2 * MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows")
+    if text.lstrip().startswith("{"):  # counts by expert, or one list under a key
+        text = text[text.index("[") :] if "[" in text else " ".join(re.findall(r":\s*([^\s,}]+)", text))
     if _PRINTED.match(text):
         text = "\n".join(
             " ".join(each.replace(",", " ").split()) for each in re.findall(r"[\[(]([^\[\]()]*)[\])]", text)
@@ -52,13 +55,15 @@ def read_sheet(path: Path) -> Sheet:
     known, numbers, _, start = starts[delimiter]
     if not known and not numbers:
         raise InputError(f"{path} has no table: it needs a header such as m,n,k, or a shape such as 64x64x64 a line")
-    rows = [(line, cells) for line, cells in _split(path, text, delimiter) if line >= start]
+    rows = _split(path, text, delimiter)
+    above = next((cells for line, cells in reversed(rows[:HEADER_LINES]) if line < start), [])
+    rows = [(line, cells) for line, cells in rows if line >= start]
     header = rows.pop(0)[1] if known else []
     rows = [(line, cells) for line, cells in rows if cells != header]  # files joined end to end repeat it
     if len(rows) > MAX_ROWS:
         raise InputError(f"{path} has {len(rows):,} rows, over the limit of {MAX_ROWS:,}")
     decimal = None if delimiter == ";" or ("," in text and delimiter != ",") else "."
-    return Sheet(str(path), header, rows, decimal, delimiter=delimiter)
+    return Sheet(str(path), header, rows, decimal, delimiter=delimiter, above=above)
 
 
 def _split(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:

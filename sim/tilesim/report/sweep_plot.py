@@ -21,6 +21,7 @@ from tilesim.studies.sweep.ranking import Sweep
 from tilesim.studies.sweep.reigns import TIE_PERCENT
 
 PANEL_INCHES = (7.2, 4.8)
+SCHEDULER_ORDER = ("static", "clc", "stream-k", "split-k", "clc-exit", "atomic", "per-tile", "clc-drain")  # as COLOURS
 MARKERS = "os^Dv<>P"
 MAX_TICKS, MAX_CONFIGS, MAX_NUMBERS = 24, 14, 200
 MAX_REGRET_SHOWN = 50  # percent, at the dark end of a heat map
@@ -44,7 +45,9 @@ def sweep_figure(sweep: Sweep, kind: str | None, x: str | None, y: str | None, b
         for draw, place in zip(own, strip.subfigures(1, len(own), squeeze=False).flat, strict=True):
             draw(place.add_subplot())
     made = "Estimated" if sweep.fixed.get("detail") == "estimate" else "Simulated"
-    title = f"{made}: {', '.join(filter(None, headline(sweep)))}"
+    made += f", unfinished at {len(sweep):,} of {sweep.size:,} cases" * (not sweep.is_complete)
+    only = describe(next(sweep.contests(1)).problem, sweep.varying) * (sweep.num_problems == 1)
+    title = f"{made}: {', '.join(filter(None, (only, *headline(sweep))))}"
     figure.suptitle(label(textwrap.fill(title, 75 * columns, max_lines=3)), weight="bold", fontsize=11)
     return figure
 
@@ -69,7 +72,7 @@ def _panels(views: Views, x: Dimension | None, y: Dimension | None, by: Dimensio
         panels["ranking"] = [functools.partial(_draw_ranking, views)]
     if x:
         panels["curves"] = [functools.partial(_draw_curves, views, x, by or y, False)]
-        if competes and x not in views.choices:
+        if competes and x not in views.choices and views.sweep.is_complete:
             panels["curves"].append(functools.partial(_draw_curves, views, x, by, True))
     if x and y and (y in asked or y not in views.choices or x in views.choices):
         panels["heatmap"] = [functools.partial(_draw_rates, views, x, y)]
@@ -77,7 +80,7 @@ def _panels(views: Views, x: Dimension | None, y: Dimension | None, by: Dimensio
         panels["heatmap"] = [functools.partial(_draw_regrets, views, x)]
     elif x and by:
         panels["heatmap"] = [functools.partial(_draw_rates, views, x, by)]
-    if x and by and competes:
+    if x and by and competes and views.sweep.is_complete:
         panels["winners"] = [functools.partial(_draw_winners, views, x, y, by)]
     return panels
 
@@ -97,7 +100,12 @@ def _tick(axis: Axis, dimension: Dimension, places: Sequence[float] | None = Non
 
 
 def _colour(dimension: Dimension, point: Point) -> str:
-    return COLOURS[dimension.points.index(point) % len(COLOURS)]
+    """A built-in scheduler has the same one in every plot."""
+    if dimension.names != ("scheduler",) or len(dimension.points) > len(COLOURS):
+        return COLOURS[dimension.points.index(point) % len(COLOURS)]
+    usual = dict(zip(SCHEDULER_ORDER, COLOURS, strict=True))
+    spare = iter(colour for name, colour in usual.items() if (name,) not in dimension.points)
+    return {each: usual.get(each[0]) or next(spare) for each in dimension.points}[point]
 
 
 def _draw_curves(views: Views, x: Dimension, by: Dimension | None, is_relative: bool, axes: Axes) -> None:
@@ -172,7 +180,9 @@ def _draw_regrets(views: Views, x: Dimension, axes: Axes) -> None:
 
 
 def _draw_winners(views: Views, x: Dimension, y: Dimension | None, by: Dimension, axes: Axes) -> None:
-    """Each cell has the colour of its winner, and says by how much it leads the next. In a tie it is pale."""
+    """Each cell has the colour of its winner, and says by how much it leads the next. In a tie it is pale, and
+    the lead is over the first that is not in the tie.
+    """
     along = (x, y) if y else (x,)
     cells, rows = views.cells(*along, by), y.points if y else [()]
     winners = np.full((len(rows), len(x.points)), np.nan)
@@ -185,7 +195,9 @@ def _draw_winners(views: Views, x: Dimension, y: Dimension | None, by: Dimension
             winners[row, column], is_tie = min(times, key=times.__getitem__), bool(others) and others[0] <= TIE * best
             strength[row, column] = PALE if is_tie else 1
             if others and winners.size <= MAX_NUMBERS:
-                text = "tie" if is_tie else f"{others[0] / best - 1:.{int(others[0] < 1.1 * best)}%}"
+                behind = [time / best - 1 for time in others if time > TIE * best]
+                lines = [f"{len(times) - len(behind)} tie"] * is_tie + [f"{x:.{int(x < 0.1)}%}" for x in behind[:1]]
+                text = "\n".join(lines)
                 axes.text(column, row, text, ha="center", va="center", fontsize=7, color="black" if is_tie else "white")
     palette = ListedColormap([_colour(by, point) for point in by.points])
     axes.imshow(

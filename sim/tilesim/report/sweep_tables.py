@@ -198,6 +198,12 @@ def _doubts(sweep: Sweep) -> list[str]:
             close += contest.lead_percent <= contest.model_error_percent
             errors.add(contest.model_error_percent)
     found = ["These are closed-form estimates, not simulations."] * (sweep.fixed.get("detail") == "estimate")
+    if not sweep.is_complete:
+        found.append("The sweep is unfinished, so a winner may be no more than the best of those that have run.")
+    elif "scheduler" in sweep.choices and sweep.num_problems:
+        ran = sweep.values_of("scheduler")
+        if absent := [name for name in sweep.values_of("scheduler", True) if name not in ran]:
+            found.append(f"Not ranked, for the reasons below: {', '.join(absent)}.")
     if close:
         where = f"On {close:,} of {sweep.num_problems:,} problems the" if sweep.num_problems > 1 else "The"
         size = " to ".join(f"{error:g}" for error in sorted({min(errors), max(errors)}))

@@ -108,7 +108,10 @@ class Views:
         return [self._dimension(names) for names in (*found, left) if names]
 
     def cells(self, *dimensions: Dimension) -> dict[tuple[Point, ...], Cell]:
-        """Geometric means. A cell that lacks some of its problems is left out: the rest would flatter it."""
+        """Geometric means. A cell that lacks some of its problems is left out: the rest would flatter it.
+
+        An unfinished sweep would have next to no cells then, so it keeps them.
+        """
         sums = collections.defaultdict[tuple[Point, ...], list[float]](lambda: [0, 0.0, 0.0])
         own = [i for i, each in enumerate(dimensions) if each.names[0] in self.sweep.varying]
         problems = collections.Counter[tuple[Point, ...]]()
@@ -124,7 +127,7 @@ class Views:
         return {
             key: Cell(math.exp(tflops / count), math.exp(slowdown / count))
             for key, (count, tflops, slowdown) in sums.items()
-            if count == problems[tuple(key[i] for i in own)]
+            if count == problems[tuple(key[i] for i in own)] or not self.sweep.is_complete
         }
 
     def hidden(self, *dimensions: Dimension) -> str:

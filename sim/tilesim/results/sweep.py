@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilesim.results.tabular import Tabular, html_table
+
 Values = dict[str, Any]
 
 
@@ -49,6 +51,15 @@ class Contest:
         return {"problem": self.problem, **figures, "lead_percent": self.lead_percent}
 
 
+class Winners(list[Contest], Tabular):
+    def records(self) -> list[Values]:
+        rows = (contest.to_dict() for contest in self)
+        return [row.pop("problem") | row.pop("config") | row for row in rows]
+
+    def _repr_html_(self) -> str:
+        return html_table(self.records(), count=len(self))
+
+
 @dataclass(frozen=True)
 class Standing:
     """One configuration over all the `problems` that it ran on.
@@ -62,6 +73,9 @@ class Standing:
     worst_regret_percent: float
     worst_problem: Values
     total_us: float
+
+    def _repr_html_(self) -> str:
+        return html_table([self.config | {key: value for key, value in vars(self).items() if key != "config"}])
 
 
 @dataclass(frozen=True)

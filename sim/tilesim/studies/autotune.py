@@ -36,33 +36,43 @@ Arguments = Mapping[str, Any]
 class PerfModel:
     """Called with a kernel's arguments and one configuration, it gives milliseconds, or infinity if that cannot fit."""
 
+    _gpu: Gpu | None
+
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.given = {canonical_key(key): value for key, value in given.items() if value is not None}
-        self._gpu = load_gpu(self.given.pop("gpu")) if "gpu" in self.given else None
-        constant = {key: value for key, value in self.given.items() if not _reads_arguments(key, value)}
-        options = parse_options(constant)
+        gpu, self._gpu = self.given.pop("gpu", None), None
+        self._constant = {key: value for key, value in self.given.items() if not _reads_arguments(key, value)}
+        options = parse_options(self._constant)
         if not is_built_in(resolve(options)) or options.busy_from_us or options.busy_for_us:
             raise InputError("a perf_model knows the built-in designs only, and SMs that are held throughout")
+        if gpu is not None:
+            self._gpu = self._suitable(load_gpu(gpu))
 
     def __call__(self, /, **arguments: Any) -> float:
         parameters, group = self._parameters(arguments)
-        options = parse_options(parameters)
+        gpu, options = self.gpu, parse_options(parameters)
         problem_of(options)  # a problem that makes no sense is an error, and not a slow configuration
         try:
-            plan = _plan(self.gpu, options, arguments.get("num_warps") if "pipeline" not in self.given else None)
+            plan = _plan(gpu, options, arguments.get("num_warps") if "pipeline" not in self.given else None)
         except InputError:
             return math.inf
         if group and not options.swizzle:  # Triton's groups of rows are strips that need no padding
             plan = plan._replace(along_m=False, swizzle=group)
         # Hopper's ring needs two stages. With one, no load overlaps the CTA's own MMAs.
-        is_serial = plan.stages < 2 and not self.gpu.is_blackwell
-        solution = solve(self.gpu, plan._replace(stages=2) if is_serial else plan)
+        is_serial = plan.stages < 2 and not gpu.is_blackwell
+        solution = solve(gpu, plan._replace(stages=2) if is_serial else plan)
         return float(solution.time_us + is_serial * solution.busy / plan.occupancy / solution.clock_mhz) / 1000
 
     @property
     def gpu(self) -> Gpu:
-        self._gpu = self._gpu or _current_gpu()
+        self._gpu = self._gpu or self._suitable(_current_gpu())
         return self._gpu
+
+    def _suitable(self, gpu: Gpu) -> Gpu:
+        """What no configuration could run with, such as CLC on Hopper, is an error."""
+        design = {key: self._constant.get(key) for key in ("scheduler", "pipeline", "pair_mma", "cluster")}
+        resolve(parse_options({"gpu": gpu, "shape": "1024x1024x1024", **design})).build()
+        return gpu
 
     def _parameters(self, arguments: Arguments) -> tuple[dict[str, Any], int | None]:
         lowered = {key.lower(): value for key, value in arguments.items()}

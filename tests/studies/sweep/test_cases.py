@@ -38,6 +38,17 @@ def test_the_parameters_that_are_left_out_change_nothing(scheduler):
     assert tilesim.simulate(**run, **unused).cycles == tilesim.simulate(**run).cycles
 
 
+def test_a_parameter_that_no_scheduler_uses_gets_a_note():
+    assert tilesim.sweep(shape="256", splits="2,4", **QUICK).notes == ["splits changes none of these schedulers"]
+
+
+def test_a_hold_as_a_share_of_the_kernels_time():
+    run = {"shape": "2048x2048x512", "busy_sms": 16}
+    half_us = tilesim.simulate(shape=run["shape"], detail="estimate").time_us / 2
+    (row,) = tilesim.sweep(**run, busy_for_us="50%")
+    assert row["time_us"] == pytest.approx(tilesim.simulate(**run, busy_for_us=half_us).time_us)
+
+
 def test_what_cannot_launch_is_counted_by_its_reason():
     sweep = tilesim.sweep(shape="1024x1024x1024", stages="3:6", scheduler="static,clc", **QUICK)
     assert sweep.counts == {"ok": 2, "skipped": 6, "violation": 0, "failed": 0}  # four 48 KiB stages fit

@@ -51,6 +51,11 @@ def test_a_drawn_layer_is_the_sum_of_its_runs():
     assert (found.time_us, found.p95_us) == pytest.approx((np.mean(sums), np.percentile(sums, 95)))
 
 
+def test_a_routing_that_overflows_is_left_out():
+    sweep = tilesim.sweep(groups="100,100;500,20;90,90", capacity=256, n=64, k=64, passes="forward", detail="estimate")
+    assert (sweep.num_routings, sweep.num_problems, sweep.counts["skipped"]) == (2, 1, 1)
+
+
 def test_the_lines_of_a_table_are_routings(tmp_path):
     (tmp_path / "t.csv").write_text("300,0,100\n5,600,7\n")
     sweep = tilesim.sweep(tmp_path / "t.csv", hidden=256, intermediate=128, passes="forward", detail="estimate")

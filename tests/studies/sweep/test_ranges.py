@@ -34,7 +34,9 @@ def test_lists_and_ranges(name, given, values):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ("8:2", "runs backwards"),
+        ("8:2:x2", "runs backwards; write 2:8:x2"),
+        ("256:256:1024", "FIRST:LAST:STEP"),
+        ("256-1024", "not a range such as"),
         ("1:8:0", "step of zero"),
         ("0:8:x2", "never ends"),
         ("1:8:x1", "never ends"),

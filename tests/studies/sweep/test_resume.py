@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilesim
+from tilesim.designs.schedulers.static import Static
 
 SMALL = {"m": "256:1024:256", "n": 512, "k": 512, "stages": [2, 9], "detail": "estimate"}
 LONG = ["sweep", "--m", "1:1500:1", "--n", "512", "--k", "512", "--detail", "estimate", "--out"]
@@ -115,6 +116,30 @@ def test_an_edited_file_makes_another_sweep(tmp_path, monkeypatch, edited):
         file.write("boost_mhz = 1000\n")
     with pytest.raises(tilesim.InputError, match="belongs to another sweep"):
         tilesim.sweep(**run)
+
+
+def test_a_class_with_other_code_or_globals_makes_another_sweep(tmp_path):
+    def defined(cap, expression="min(CAP, 4)"):
+        exec(
+            f"class Mine(Static):\n def grid(self): return {expression}",
+            cell := {"Static": Static, "CAP": cap, "__name__": "cell"},
+        )
+        return {"shape": "1024", "scheduler": cell["Mine"], "out": tmp_path / "out.csv"}
+
+    tilesim.sweep(**defined(2))
+    assert "held 1 of" in tilesim.sweep(**defined(2)).notes[0]
+    for other in (defined(3), defined(2, "min(CAP, 5)")):
+        with pytest.raises(tilesim.InputError, match="belongs to another sweep"):
+            tilesim.sweep(**other)
+
+
+def test_an_unfinished_sweep_names_no_crossover(cli):
+    cli("sweep --m 2304 --n 2048 --k 256:8192:x2 --scheduler static,stream-k --detail estimate --out o.csv")
+    lines = Path("o.csv").read_text().splitlines()
+    Path("o.csv").write_text("\n".join(lines[:2] + lines[-3:]))
+    finished = cli("sweep o.csv --plot o.svg")
+    assert finished.status == 3 and "unfinished" in finished.out and "overtakes" not in finished.out
+    assert "unfinished at 4 of 12" in Path("o.svg").read_text() and "wins" not in Path("o.svg").read_text()
 
 
 def test_a_stored_file_of_format_1_opens_and_goes_on(tmp_path):

@@ -16,7 +16,7 @@ from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.studies.sweep.grid import Cells
 from tilesim.studies.sweep.inventory import Inventory
-from tilesim.studies.sweep.names import GPU_FIGURES, text_of
+from tilesim.studies.sweep.names import GPU_FIGURES, SHARES, text_of
 from tilesim.timing.simulate import simulate
 from tilesim.work.options import Options, parse_options
 
@@ -65,7 +65,12 @@ class Evaluator:
         given: dict[str, object] = {name: value for name, value in cells.items() if name in Options.model_fields}
         given |= {name: self.inventory.design(cells[name]) for name in ("scheduler", "pipeline") if name in cells}
         gpu = self._gpu(cells)
-        result = simulate(resolve(parse_options(given | {"gpu": gpu})))
+        given["gpu"] = gpu
+        if shares := {name: float(cells[name][:-1]) / 100 for name in SHARES if cells.get(name, "").endswith("%")}:
+            alone = dict.fromkeys(("busy_sms", *SHARES)) | {"scheduler": "static", "detail": "estimate"}
+            alone_us = simulate(resolve(parse_options(given | alone))).time_us
+            given |= {name: share * alone_us for name, share in shares.items()}
+        result = simulate(resolve(parse_options(given)))
         used = result.config | {"clock_mhz": result.clock_mhz, "detail": result.detail}
         found = {name: getattr(result, name) for name in RESULTS} | {f"used_{name}": used.get(name) for name in USED}
         found |= {"status": OK, "model_error_percent": gpu.error_percent or None}

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,7 @@ class Inventory:
     def fingerprint(self) -> list[object]:
         """What is the user's in them. It does not change with a release of tilesim, or with where files lie."""
         designs = {
-            label: found.sources if isinstance(found, DesignFile) else list(_code_of(found))
+            label: found.sources if isinstance(found, DesignFile) else list(_code_of(found, set()))
             for label, found in self.designs.items()
         }
         return [sorted((label, _own_figures(gpu)) for label, gpu in self.gpus.items()), sorted(designs.items())]
@@ -139,21 +139,26 @@ def _own_figures(gpu: Gpu) -> list[object]:
     return [base.name if base else gpu.arch, own]
 
 
-def _code_of(value: object) -> Iterator[object]:
-    """What a class or function does, for one that has no file, as in a notebook."""
-    if inspect.isclass(value):
-        for base in value.__mro__[:-1]:
-            if base.__module__.startswith("tilesim."):
-                yield base.__name__
-            else:
-                yield from ((name, *_code_of(each)) for name, each in vars(base).items() if name != "__firstlineno__")
-    elif isinstance(value, types.FunctionType):
-        yield from _code_of(value.__code__)
-        held = (cell.cell_contents for cell in value.__closure__ or ())
-        yield [each for each in (*held, *(value.__defaults__ or ())) if isinstance(each, int | float | str)]
-    elif isinstance(value, types.CodeType):
-        yield from (value.co_code, value.co_names, *(part for each in value.co_consts for part in _code_of(each)))
-    elif isinstance(value, tuple):
-        yield [list(_code_of(each)) for each in value]
-    elif isinstance(value, int | float | str):
+def _code_of(value: object, seen: set[int]) -> Iterator[object]:
+    """What a class or function does, with the globals that it reads, for one that has no file, as in a notebook."""
+    parts: Iterable[object] = ()
+    if isinstance(value, int | float | str | bytes):
         yield value
+    elif isinstance(value, list | tuple | dict):
+        parts = value.items() if isinstance(value, dict) else value
+    elif isinstance(value, types.CodeType):
+        parts = (value.co_code, value.co_names, value.co_consts)
+    elif inspect.isclass(value) or inspect.isfunction(value):
+        yield value.__name__
+        is_library = str(value.__module__).partition(".")[0] in ("tilesim", "numpy", *sys.stdlib_module_names)
+        if id(value) in seen or is_library:
+            return
+        seen.add(id(value))
+        if inspect.isclass(value):
+            parts = (value.__bases__, {key: each for key, each in vars(value).items() if key != "__firstlineno__"})
+        else:
+            outside = inspect.getclosurevars(value)
+            read = (sorted({**outside.nonlocals, **outside.globals}.items()), value.__defaults__)
+            parts = (value.__code__, *read)
+    for part in parts:
+        yield from _code_of(part, seen)

@@ -13,6 +13,7 @@ CHOICES = _PARAMETERS[_PARAMETERS.index("tile") : _PARAMETERS.index("busy_sms")]
 LAYER = tuple(Layer.model_fields)
 GPU_FIGURES = tuple(name for name in FIGURES if name != "error_percent")
 SIZES = ("m", "n", "k", "groups")
+SHARES = ("busy_from_us", "busy_for_us")  # which may be in percent of the kernel's time alone
 NAMES = (*_PARAMETERS, *LAYER, *GPU_FIGURES)
 FACTOR = re.compile(r"[x*](\d+\.?\d*|\.\d+)|(\d+\.?\d*|\.\d+)x")
 _ALIASES = {"ep": "expert_parallel", "topk": "top_k"}
@@ -29,6 +30,10 @@ def spelt(name: str, value: object) -> str:
     """The value, checked, as its cell in a table. One that is left to its default is empty."""
     if value is None or value in ("default", "auto"):
         return ""
+    if name in SHARES and re.fullmatch(r"\d{1,6}(\.\d+)?%", str(value)):
+        return str(value)
+    if name == "tile" and re.fullmatch(r"\d+x\d+", str(value)):  # its depth follows from each case's type
+        return spelt(name, f"{value}x1").removesuffix("x1")
     if name in GPU_FIGURES:
         return _figure(name, value)
     return text_of(name, getattr(parse_layer({name: value}) if name in LAYER else parse_options({name: value}), name))

@@ -51,6 +51,7 @@ class Plan:
         self.columns = [name for name in _ORDER if name in used]
         fields = Options.model_fields
         self._defaults = {name: text_of(name, fields[name].default) for name in self.columns if name in fields}
+        self.notes = [f"{name} changes none of these schedulers" for name in USED_BY if _is_idle(name, blocks)]
         asked = [[(axis.names, axis.values) for axis in block] for block in blocks]
         self.id = digest([asked, self.inventory.fingerprint()])
 
@@ -74,6 +75,14 @@ class Plan:
 
 def _applies(name: str, scheduler: str) -> bool:
     return scheduler not in SCHEDULERS or scheduler in USED_BY.get(name, SCHEDULERS)
+
+
+def _is_idle(name: str, blocks: Sequence[Sequence[Axis]]) -> bool:
+    """Whether it is given, and only with schedulers that do not use it."""
+    given = [block for block in blocks if name in names_in(block)]
+    schedulers = {each for block in given for a in block if "scheduler" in a.names for each in a.column("scheduler")}
+    schedulers.update("static" for block in given if "scheduler" not in names_in(block))
+    return bool(given) and not any(_applies(name, each or "static") for each in schedulers)
 
 
 def _scaled(name: str, own: object, given: str) -> str:

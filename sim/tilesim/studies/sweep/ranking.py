@@ -15,7 +15,7 @@ from typing import Any
 
 from tilesim.errors import InputError
 from tilesim.formats.sweep_file import OK, STATUSES, Row
-from tilesim.results.sweep import Contest, Crossover, Entry, Reason, Standing, Values
+from tilesim.results.sweep import Contest, Crossover, Entry, Reason, Standing, Values, Winners
 from tilesim.results.tabular import Tabular
 from tilesim.studies.sweep import summary
 from tilesim.studies.sweep.names import CHOICES, NAMES, SIZES
@@ -26,10 +26,12 @@ MAX_REASONS = 20
 _TEXT = ("name", "gpu", "scheduler", "pipeline", "reason", "groups", "gpc_sms", "model", "sweep")
 
 # A layer's score sums its GEMMs in each routing, and exists only if all of them ran. `gemm` is empty for the whole.
+# A routing on which nothing can run, such as one that overflows the buffer, is left out for all.
 _SCORES = """
 CREATE TABLE runs AS SELECT problem, config, routing, gemm, MIN(time) time, flops, idx FROM cases
     WHERE time IS NOT NULL GROUP BY 1, 2, 3, 4;
-CREATE TABLE problems AS SELECT problem, MIN(idx) first, COUNT(DISTINCT routing) routings,
+CREATE TABLE problems AS SELECT problem, MIN(idx) first,
+    COUNT(DISTINCT CASE WHEN time IS NOT NULL THEN routing END) routings,
     COUNT(DISTINCT gemm) gemms, MAX(error) error FROM cases GROUP BY 1;
 CREATE UNIQUE INDEX problems_by_key ON problems(problem);
 CREATE TABLE scores AS
@@ -137,9 +139,10 @@ class Sweep(Tabular):
     def num_routings(self) -> int:
         return int(self._db.execute("SELECT MAX(routings) FROM problems").fetchone()[0])
 
-    def values_of(self, name: str) -> list[Any]:
-        """The values of one of `choices`, in the order given, less those that have no time on any problem."""
-        query = "SELECT json_extract(config, ?) FROM scores WHERE gemm = '' GROUP BY 1 ORDER BY MIN(idx)"
+    def values_of(self, name: str, all_given: bool = False) -> list[Any]:
+        """The values of one of `choices` that have a time on some problem, or all that were given, in that order."""
+        source = "cases" if all_given else "scores WHERE gemm = ''"
+        query = f"SELECT json_extract(config, ?) FROM {source} GROUP BY 1 ORDER BY MIN(idx)"
         return [_typed(name, cell) for (cell,) in self._db.execute(query, (f"$[{self._choices.index(name)}]",))]
 
     def contests(self, top: int | None = None, gemm: str = "") -> Iterator[Contest]:
@@ -153,9 +156,9 @@ class Sweep(Tabular):
                 yield Contest(_values(self._problem, problem), entries, error)
 
     @property
-    def best(self) -> list[Contest]:
+    def best(self) -> Winners:
         """Each problem with its winner and its runner-up."""
-        return list(self.contests(2))
+        return Winners(self.contests(2))
 
     def standings(self, top: int | None = None) -> list[Standing]:
         """Single configurations for all the problems: first those that ran on most, and then by least regret."""
@@ -190,7 +193,8 @@ class Sweep(Tabular):
     @property
     def along(self) -> str | None:
         """The number that orders the problems, if they differ in just one and several schedulers compete."""
-        if len(self.varying) == 1 and "scheduler" in self.choices and self.num_problems > 1:
+        competes = self.is_complete and "scheduler" in self.choices and len(self.values_of("scheduler")) > 1
+        if len(self.varying) == 1 and competes and self.num_problems > 1:
             values = (contest.problem[self.varying[0]] for contest in self.contests(1))
             return self.varying[0] if all(isinstance(value, int | float) for value in values) else None
         return None

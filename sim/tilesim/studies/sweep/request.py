@@ -14,7 +14,6 @@ from tilesim.studies.sweep.grid import Axis, Cells, dropping, names_in
 from tilesim.studies.sweep.inventory import Inventory
 from tilesim.studies.sweep.names import LAYER, SIZES, canonical_name, spelt
 
-# `tile = "common"`. A k-step is 128 bytes deep, whatever the type.
 COMMON_TILES = ("64x64", "64x128", "64x256", "128x64", "128x128", "128x192", "128x256", "256x128")
 _GROUPED = ("groups", "capacity", "padding", "group_axis")
 
@@ -104,13 +103,9 @@ def _axes(given: Mapping[str, object], folder: Path | None, inventory: Inventory
 def _named_sets(name: str, values: Iterable[object]) -> list[object]:
     sets: dict[tuple[str, object], Iterable[object]] = {
         ("scheduler", "all"): SCHEDULERS,
-        ("tile", "common"): map(CommonTile, COMMON_TILES),
+        ("tile", "common"): COMMON_TILES,
     }
     return [each for value in values for each in sets.get((name, str(value)), [value])]
-
-
-class CommonTile(str):
-    """MxN, whose depth follows from each case's type."""
 
 
 def _cells(parameters: Mapping[str, object], inventory: Inventory) -> Cells:
@@ -121,7 +116,7 @@ def _cells(parameters: Mapping[str, object], inventory: Inventory) -> Cells:
         elif name == "shape":
             cells |= zip("mnk", spelt(name, value).split("x"), strict=False)
         else:
-            cells[name] = str(value) if isinstance(value, CommonTile) else spelt(name, value)
+            cells[name] = spelt(name, value)
     return cells
 
 

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,12 @@ def test_a_sweeps_times_are_not_taken_for_measured_ones(cli):
 def test_no_verdict_on_a_scheduler_that_never_ran(cli):
     out = cli("sweep --shape 256:1024:x2 --scheduler static,clc --detail estimate").out
     assert "Not ranked, for the reasons below: clc" in out and "crossover" not in out
+
+
+def test_each_time_has_its_change_from_the_same_work(cli):
+    out = cli("sweep --shape 2048,4096 --clock-mhz 1000,500 --scheduler static,atomic --l2 warm --detail estimate").out
+    changes = [int(percent) for percent in re.findall(r"\(\+(\d+)%\)", out)]
+    assert len(changes) == 4 and all(90 <= percent <= 100 for percent in changes)  # half the clock, less the launch
 
 
 def test_a_users_text_stays_text(cli):

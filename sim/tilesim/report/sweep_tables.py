@@ -9,7 +9,7 @@ from rich.console import Console
 from tilesim.report.terminal import paragraph, say, show_table
 from tilesim.report.text import describe_problem, describe_settings, microseconds
 from tilesim.results.sweep import Contest, Entry
-from tilesim.studies.sweep.names import SIZES
+from tilesim.studies.sweep.names import LAYER, SIZES
 from tilesim.studies.sweep.ranking import Sweep
 from tilesim.studies.sweep.reigns import TIE_PERCENT, find_reigns
 
@@ -125,21 +125,19 @@ def _show_best(console: Console, sweep: Sweep, limit: int) -> None:
 
 
 def _show_schedulers(console: Console, sweep: Sweep, limit: int) -> None:
-    """Where the work is the same in every row, each time also has its change from the first row."""
-    table = [(c.problem, c.best_by("scheduler")) for c in itertools.islice(sweep.contests(), limit)]
-    names = [name for name in sweep.values_of("scheduler") if any(name in best for _, best in table)]
-    is_same_work = not sweep.is_layer and not set(sweep.varying) & {*SIZES, "name", "batch"}
-
-    def cell(name: str, best: Mapping[str, Entry]) -> str:
-        if name not in best:
-            return "-"
-        first = table[0][1].get(name) if is_same_work and best is not table[0][1] else None
-        change = f" ({best[name].score_us / first.score_us - 1:+.0%})" if first else ""
-        return microseconds(best[name].score_us) + change
-
+    """Where rows do the same work under other conditions, each time also has its change from the first of them."""
+    work = [name for name in sweep.varying if name in (*SIZES, *LAYER, "name", "batch")]
+    names, firsts, rows = sweep.values_of("scheduler"), dict[str, Mapping[str, Entry]](), []
+    for contest in itertools.islice(sweep.contests(), limit):
+        best = contest.best_by("scheduler")
+        first = firsts.setdefault(repr([contest.problem[name] for name in work]), best)
+        times = {name: microseconds(entry.score_us) for name, entry in best.items()}
+        for name in best.keys() & first.keys() if first is not best else ():
+            times[name] += f" ({best[name].score_us / first[name].score_us - 1:+.0%})"
+        rows.append(_cells(contest.problem, sweep.varying) | {name: times.get(name, "-") for name in names})
     at_best = " at its best" * (len(sweep.choices) > 1)
-    _title(console, f"Each scheduler's us{at_best}" + ", and the change from the first row" * is_same_work)
-    rows = [_cells(problem, sweep.varying) | {name: cell(name, best) for name in names} for problem, best in table]
+    change = ", and the change from the first row with the same work" * (len(firsts) < len(rows))
+    _title(console, f"Each scheduler's us{at_best}{change}")
     _show_rows(console, rows, len(sweep.varying))
 
 

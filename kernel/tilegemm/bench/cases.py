@@ -154,11 +154,12 @@ class _Cases:
     def tiles(self) -> Iterator[Case]:
         sides = ((128, 256), (256, 128), (128, 128), (128, 64), (64, 128), (64, 64))
         variants = [variant("static", tile=(m, n, 64)) for m, n in sides if m == 128 or not self.is_blackwell]
-        variants += [variant("static", tile=TILE, pair_mma=pair) for pair in (False, True) if self.is_blackwell]
         for m, n, k in ((2048, 2048, 2048), (1024, 1024, 1024), (4096, 4096, 4096), (64, 8192, 8192), (512, 512, 512)):
             yield _dense(m, n, k, variants)
         for m, n, k in ((512, 512, 32768), (128, 4096, 16384)):
             yield _dense(m, n, k, [*(variant("split-k", splits=count) for count in (2, 4, 8)), variant("stream-k")])
+        # Where tilegemm has no clusters, as on Triton 3.6, the second is refused and its row says why.
+        yield _dense(8192, 8192, 4096, [variant("static", tile=TILE, cluster=(size, 1)) for size in (1, 2)])
 
     def operands(self) -> Iterator[Case]:
         square, static = Problem(4096, 4096, 4096), [variant("static")]

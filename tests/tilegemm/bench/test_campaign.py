@@ -98,6 +98,6 @@ def shrunk(job):
 def test_every_case_of_the_real_plan(tmp_path):
     settings = Settings(60, 120, 1, (), lambda _, names: list(map(shrunk, plan_jobs(132, names))), "stand_in:StandIn")
     status, summary = run_campaign(tmp_path, settings, print)
-    assert status == 0 and "refused" not in summary, summary
-    rows = len((tmp_path / "timings.csv").read_text().splitlines()) - 1
+    assert status == 0 and all("cluster=2x1" in line for line in summary.splitlines() if "refused:" in line), summary
+    rows = (tmp_path / "timings.csv").read_text().count(",ok,")
     assert len(tilesim.validate(tmp_path / "timings.csv", jobs=1).points) == rows > 500

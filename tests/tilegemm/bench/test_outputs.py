@@ -36,7 +36,11 @@ def test_every_variant_can_run_and_so_can_its_twin(gpu, tmp_path):
         for job in filter(lambda job: job.problem, jobs):
             operands = make_operands(job.problem, "cpu", fill=False)
             for each in job.variants:
-                config = each != LIBRARY and tilegemm.plan(*operands[:3], tilegemm.Config(**each.config)).columns()
+                try:
+                    config = each != LIBRARY and tilegemm.plan(*operands[:3], tilegemm.Config(**each.config)).columns()
+                except tilegemm.GemmError:
+                    assert each.config["cluster"] == (2, 1)
+                    config = tilegemm.Config(**each.config).columns()
                 journal.outcomes[job.key(each)] = timed(1, config)
     write_outputs(replace(journal, jobs=[job for job in journal.jobs if job.suite != "probes"]))
     tasks = prepare(read_table(tmp_path / "timings.csv").rows, skip_bad=False)

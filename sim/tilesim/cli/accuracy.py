@@ -1,9 +1,10 @@
 """`tilesim predict`, `validate` and `calibrate`."""
 
 import contextlib
+import inspect
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,18 +28,41 @@ LOG_SECONDS = 10  # between progress lines, where stderr is not a terminal
 _TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."
 
 
-def _option(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Table", show_default=False)
+def _option(text: str, metavar: str | None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Table", show_default=False)
 
 
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help=_TABLE, show_default=False)]
-Where = Annotated[list[str] | None, _option("Keep the rows with this value, or one of several.", "COLUMN=A,B")]
-TimeColumn = Annotated[str | None, _option("The column of measured times, if not latency_us.", "NAME")]
-TimeUnit = Annotated[str | None, _option("ns, us, ms, s, gflops or tflops, if its name does not say.", "UNIT")]
-Decimal = Annotated[str | None, _option("The decimal mark, where the numbers do not show it: . or ,", "MARK")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="Pass over rows that cannot run.", rich_help_panel="Table")]
-Jobs = Annotated[int | None, typer.Option(metavar="N", help="Cores to use. By default all.", show_default=False)]
-Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the sample.")]
+Command = Callable[..., None]
+
+
+def _flag(name: str, kind: Any, option: Any, default: object = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+_ROW_FLAGS = [
+    _flag("jobs", int | None, typer.Option(metavar="N", help="Cores to use. By default all.", show_default=False)),
+    _flag("where", list[str] | None, _option("Keep the rows with this value, or one of several.", "COLUMN=A,B")),
+    _flag("decimal", str | None, _option("The decimal mark, where the numbers do not show it: . or ,", "MARK")),
+    _flag("skip_bad", bool, _option("Pass over rows that cannot run.", None, "--skip-bad"), False),
+]
+_MEASURED_FLAGS = [
+    _flag("seed", int, typer.Option(metavar="N", help="The seed of the sample."), 0),
+    *_ROW_FLAGS,
+    _flag("time_column", str | None, _option("The column of measured times, if not latency_us.", "NAME")),
+    _flag("time_unit", str | None, _option("ns, us, ms, s, gflops or tflops, if its name does not say.", "UNIT")),
+]
+
+
+def _with_flags(flags: Sequence[inspect.Parameter]) -> Callable[[Command], Command]:
+    """Flags that several commands have. They arrive in `**parameters`, which `_keywords` makes ready for the API."""
+
+    def decorate(command: Command) -> Command:
+        *own, parameters = inspect.signature(command).parameters.values()
+        command.__signature__ = inspect.Signature([*own, *flags, parameters])  # type: ignore[attr-defined]
+        return command
+
+    return decorate
 
 
 @contextlib.contextmanager
@@ -67,18 +91,15 @@ def _working() -> Iterator[api.Progress]:
         raise typer.Exit(VIOLATION) from None
 
 
-def _conditions(where: Sequence[str] | None) -> dict[str, object]:
-    for text in where or ():
+def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
+    conditions = parameters.get("where", ())
+    for text in conditions:
         if "=" not in text:
             raise InputError(f"--where takes COLUMN=VALUE, such as gpu=h100, not {text!r}")
-    return {name: value for name, _, value in (text.partition("=") for text in where or ())}
-
-
-def _one_scheduler(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The flag can be given several times, for `compare`."""
-    if len(names := parameters.get("scheduler") or []) > 1:
+    if len(names := parameters.get("scheduler") or []) > 1:  # the flag can be given several times, for `compare`
         raise InputError(f"a row takes one scheduler, not {len(names)}")
-    return parameters | {"scheduler": names[0] if names else None}
+    where = dict(text.split("=", 1) for text in conditions)
+    return parameters | {"where": where, "scheduler": names[0] if names else None}
 
 
 def _tell_notes(notes: Sequence[str]) -> None:
@@ -87,20 +108,16 @@ def _tell_notes(notes: Sequence[str]) -> None:
 
 
 @with_parameters()
+@_with_flags(_ROW_FLAGS)
 def predict(
     table: TableArgument,
     out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write here, and not to stdout.")] = None,
     json: JsonFlag = False,
-    jobs: Jobs = None,
-    where: Where = None,
-    decimal: Decimal = None,
-    skip_bad: SkipBad = False,
     **parameters: Any,
 ) -> None:
     """Add a simulated time to each row of a table. Flags go on top of every row; a row with no tile gets the best."""
-    reading: dict[str, Any] = {"where": _conditions(where), "decimal": decimal, "skip_bad": skip_bad}
     with _working() as progress:
-        predictions = api.predict(table, out, jobs=jobs, progress=progress, **reading, **_one_scheduler(parameters))
+        predictions = api.predict(table, out, progress=progress, **_keywords(parameters))
     _tell_notes(predictions.notes)
     if json:
         print_json([prediction.to_dict() for prediction in predictions])
@@ -112,6 +129,7 @@ def predict(
 
 
 @with_parameters()
+@_with_flags(_MEASURED_FLAGS)
 def validate(
     table: TableArgument,
     json: JsonFlag = False,
@@ -123,13 +141,6 @@ def validate(
     ] = None,
     held_out: Annotated[bool, typer.Option("--held-out", help="Only the rows that calibrate does not fit.")] = False,
     sample: Annotated[int | None, typer.Option(metavar="N", help="Only this many rows, chosen at random.")] = None,
-    seed: Seed = 0,
-    jobs: Jobs = None,
-    where: Where = None,
-    time_column: TimeColumn = None,
-    time_unit: TimeUnit = None,
-    decimal: Decimal = None,
-    skip_bad: SkipBad = False,
     **parameters: Any,
 ) -> None:
     """Compare predicted with measured times: errors, the worst rows and plots."""
@@ -140,12 +151,8 @@ def validate(
     for path in (plot, report, out):
         api.check_output(path, table)
     columns = None if along is None else [canonical_key(key) for key in along.split(",") if key not in ("none", "")]
-    reading: dict[str, Any] = {"where": _conditions(where), "decimal": decimal, "skip_bad": skip_bad}
-    reading |= {"time_column": time_column, "time_unit": time_unit, **_one_scheduler(parameters)}
     with _working() as progress:
-        validation = api.validate(
-            table, held_out=held_out, sample=sample, seed=seed, jobs=jobs, progress=progress, **reading
-        )
+        validation = api.validate(table, held_out=held_out, sample=sample, progress=progress, **_keywords(parameters))
     _tell_notes(validation.notes)
     if json:
         print_json(validation.to_dict())
@@ -162,6 +169,7 @@ def validate(
 
 
 @with_parameters(omit={"gpu"})
+@_with_flags(_MEASURED_FLAGS)
 def calibrate(
     tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help=_TABLE, show_default=False)],
     gpu: Annotated[str, typer.Option(metavar="BASE", help="The description to start from: a name or a TOML file.")],
@@ -170,28 +178,13 @@ def calibrate(
     fit: Annotated[str | None, typer.Option(metavar="NAMES", help="Let only these constants move.")] = None,
     hold_out: Annotated[bool, typer.Option(help="Keep a quarter of the shapes out of the fit, to score it.")] = True,
     sample: Annotated[int, typer.Option(metavar="N", help="Rows of each table to simulate in each pass.")] = 200,
-    seed: Seed = 0,
-    jobs: Jobs = None,
-    where: Where = None,
-    time_column: TimeColumn = None,
-    time_unit: TimeUnit = None,
-    decimal: Decimal = None,
-    skip_bad: SkipBad = False,
     **parameters: Any,
 ) -> None:
     """Refit a GPU description to measured times. What they cannot determine stays as in the base."""
-    given: dict[str, Any] = {"where": _conditions(where), "decimal": decimal, "skip_bad": skip_bad, "jobs": jobs}
-    given |= {"time_column": time_column, "time_unit": time_unit, "sample": sample, "seed": seed}
+    keywords = _keywords(parameters)
     with _working() as progress:
         calibration = api.calibrate(
-            *tables,
-            gpu=gpu,
-            out=out,
-            fit=fit,
-            hold_out=hold_out,
-            progress=progress,
-            **given,
-            **_one_scheduler(parameters),
+            *tables, gpu=gpu, out=out, fit=fit, hold_out=hold_out, sample=sample, progress=progress, **keywords
         )
     _tell_notes(calibration.notes)
     if json:

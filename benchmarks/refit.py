@@ -16,55 +16,48 @@ from tilesim.report.accuracy_tables import show_calibration
 FOLDER = Path(files.__file__).parent
 SAMPLE = 150
 
-# Published figures where there are any (docs/gpus.md), and otherwise round guesses.
+# Round starting values. The closed form has kinks, so a start far from these may end in another minimum.
 COMMON = {
-    "graph_launch_us": 1.3,
-    "dram_efficiency": 0.9,
+    "graph_launch_us": 1.0,
+    "graph_replay_us": 2,
+    "dram_efficiency": 0.85,
+    "dram_stall": 0.8,
     "clock_sag": 0.3,
-    "sag_onset": 0.5,
-    "dram_power": 0.5,
+    "sag_onset": 0.4,
     "sustained_sag": 0.15,
-    "dram_extra_cycles": 374,
-    "drain_elements_per_cycle": 24,
+    "dram_extra_cycles": 600,
+    "drain_elements_per_cycle": 16,
     "mma_instruction_cycles": 32,
-    "smem_fill_share": 0.5,
-    "l2_write_cost": 2,
-    "reduce_kernel_cycles": 4000,
+    "l2_write_cost": 3,
+    "reduce_kernel_cycles": 5000,
 }
 HOPPER = COMMON | {
-    "stream_launch_us": 2.1,
-    "intake_bytes_per_cycle": 64,
+    "mma_instruction_cycles": 48,
+    "smem_fill_share": 0.5,
+    "intake_bytes_per_cycle": 80,
     "store_bytes_per_cycle": 48,
     "l2_hit_mb": 25,
-    "l2_bytes_per_cycle": 6150,
-    "workspace_clear_us": 2.1,
-    "atomic_cycles": 555,
 }
-BLACKWELL = COMMON | {
-    "load_latency_cycles": 506,
-    "tma_request_cycles": 1.5,
-    "tma_issue_cycles": 30,
-    "mma_issue_cycles": 172,
-    "l2_bytes_per_cycle": 9650,
-    "reduce_bytes_per_cycle": 2000,
+H200 = HOPPER | {"l2_bytes_per_cycle": 5000}
+# h100 keeps its L2 bandwidth: left free, that falls below what a microbenchmark has reached.
+H100 = HOPPER | {
+    "drain_elements_per_cycle": 64,
+    "store_bytes_per_cycle": 96,
+    "stream_launch_us": 4,
+    "workspace_clear_us": 2,
+    "fence_cycles": 500,
 }
-# What the library's kernels cannot show, or only a table that isolates it shows well, a sibling inherits.
-INHERITED = {
-    "stream_launch_us",
-    "workspace_clear_us",
-    "atomic_cycles",
-    "tma_request_cycles",
-    "tma_issue_cycles",
-    "mma_issue_cycles",
-}
-H200 = {name: value for name, value in HOPPER.items() if name not in INHERITED}
+BLACKWELL = COMMON | {"dram_power": 0.3, "l2_bytes_per_cycle": 16000, "reduce_bytes_per_cycle": 1500}
+# Only the mainloop table shows these three well, so b200's siblings inherit them.
+B200 = BLACKWELL | {"load_latency_cycles": 400, "mma_issue_cycles": 112, "idle_sag": 0.5}
+GB200 = [*BLACKWELL, "l2_hit_mb", "cluster_setup_cycles"]
 
 # For each GPU: its tables, the GPU that it starts from, its starting values, and the constants to fit.
 FITS = {
-    "h100": (["library_gemm", "h100_schedulers"], "h100", HOPPER, list(HOPPER)),
+    "h100": (["library_gemm", "h100_schedulers"], "h100", H100, list(H100)),
     "h200": (["library_gemm"], "h100", H200, list(H200)),
-    "b200": (["library_gemm", "b200_mainloop"], "b200", BLACKWELL, list(BLACKWELL)),
-    "gb200": (["library_gemm"], "b200", {}, [name for name in BLACKWELL if name not in INHERITED]),
+    "b200": (["library_gemm", "b200_mainloop"], "b200", B200, list(B200)),
+    "gb200": (["library_gemm"], "b200", {}, GB200),
     "gb300": (["gb300_clc_padding"], "b200", {}, ["cta_gap_cycles", "clc_interval_cycles", "clock_sag"]),
 }
 

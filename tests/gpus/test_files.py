@@ -1,3 +1,5 @@
+import tomllib
+
 import pytest
 
 import tilesim
@@ -62,6 +64,21 @@ def test_a_written_description_reads_back(tmp_path, bases):
     again = tilesim.load_gpu(tmp_path / "mine.toml")
     assert [getattr(again, key) for key in FIGURES] == [getattr(gpu, key) for key in FIGURES]
     assert again.sources.items() >= sources.items()
+
+
+@pytest.mark.parametrize("name", ["complete", "calibrated"])
+def test_files_of_the_first_release_still_open(name):
+    path = ROOT / f"tests/gpus/format1/{name}.toml"
+    gpu, written = tilesim.load_gpu(path), tomllib.loads(path.read_text())
+    figures = {key: entry["value"] for key, entry in written.items() if isinstance(entry, dict)}
+    assert gpu.model_dump(mode="json", include=set(figures)) == figures
+
+
+def test_later_figures_add_nothing_to_a_complete_file_of_the_first_release():
+    """The time is the one that that release gave."""
+    gpu = ROOT / "tests/gpus/format1/complete.toml"
+    result = tilesim.simulate(gpu=gpu, shape="1024x1024x1024", scheduler="split-k", l2="warm")
+    assert result.time_us == pytest.approx(12.6608, rel=1e-5)
 
 
 def test_the_manual_has_every_figure_with_its_bounds():

@@ -31,7 +31,9 @@ def test_a_prediction_is_the_simulation_of_the_kernel_it_names(gpu):
 
 
 def test_it_swaps_a_small_m_and_slices_a_long_k():
-    skinny, deep = tilesim.predict([{"shape": "8x16384x1024"}, {"shape": "64x64x65536"}], gpu="h100", l2="warm")
+    """With boundless memory the MMAs decide, and 8 rows waste most of a tile's height but none of its width."""
+    (skinny,) = tilesim.predict([{"shape": "8x16384x1024"}], gpu=toy())
+    (deep,) = tilesim.predict([{"shape": "64x64x65536"}], gpu="h100", l2="warm")
     assert (skinny.picked["swap_ab"], skinny.picked["k_slices"]) == (True, 1)
     assert deep.picked["k_slices"] >= 8
 

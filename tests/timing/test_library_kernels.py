@@ -109,3 +109,72 @@ def test_dram_traffic_draws_power():
     """DRAM is busy throughout and adds 0.4, and the tensor cores are nearly idle."""
     gpu = toy(clock_sag=0.5, dram_power=0.4, dram_peak_tbps=1e-3)
     assert run(gpu, shape="1x1024x4096").clock_mhz == pytest.approx(1000 / 1.2, rel=0.01)
+
+
+@each_detail
+def test_a_busy_dram_stalls_the_mmas_before_it_is_saturated(detail):
+    """A k-step of four tiles has 512 cycles of MMA, and 96 KiB that take DRAM 384: the root of 512^2 + 384^2 / 2."""
+    gpu = toy(dram_peak_tbps=0.256, dram_stall=0.5, load_latency_cycles=100)
+    short, long = (run(gpu, shape=f"512x256x{64 * steps}", detail=detail) for steps in (100, 300))
+    assert (long.cycles - short.cycles) / 200 == pytest.approx(579.5, rel=0.01)
+    assert long.tensor_busy_us == pytest.approx(300 * 0.512)
+
+
+@each_detail
+def test_a_miss_takes_the_same_time_at_any_clock(detail):
+    """Two stages, and the miss's microsecond is 500 cycles."""
+    period = cycles_per_step(toy(dram_extra_cycles=1000), stages=2, clock_mhz=500, detail=detail)
+    assert period == (384 + 1000 + 500 + 512 + 100) / 2
+
+
+@each_detail
+def test_a_chip_with_one_sm_at_work_does_not_boost_for_long(detail):
+    gpu = toy(idle_sag=0.25)
+    alone, short, full = (run(gpu, shape=shape, detail=detail) for shape in ("8x256x8192", "8x256x64", "512x256x8192"))
+    assert (alone.clock_mhz, short.clock_mhz, full.clock_mhz) == (800, 1000, 1000)
+    assert ["not to boost" in "".join(result.notes) for result in (alone, short, full)] == [True, False, False]
+
+
+@pytest.mark.parametrize("detail", ["tile", "estimate"])
+@pytest.mark.parametrize(
+    ("conditions", "extra_us"),
+    [({"l2": "rotating-b"}, 10 / 2), ({"l2": "warm"}, 10 / 5), ({"l2": "rotating-b", "launch": "stream"}, 0)],
+)
+def test_a_graphs_kernels_share_its_start(detail, conditions, extra_us):
+    """Two copies of a 64 MiB B fill the 100 MiB of L2."""
+    free, costly = (run(toy(graph_replay_us=us), shape="8x1024x32768", detail=detail, **conditions) for us in (0, 10))
+    assert costly.time_us - free.time_us == pytest.approx(extra_us)
+
+
+@each_detail
+@pytest.mark.parametrize(("scheduler", "fences"), [("split-k", 2), ("atomic", 0)])
+def test_only_a_handoff_pays_for_fences(detail, scheduler, fences):
+    """The first of two pieces releases its partial sum, and the second acquires it."""
+    free, costly = (
+        run(toy(fence_cycles=cycles), shape="128x256x1024", scheduler=scheduler, detail=detail) for cycles in (0, 700)
+    )
+    assert costly.cycles - free.cycles == fences * 700
+
+
+@each_detail
+def test_partial_sums_compete_for_l2(detail):
+    """A, B and the output are 832 KiB, and a partial sum of 128 KiB takes them past what L2 keeps."""
+    gpu = toy(l2_hit_mb=0.86, l2_miss_mb=0.98)
+    whole, cut = (run(gpu, shape="128x256x1024", l2="warm", scheduler=s, detail=detail) for s in ("static", "split-k"))
+    assert (whole.dram_bytes, cut.dram_bytes) == (0, (832 + 128) * 1024)
+
+
+@each_detail
+def test_a_displaced_cluster_follows_the_shortest_list(detail):
+    """One SM of four is held. Lists of 3, 2, 2 and 2 tiles take as long as 4 do, and of 3, 3, 3 and 2 as long as 5."""
+    nine, eleven = (run(m=128 * tiles, n=256, k=1024, busy_sms=1, detail=detail) for tiles in (9, 11))
+    assert eleven.cycles - nine.cycles == 16 * 512
+
+
+@each_detail
+def test_room_for_two_ctas_does_not_speed_up_a_tile_that_is_alone(detail):
+    """Two real tiles come before many empty ids, and their two-stage rings wait for every load."""
+    case = {"groups": [256], "capacity": 1024, "n": 64, "tile": "128x64x64", "stages": 2, "scheduler": "per-tile"}
+    short, long = (run(**case, k=64 * steps, detail=detail) for steps in (20, 60))
+    assert long.occupancy == 2
+    assert long.cycles - short.cycles == 40 * (192 + 1000 + 192 + 100) / 2

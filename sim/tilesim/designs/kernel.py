@@ -12,6 +12,7 @@ from tilesim.errors import InputError, NotApplicable, unknown
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import check_count
 from tilesim.machine.launch import Launch, RoleSpec
+from tilesim.machine.spans import RingShape
 from tilesim.machine.state import (
     Accumulator,
     Barrier,
@@ -66,7 +67,8 @@ class Kernel:
     """One launch of a design. It holds the problem and the configuration, and collects what the design declares.
 
     `grid` is the number of clusters to launch. `used` holds the choices that the design made for itself, such as its
-    stage count, for the output to show. A protocol that multiplies nothing sets `stores_output` to false.
+    stage count, for the output to show. `ring` is the shape of its `OperandRing`, if it has one. A protocol that
+    multiplies nothing sets `stores_output` to false.
     """
 
     pipeline: Pipeline
@@ -85,7 +87,9 @@ class Kernel:
         self.roles: list[RoleSpec] = []
         self.assumptions: set[Assumption] = set()
         self.invariants: list[Callable[[Any], object]] = []
+        self.ring: RingShape | None = None
         self.has_workspace = False
+        self.workspace_bytes = 0  # as far as the design knows them beforehand; they compete for L2
         self.stores_output = True
 
     @property
@@ -174,9 +178,14 @@ class Kernel:
         """Global integers that start at zero, under any keys."""
         return GlobalArray(name, Counter)
 
+    @property
+    def partial_bytes(self) -> int:
+        """One tile's sum in fp32."""
+        return 4 * self.tile.m * self.tile.n
+
     def workspace(self, name: str, nbytes: int | None = None) -> GlobalArray[GlobalBuffer]:
         """Global buffers under any keys, by default of one tile's fp32 partial sum."""
-        size = 4 * self.tile.m * self.tile.n if nbytes is None else _positive(nbytes, "a buffer's bytes")
+        size = self.partial_bytes if nbytes is None else _positive(nbytes, "a buffer's bytes")
         self.has_workspace = True
         return GlobalArray(name, lambda key: GlobalBuffer(key, size))
 

@@ -39,7 +39,7 @@ class OperandRing:
         if tile.m % a_parts or tile.n // ctas_per_mma % b_parts:
             raise InputError(f"cluster {cluster} cannot multicast tile {tile}: its rows do not divide among the CTAs")
         self.stages = kernel.used["stages"] = _fit_stages(kernel, a_bytes + b_bytes)
-        self.shape = RingShape(self.stages, a_bytes, b_bytes, a_parts, b_parts)
+        self.shape = kernel.ring = RingShape(self.stages, a_bytes, b_bytes, a_parts, b_parts)
         self.tx = (a_bytes + b_bytes) * ctas_per_mma
         self.a = kernel.buffers("a", self.stages, a_bytes, a_parts)
         self.b = kernel.buffers("b", self.stages, b_bytes, b_parts)

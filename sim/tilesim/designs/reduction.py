@@ -10,12 +10,17 @@ from tilesim.work.tiles import Work
 
 
 class Reduction:
-    """One partial sum for each tile in global workspace, and one counter of the k-steps that it holds."""
+    """One partial sum for each tile in global workspace, and one counter of the k-steps that it holds.
 
-    def __init__(self, kernel: Kernel) -> None:
+    `num_cut` counts the work tiles that are cut, if not all are.
+    """
+
+    def __init__(self, kernel: Kernel, num_cut: int | None = None) -> None:
         if not kernel.pipeline.can_reduce:
             raise NotApplicable("the ping-pong pipeline has no reduction along K; use pipeline cooperative")
         self.partials = kernel.workspace("partial")
+        tiles = (kernel.tiles.num_work if num_cut is None else num_cut) * kernel.cluster.size
+        kernel.workspace_bytes += tiles * kernel.partial_bytes
         self.reduced = kernel.counters("reduced")
 
     def finish(self, work: Work, result: TileResult) -> Program:

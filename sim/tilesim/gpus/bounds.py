@@ -3,14 +3,16 @@
 MAX_FITTED = 20
 
 BOUNDS: dict[str, tuple[float, float]] = {
-    "graph_launch_us": (0.3, 10),
+    "graph_launch_us": (0.1, 10),
+    "graph_replay_us": (0.2, 10),
     "stream_launch_us": (0.5, 30),
     "dram_efficiency": (0.5, 0.98),
+    "dram_stall": (0.1, 0.95),
     "clock_sag": (0.02, 1),
     "sag_onset": (0.05, 0.85),
-    "dram_power": (0.15, 1.5),
+    "dram_power": (0.05, 1.5),
     "sustained_sag": (0.01, 0.6),
-    "load_latency_cycles": (350, 1500),
+    "load_latency_cycles": (280, 1500),
     "dram_extra_cycles": (150, 1500),
     "tma_request_cycles": (0.5, 3),
     "intake_bytes_per_cycle": (30, 128),
@@ -20,12 +22,13 @@ BOUNDS: dict[str, tuple[float, float]] = {
     "mma_instruction_cycles": (8, 64),
     "smem_fill_share": (0.05, 1),
     "l2_hit_mb": (8, 120),
-    "l2_bytes_per_cycle": (2000, 16000),
+    "l2_bytes_per_cycle": (2000, 20000),
     "l2_write_cost": (1, 6),
     "reduce_kernel_cycles": (1000, 15000),
     "reduce_bytes_per_cycle": (400, 16000),
     "workspace_clear_us": (0.2, 10),
     "atomic_cycles": (200, 2000),
+    "fence_cycles": (100, 4000),
     "cta_gap_cycles": (100, 6000),
     "clc_latency_cycles": (200, 4000),
     "clc_interval_cycles": (0.2, 10),
@@ -41,6 +44,7 @@ OTHER_BOUNDS: dict[str, tuple[float, float]] = {
     "tma_issue_cycles": (5, 200),
     "group_search_cycles": (50, 4000),
     "sustained_after_us": (50, 50_000),
+    "idle_sag": (0.05, 2),
 }
 
 ALL_BOUNDS = BOUNDS | DATASHEET_BOUNDS | OTHER_BOUNDS

@@ -45,7 +45,7 @@ class Gpu(BaseModel):
     smem_fill_share: float = Field(0, ge=0, le=1, description="share of TMA's writes that delay an MMA's reads")
 
     load_latency_cycles: Cost = Field(description="a TMA load that hits L2, beyond its transfer time")
-    dram_extra_cycles: Cost = Field(description="what an L2 miss adds to that")
+    dram_extra_cycles: Cost = Field(description="what an L2 miss adds to that, at boost_mhz")
     tma_issue_cycles: Cost = Field(description="least time that one load holds the SM's TMA unit")
     tma_request_cycles: Cost = Field(description="TMA time for each request, a row's piece of up to 128 bytes")
     intake_bytes_per_cycle: Rate = Field(description="what one SM can receive, multicast included")
@@ -59,15 +59,18 @@ class Gpu(BaseModel):
     l2_write_cost: float = Field(1, ge=1, le=100, description="L2 bandwidth that a write takes, against a read")
     dram_peak_tbps: Rate = Field(description="DRAM bandwidth on the datasheet")
     dram_efficiency: float = Field(ge=0.01, le=1, description="share of that which kernels reach")
+    dram_stall: float = Field(0, ge=0, le=0.95, description="how much a busy DRAM's late loads hold up the MMAs")
 
     barrier_cycles: Cost = Field(description="from an arrive until a waiter on the same SM runs")
     remote_cycles: Cost = Field(description="from one SM to another in its cluster")
     atomic_cycles: Rate = Field(description="round trip of a global atomic or flag access")
+    fence_cycles: Cost = Field(0, description="what fences add to an atomic that hands over data in workspace")
     group_search_cycles: Cost = Field(description="finding the group that a tile id belongs to")
     clc_latency_cycles: Cost = Field(0, description="round trip of a try_cancel")
     clc_interval_cycles: Cost = Field(0, description="time between try_cancel requests served, across the chip")
 
     graph_launch_us: Cost = Field(description="kernel launch inside a CUDA graph")
+    graph_replay_us: Cost = Field(0, description="start of a graph, which its kernels share")
     stream_launch_us: Cost = Field(description="kernel launch on a stream")
     workspace_clear_us: Cost = Field(0, description="clearing the counters of a reduction along K before a launch")
     reduce_kernel_cycles: Cost = Field(0, description="the second kernel of k_slices, beyond moving its bytes")
@@ -82,6 +85,7 @@ class Gpu(BaseModel):
     dram_power: float = Field(0, ge=0, le=2, description="the load that DRAM adds at its full rate")
     sustained_sag: float = Field(0, ge=0, le=1, description="what a long kernel adds to clock_sag")
     sustained_after_us: Rate = Field(1500, description="length of a kernel that adds half of that")
+    idle_sag: float = Field(0, ge=0, le=2, description="how much longer a cycle lasts while one SM works alone")
 
     error_percent: Cost = Field(0, description="mean error on measurements that were not fitted; 0 if none is known")
 

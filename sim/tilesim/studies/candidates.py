@@ -17,7 +17,7 @@ from tilesim.work.problem import DTYPE_BYTES, Problem, problem_of
 
 HEIGHTS = (64, 128, 192, 256)
 WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256)
-SLICES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64)
+SLICES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
 MAX_STAGES = 16
 MIN_STAGES = 3
 SMALL_TILE = 64 * 64  # elements of a tile that also comes twice as deep, to halve its k-steps

@@ -118,8 +118,8 @@ def _as_given(space: Space) -> Recipe | None:
         kernel, launch = recipe.build()
     except NotApplicable:
         return None
-    size, has_spans = kernel.cluster.size, hasattr(getattr(kernel, "pipeline", None), "ring")
-    is_quick = kernel.tiles.total_k_steps * size <= (MAX_TIMED_STEPS if has_spans else MAX_TIMED_SLOT_STEPS)
+    size = kernel.cluster.size
+    is_quick = kernel.tiles.total_k_steps * size <= (MAX_TIMED_STEPS if kernel.ring else MAX_TIMED_SLOT_STEPS)
     return recipe if is_quick and max(launch.grid, kernel.tiles.num_work) * size <= MAX_TIMED_TILES else None
 
 

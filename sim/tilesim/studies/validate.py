@@ -9,6 +9,7 @@ from tilesim.studies.errors import errors_of, fit_roofline
 from tilesim.studies.measured import Measured
 from tilesim.studies.parallel import Progress
 from tilesim.studies.predict import run_tasks
+from tilesim.timing.costs import launch_cost_us
 from tilesim.timing.plan import bf16_flops
 from tilesim.work.problem import Problem, problem_of
 
@@ -41,11 +42,12 @@ def validate(
     predictions = run_tasks([row.task for row in rows], jobs, progress, "Simulating")
     problems = [(problem := problem_of(row.task.options)).asked or problem for row in rows]
     points = []
-    for row, prediction, roofline_us in zip(rows, predictions, _rooflines(rows, problems), strict=True):
+    rooflines = _rooflines(rows, problems)
+    for row, problem, prediction, roofline_us in zip(rows, problems, predictions, rooflines, strict=True):
         result, task = prediction.result, row.task
         assert result
-        gpu = task.recipe({}).gpu
-        regime = regime_of(result, gpu.graph_launch_us if task.options.launch == "graph" else gpu.stream_launch_us)
+        gpu, rotated_bytes = task.recipe({}).gpu, problem.b_bytes * (task.options.l2 == "rotating-b")
+        regime = regime_of(result, launch_cost_us(gpu, task.options.launch == "graph", rotated_bytes))
         scheduler = "picked" if prediction.picked and "scheduler" not in task.given else result.scheduler
         points.append(
             Point(task.row.place, task.given, row.time_us, result.time_us, roofline_us, gpu.name, regime, scheduler)

@@ -10,13 +10,11 @@ import math
 from tilesim.designs.kernel import Kernel
 from tilesim.gpus import Gpu
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
-from tilesim.timing.costs import load_latency, slowed_share
+from tilesim.timing.costs import load_latency, rotated_operand, rotating_copies, slowed_share
 from tilesim.timing.memory import Memory, Traffic
-from tilesim.work.options import Options
 from tilesim.work.problem import ceil_div
 from tilesim.work.tiles import Tile
 
-MAX_ROTATING_COPIES = 5
 LATENCY_LEVELS = 8  # few distinct latencies let mainloops share a convoy
 
 
@@ -24,17 +22,12 @@ def miss_rate(gpu: Gpu, distance_bytes: Value, xp: Arithmetic = SCALAR) -> Value
     return xp.minimum(1.0, xp.maximum(0.0, (distance_bytes / 1e6 - gpu.l2_hit_mb) / (gpu.l2_miss_mb - gpu.l2_hit_mb)))
 
 
-def rotated_operand(options: Options) -> str:
-    """The operand, as the kernel names it, that cycles through copies."""
-    return "" if options.l2 != "rotating-b" else "A" if options.swap_ab else "B"
-
-
 def first_miss_rate(gpu: Gpu, is_cold: Value, footprint: Value, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
     """The share of a matrix that misses when first touched. Unless cold, the same GEMM ran before.
 
     A matrix that rotates was last read as many runs ago as it has copies.
     """
-    copies = xp.minimum(MAX_ROTATING_COPIES, xp.ceil(gpu.l2_mb * 1e6 / xp.maximum(1, rotated_bytes)))
+    copies = rotating_copies(gpu, rotated_bytes, xp)
     return xp.where(is_cold, 1.0, miss_rate(gpu, footprint + (copies - 1) * rotated_bytes, xp))
 
 
@@ -42,10 +35,9 @@ def first_miss_rates(kernel: Kernel) -> dict[str, float]:
     """That share for A, B and the output C."""
     problem, options = kernel.problem, kernel.options
     sizes = {"A": problem.a_bytes, "B": problem.b_bytes, "C": problem.out_bytes}
+    footprint = sum(sizes.values()) + kernel.workspace_bytes
     return {
-        name: first_miss_rate(
-            kernel.gpu, options.l2 == "cold", sum(sizes.values()), size * (name == rotated_operand(options))
-        )
+        name: first_miss_rate(kernel.gpu, options.l2 == "cold", footprint, size * (name == rotated_operand(options)))
         for name, size in sizes.items()
     }
 
@@ -89,8 +81,8 @@ class Pass:
 
 
 class Cache:
-    def __init__(self, kernel: Kernel, memory: Memory) -> None:
-        self.kernel, self.gpu, self.memory = kernel, kernel.gpu, memory
+    def __init__(self, kernel: Kernel, gpu: Gpu, memory: Memory) -> None:
+        self.kernel, self.gpu, self.memory = kernel, gpu, memory
         self.first_miss = first_miss_rates(kernel)
         self.panels: dict[tuple[str, int, int, object], Panel] = {}
         self.loaded_bytes = self.missed_bytes = 0.0

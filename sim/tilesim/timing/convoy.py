@@ -45,6 +45,7 @@ class Convoy:
     def _start_step(self, now: float) -> None:
         unqueued, beyond_queue = self.fill_cycles
         period = self.costs.period(max(unqueued, self.memory.request(now) + beyond_queue))
+        period = max(period, self.costs.mma_cycles * (1 + self.memory.stall))
         if period != self.period and self.period:
             self.memory.add_flow(now, Traffic(*self.traffic), 1 / period - 1 / self.period)
         self.period, self.ticked_at = period, now

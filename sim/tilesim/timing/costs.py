@@ -5,15 +5,37 @@ from tilesim.gpus import Gpu
 from tilesim.machine.spans import RingShape
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
 from tilesim.work.config import MMA_K_BYTES
+from tilesim.work.options import Options
 
 REQUEST_BYTES = 128
 MAX_MMA_N = 256
 PIECES_OF_A_LOAD = 8  # that hit or miss L2 independently
+KERNELS_IN_A_GRAPH = 5
+
+
+def rotated_operand(options: Options) -> str:
+    """The operand, as the kernel names it, that cycles through copies."""
+    return "" if options.l2 != "rotating-b" else "A" if options.swap_ab else "B"
+
+
+def rotating_copies(gpu: Gpu, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
+    """As many as fill L2. A graph has a kernel for each, and its full count of kernels if nothing rotates."""
+    return xp.minimum(KERNELS_IN_A_GRAPH, xp.ceil(gpu.l2_mb * 2**20 / xp.maximum(1, rotated_bytes)))
+
+
+def launch_cost_us(gpu: Gpu, in_graph: Value, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
+    replay_us = gpu.graph_replay_us / rotating_copies(gpu, rotated_bytes, xp)
+    return xp.where(in_graph, gpu.graph_launch_us + replay_us, gpu.stream_launch_us)
 
 
 def slowed_share(missing: Value) -> Value:
     """The share of loads that wait for DRAM, if this share of their bytes misses L2. A load ends with its last byte."""
     return 1 - (1 - missing) ** PIECES_OF_A_LOAD
+
+
+def at_clock(gpu: Gpu, clock_mhz: float) -> Gpu:
+    """DRAM has a clock of its own, so a miss takes fewer of an SM's cycles when they are longer."""
+    return gpu.model_copy(update={"dram_extra_cycles": gpu.dram_extra_cycles * clock_mhz / gpu.boost_mhz})
 
 
 def load_latency(gpu: Gpu, slowed: Value) -> Value:
@@ -73,7 +95,8 @@ class Costs:
         self.out_tile_bytes = tile.m * tile.n * problem.out_element_bytes
         self.drain_cycles = tile.m * tile.n / gpu.drain_elements_per_cycle
         self.setup_cycles = gpu.cta_setup_cycles + (gpu.cluster_setup_cycles if kernel.cluster.size > 1 else 0)
-        self.launch_us = gpu.graph_launch_us if kernel.options.launch == "graph" else gpu.stream_launch_us
+        rotated_bytes = {"A": problem.a_bytes, "B": problem.b_bytes}.get(rotated_operand(kernel.options), 0)
+        self.launch_us: float = launch_cost_us(gpu, kernel.options.launch == "graph", rotated_bytes)
         mma: tuple[float, float] = mma_costs(gpu, tile.m, tile.n, self.row_bytes, self.pair)
         self.mma_cycles, self.mma_latency = mma
         self.peak_mma_cycles = tile.m * tile.n * self.row_bytes / gpu.flops_per_cycle

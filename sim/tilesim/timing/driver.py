@@ -16,13 +16,13 @@ from tilesim.machine.launch import Launch
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Actor, Job, Op
 from tilesim.machine.spans import LoadSpan, MmaSpan, RingShape, StoreSpan, TailSpan
-from tilesim.machine.state import Buffer, Cta, Role
+from tilesim.machine.state import Buffer, Cta, GlobalBuffer, Role
 from tilesim.machine.tensor import Commit, Mma, ReadAcc, product
 from tilesim.machine.watchdog import watchdog
 from tilesim.results.timeline import Timeline
 from tilesim.timing.cache import Cache
 from tilesim.timing.convoy import Convoy
-from tilesim.timing.costs import Costs, RingCosts
+from tilesim.timing.costs import Costs, RingCosts, at_clock
 from tilesim.timing.dispatch import Dispatcher
 from tilesim.timing.events import Events
 from tilesim.timing.memory import Memory
@@ -65,7 +65,7 @@ class RoleTimes:
 
 class TimingDriver:
     def __init__(self, kernel: Kernel, launch: Launch, clock_mhz: float, timeline: Timeline | None = None) -> None:
-        gpu = self.gpu = kernel.gpu
+        gpu = self.gpu = at_clock(kernel.gpu, clock_mhz)
         self.kernel, self.clock_mhz = kernel, clock_mhz
         self.machine = Machine(launch, self)
         self.events = Events(self._run_ready)
@@ -73,9 +73,9 @@ class TimingDriver:
         self._resume = self._resume_recorded if self.recorder and self.recorder.follows_roles else self.machine.resume
         self.costs = Costs(kernel)
         self.memory = Memory(gpu, clock_mhz)
-        self.cache = Cache(kernel, self.memory)
+        self.cache = Cache(kernel, gpu, self.memory)
         self.transfers = Transfers(self.events, self.costs, self.cache, self.machine.finish, self.recorder)
-        self.sms = [Sm(idx, timeline) for idx in range(gpu.num_sms)]
+        self.sms = [Sm(idx, self.memory, timeline) for idx in range(gpu.num_sms)]
         self.dispatcher = Dispatcher(kernel, self.events, self.sms, self.machine.queue, clock_mhz, self._launch)
         self.sms_are_shared = kernel.resources.occupancy > 1 and (
             launch.grid > len(self.dispatcher.seats) or kernel.options.busy_sms > 0
@@ -160,14 +160,16 @@ class TimingDriver:
             return self._solver(role.cta, op.ring).tail(role, op)
         elif isinstance(op, Compute):
             until, cause = now + op.cycles, "scheduler"
+        elif isinstance(op, CounterOp) and self.kernel.has_workspace:
+            until = now + self.gpu.atomic_cycles + (0 if op.relaxed else self.gpu.fence_cycles)
         elif isinstance(op, CounterOp):
-            until, cause = now + self.gpu.atomic_cycles, cause if self.kernel.has_workspace else "scheduler"
+            until, cause = now + self.gpu.atomic_cycles, "scheduler"
         elif isinstance(op, StoreDirect):
             until = self.transfers.store_subtile(role.note.sm, self.cache.store(op.tile, op.value.parts))
         elif isinstance(op, Access) and isinstance(op.buffer, Buffer):
             until, cause = now + self.gpu.remote_cycles, "scheduler"
-        elif isinstance(op, Access):
-            until = self.transfers.workspace(role.note.sm, op.buffer.nbytes, is_read=isinstance(op, Read))
+        elif isinstance(op, Access) and isinstance(op.buffer, GlobalBuffer):
+            until = self.transfers.workspace(role.note.sm, op.buffer, is_read=isinstance(op, Read))
         else:
             raise TypeError(f"{op} has no timing")
         role.note.waits[cause] = until

@@ -1,5 +1,6 @@
 """A built-in design reduced to the counts that the closed form needs. None depends on a constant that is fitted."""
 
+import heapq
 import itertools
 import math
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from tilesim.designs.build import Recipe
 from tilesim.designs.catalogue import PIPELINES, SCHEDULERS
 from tilesim.designs.kernel import Kernel
 from tilesim.timing.arithmetic import Value
-from tilesim.timing.cache import rotated_operand
+from tilesim.timing.costs import rotated_operand
 from tilesim.timing.dispatch import seats_left
 from tilesim.work.partition import plan_stream_k
 from tilesim.work.problem import Problem, ceil_div
@@ -60,10 +61,13 @@ class Plan(NamedTuple):
 
     # What the scheduler adds
     occupancy: Value = 1
+    other_sms: Value = 0  # that are held, or that go through empty ids
+    turns: Value = 1  # clusters of a persistent grid that follow one another in the busiest seat
     relaunches: Value = 0  # whether each work tile is a cluster of its own
     draws: Value = 0  # whether tiles come from an atomic counter
     steals: Value = 0
     searches: Value = 0
+    workspace_bytes: Value = 0
     partials: Value = 0  # partial sums passed on, by all clusters
     chain: Value = 0  # reductions that follow one another at the end
     reductions: Value = 0  # earlier ones, in the busiest cluster
@@ -71,6 +75,7 @@ class Plan(NamedTuple):
     empty_launches: Value = 0
     empty_steals: Value = 0
     empty_drains: Value = 0
+    pads_tail: Value = 1
     drain_batch: Value = 1
 
 
@@ -93,8 +98,11 @@ def plan_of(recipe: Recipe, kernel: Kernel) -> Plan:
     groups = max(1, sum(1 for rows in space.rows if rows))
     shares = _shares(name, kernel)
     seats, grid = max(1, seats_left(kernel)), kernel.grid or 0
-    occupancy = 1 if name in PERSISTENT else min(kernel.resources.occupancy, ceil_div(max(1, grid), seats))
+    turns = int(shares.pop("turns", 1))
+    room = min(kernel.resources.occupancy, turns if name in PERSISTENT else ceil_div(max(1, grid), seats))
+    occupancy = shares["pieces"] / ceil_div(int(shares["pieces"]), room)  # on average, since the last round is not full
     empty_ids = 0 if name in PERSISTENT else space.num_ids - space.num_work
+    failing = min(empty_ids, seats * room) * options.drain_batch  # each draining cluster's last batch
     has_spare_accumulator = recipe.pipeline_name == "ping-pong" or kernel.used.get("acc_stages", 1) != 1
     return Plan(
         tile_m=kernel.tile.m,
@@ -125,14 +133,18 @@ def plan_of(recipe: Recipe, kernel: Kernel) -> Plan:
         in_graph=options.launch == "graph",
         pinned_mhz=options.clock_mhz or 0,
         occupancy=occupancy,
+        other_sms=options.busy_sms + empty_ids * kernel.cluster.size,
+        turns=ceil_div(turns, room),
         relaunches=name == "per-tile",
         draws=name == "atomic",
         steals=name.startswith("clc"),
         searches=problem.is_grouped and name != "per-tile",
-        resident=seats * occupancy,
+        workspace_bytes=kernel.workspace_bytes,
+        resident=seats * room,
         empty_launches=empty_ids * (name in ("per-tile", "clc-exit")),
         empty_steals=empty_ids * (name == "clc"),
-        empty_drains=empty_ids * (name == "clc-drain"),
+        empty_drains=(empty_ids + failing) * (name == "clc-drain"),
+        pads_tail=problem.padding == "tail",
         drain_batch=options.drain_batch,
         **shares,
     )
@@ -151,33 +163,48 @@ def _shares(name: str, kernel: Kernel) -> dict[str, float]:
 
     if name not in PERSISTENT or name == "atomic":
         return whole(min(seats, grid, work), ceil_div(work, min(seats, grid, work)))
-    turns, workers = ceil_div(grid, seats), min(seats, grid)  # displaced clusters run their whole lists afterwards
+    workers = min(seats, grid)
     if name == "split-k":
         splits = int(str(kernel.used["splits"]))
-        pieces, filled = ceil_div(work * splits, grid) * turns, max(1, min(splits, math.ceil(steps)))
+        filled = max(1, min(splits, math.ceil(steps)))
+        pieces, turns = _longest_queue(work * filled, grid // splits * filled, seats)  # an empty split exits at once
         workers = min(workers, work * splits)
         return {
             "workers": workers,
             "pieces": pieces,
+            "turns": turns,
             "steps": pieces * math.ceil(steps / splits),
             "waves": work * splits / workers,
             "partials": work * (filled - 1),
-            "chain": (filled - 1) * turns,
+            "chain": filled - 1,
             "reductions": (pieces - turns) * min(1.0, (filled - 1) / 2),
         }
     plan = plan_stream_k(work, space.k_steps[0], kernel.max_workers, kernel.options.min_k_steps)
     if name == "stream-k" and plan.num_tiles:
-        rest, cuts = (work - plan.num_tiles) // grid, plan.cuts
+        rest, cuts, turns = (work - plan.num_tiles) // grid, plan.cuts, ceil_div(max(plan.num_units, 1), seats)
         shared = max(end - begin for begin, end in itertools.pairwise(cuts))
         pieces = (rest + math.ceil(shared / steps)) * turns
         partials = sum(cut % plan.k_steps > 0 for cut in cuts)
         return {
             "workers": workers,
             "pieces": pieces,
+            "turns": turns,
             "steps": (rest * steps + shared) * turns,
             "waves": pieces / turns,
             "partials": partials,
             "chain": math.ceil(partials / plan.num_tiles) * (shared < steps) * turns,
             "reductions": (shared > steps) * turns,
         }
-    return whole(min(workers, work), ceil_div(work, grid) * turns)
+    pieces, turns = _longest_queue(work, grid, seats)
+    return whole(min(workers, work), pieces) | {"turns": turns}
+
+
+def _longest_queue(pieces: int, grid: int, seats: int) -> tuple[int, int]:
+    """The pieces and the clusters of the busiest seat. A displaced cluster runs its list in the first free seat."""
+    if grid <= seats:
+        return ceil_div(pieces, grid), 1
+    queues = [(0, 0)] * seats
+    for cluster in range(min(grid, pieces)):
+        own, clusters = queues[0]
+        heapq.heapreplace(queues, (own + ceil_div(pieces - cluster, grid), clusters + 1))
+    return max(queues)

@@ -224,8 +224,7 @@ class RingSolver:
         def leave() -> None:
             shift, busy = self.events.now - joined_at, steps * self.costs.mma_cycles
             for sm, mainloop in span.mainloops:
-                sm.multiply(mainloop, sm.tensor_free + shift - busy, busy)
-                sm.load_free += shift
+                sm.cruise(mainloop, shift, busy)
             self.frees = deque([free + shift for free in self.frees])
             self.issued_at += shift
             self.done_at += shift

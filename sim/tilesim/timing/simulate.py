@@ -19,7 +19,7 @@ from tilesim.timing.estimate import estimate
 from tilesim.timing.extrapolation import Sample, cut_short, extend_roughly, plan_sample, run_sampled
 from tilesim.timing.plan import bf16_flops, is_built_in, plan_of
 from tilesim.timing.ring_solver import Irregular
-from tilesim.timing.tally import Tally, result_of
+from tilesim.timing.tally import Tally, result_of, working_sms
 from tilesim.work.problem import ceil_div
 
 MAX_TILES = 1_000_000
@@ -61,7 +61,7 @@ def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
 
 
 def _run(recipe: Recipe, detail: str, recording: Recording | None, *notes: str) -> Result:
-    """The clock follows from the run's load. The run depends on the clock only through DRAM's bytes per cycle and
+    """The clock follows from the run's load. The run depends on the clock only through DRAM's speed in cycles and
     the other kernel's times, so it starts from a guess, and is repeated only where the guess matters."""
     options, kernel = recipe.options, recipe.build(detail=detail)[0]
     sample = None if recording else plan_sample(recipe, kernel)
@@ -160,7 +160,7 @@ def _guess_clock_mhz(recipe: Recipe, kernel: Kernel) -> float:
     cycles = max(waves * steps * costs.mma_cycles + costs.drain_cycles, dram_us * gpu.boost_mhz)
     cycles += costs.setup_cycles + load_latency(gpu, 1) + costs.launch_us * gpu.boost_mhz
     activity, time_us = bf16_flops(problem) / gpu.flops_per_cycle / gpu.num_sms / cycles, cycles / gpu.boost_mhz
-    return float(loaded_clock_mhz(gpu, activity, dram_us / time_us, time_us))
+    return float(loaded_clock_mhz(gpu, activity, dram_us / time_us, time_us, working_sms=working_sms(kernel)))
 
 
 def _tally(driver: TimingDriver, timeline: Timeline | None) -> Tally:
@@ -185,7 +185,7 @@ def _tally(driver: TimingDriver, timeline: Timeline | None) -> Tally:
         l2_hit_rate=1 - cache.missed_bytes / cache.loaded_bytes if cache.loaded_bytes else 0.0,
         loaded_bytes=cache.loaded_bytes,
         busy_wait=busy_wait,
-        clears_workspace=driver.transfers.has_reduced,
+        clears_workspace=bool(driver.transfers.written),
         notes=notes,
         timeline=timeline,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilesim.results.run import IDLE_CAUSES
 from tilesim.results.timeline import Span, Timeline
+from tilesim.timing.memory import Memory
 from tilesim.work.tiles import Tile
 
 
@@ -33,10 +34,21 @@ class Mainloop:
 class Sm:
     """Each `..._free` is when that unit has done all that it has been given. Time is accounted for up to `cursor`."""
 
-    __slots__ = ("busy", "cursor", "idle", "idx", "load_free", "store_free", "tensor_free", "timeline", "written_at")
+    __slots__ = (
+        "busy",
+        "cursor",
+        "idle",
+        "idx",
+        "load_free",
+        "memory",
+        "store_free",
+        "tensor_free",
+        "timeline",
+        "written_at",
+    )
 
-    def __init__(self, idx: int, timeline: Timeline | None) -> None:
-        self.idx, self.timeline = idx, timeline
+    def __init__(self, idx: int, memory: Memory, timeline: Timeline | None) -> None:
+        self.idx, self.memory, self.timeline = idx, memory, timeline
         self.load_free = self.store_free = self.tensor_free = self.written_at = 0.0
         self.cursor = self.busy = 0.0
         self.idle = dict.fromkeys(IDLE_CAUSES, 0.0)
@@ -59,7 +71,8 @@ class Sm:
             self._start(mainloop, begin)
         elif begin > self.cursor:
             self.idle["loads"] += begin - self.cursor
-        end = self.tensor_free = self.cursor = begin + cycles
+        end = self.cursor = begin + cycles
+        self.tensor_free = end + cycles * self.memory.stall
         if mainloop.is_real:
             self.busy += cycles
         else:
@@ -68,6 +81,13 @@ class Sm:
             span.end = end
             span.busy += cycles
         return end
+
+    def cruise(self, mainloop: Mainloop, elapsed: float, cycles: float) -> None:
+        """Moves a mainloop that has started on by `elapsed`, of which its MMAs take `cycles`."""
+        free, self.tensor_free = self.tensor_free + elapsed, self.cursor
+        self.multiply(mainloop, self.cursor + elapsed - cycles, cycles)
+        self.tensor_free = free
+        self.load_free += elapsed
 
     def _start(self, mainloop: Mainloop, begin: float) -> None:
         """Splits the gap before a tile's first MMA by what its role waited for, in turn, and lastly its operands."""

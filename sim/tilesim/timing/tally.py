@@ -6,7 +6,7 @@ from tilesim.designs.build import Recipe
 from tilesim.designs.kernel import Kernel
 from tilesim.results.run import Result
 from tilesim.results.timeline import Timeline
-from tilesim.timing.clock import loaded_clock_mhz
+from tilesim.timing.clock import idleness, loaded_clock_mhz
 from tilesim.timing.costs import Costs, RingCosts
 from tilesim.timing.limits import Load, describe_limit
 from tilesim.timing.plan import bf16_flops
@@ -41,12 +41,17 @@ class Tally:
         gpu = kernel.gpu
         time_us = max(1e-9, self.launch_us(Costs(kernel)) + self.cycles / clock_mhz)
         activity = bf16_flops(kernel.problem) / gpu.flops_per_cycle / gpu.num_sms / clock_mhz / time_us
-        return float(loaded_clock_mhz(gpu, activity, self.dram_bytes / gpu.dram_bytes_per_us / time_us, time_us))
+        dram_share, sms = self.dram_bytes / gpu.dram_bytes_per_us / time_us, working_sms(kernel)
+        return float(loaded_clock_mhz(gpu, activity, dram_share, time_us, working_sms=sms))
+
+
+def working_sms(kernel: Kernel) -> int:
+    """Those of the grid and of the other kernel. It may count more than the GPU has."""
+    return (kernel.grid or 0) * kernel.cluster.size + kernel.options.busy_sms
 
 
 def ring_costs_of(kernel: Kernel, costs: Costs) -> RingCosts | None:
-    ring = getattr(getattr(kernel, "pipeline", None), "ring", None)
-    return RingCosts(costs, ring.shape) if ring else None
+    return RingCosts(costs, kernel.ring) if kernel.ring else None
 
 
 def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) -> Result:
@@ -68,6 +73,8 @@ def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) ->
     config |= kernel.options.model_dump(include={"swap_ab", "k_slices"}, exclude_defaults=True)
     if kernel.options.clock_mhz:
         config["clock_mhz"] = clock_mhz
+    elif gpu.idle_sag and idleness(working_sms(kernel), time_us):
+        notes.append("So few SMs work for so long that the chip is taken not to boost; clock_mhz pins the clock.")
 
     tile = kernel.tile
     load = Load(

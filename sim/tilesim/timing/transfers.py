@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tilesim.machine.copies import Load, Store
 from tilesim.machine.op import Job
+from tilesim.machine.state import GlobalBuffer
 from tilesim.timing.cache import Cache, Pass
 from tilesim.timing.costs import Costs
 from tilesim.timing.events import Events
@@ -36,7 +37,8 @@ class Transfers:
         self.events, self.costs, self.gpu, self.cache, self.memory = events, costs, costs.gpu, cache, cache.memory
         self.finish, self.recorder = finish, recorder
         self.batch: Batch = []  # the driver flushes it when the role stops running
-        self.has_loaded = self.has_reduced = False
+        self.has_loaded = False
+        self.written: set[GlobalBuffer] = set()  # of the workspace
         self._load_cycles = _LoadCycles(costs)
 
     def load(self, jobs: Sequence[Job], op: Load) -> None:
@@ -106,14 +108,16 @@ class Transfers:
             sm.written_at = arrived
         return sent
 
-    def workspace(self, sm: Sm, nbytes: int, is_read: bool) -> float:
-        """Gives the time at which a read or write of global workspace ends. Workspace stays in L2."""
-        now = self.events.now
+    def workspace(self, sm: Sm, buffer: GlobalBuffer, is_read: bool) -> float:
+        """Gives the time at which a read or write of global workspace ends. Only a buffer's first write may miss."""
+        now, nbytes = self.events.now, buffer.nbytes
         if is_read:
             wait = self.memory.request(now, nbytes)
             return now + max(wait, nbytes / self.gpu.intake_bytes_per_cycle) + self.gpu.load_latency_cycles
-        self.has_reduced = True
-        return self._send(sm, nbytes, self.memory.request(now, nbytes * self.gpu.l2_write_cost, 0, nbytes))
+        fresh = 0 if buffer in self.written else nbytes
+        self.written.add(buffer)
+        dram = fresh * self.cache.first_miss["C"]
+        return self._send(sm, nbytes, self.memory.request(now, nbytes * self.gpu.l2_write_cost, dram, fresh))
 
     def _send(self, sm: Sm, nbytes: float, wait: float) -> float:
         now = self.events.now

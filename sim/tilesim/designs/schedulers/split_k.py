@@ -20,10 +20,10 @@ class SplitK(Scheduler):
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
-        self.reduction = Reduction(kernel)
         space, workers = kernel.tiles, kernel.max_workers
         filling = min(workers // max(1, space.num_work), max(space.k_steps) // kernel.options.min_k_steps, 8)
         self.splits = kernel.used["splits"] = kernel.options.splits or min(workers, max(2, filling))
+        self.reduction = Reduction(kernel, None if self.splits > 1 else 0)
         if self.splits > workers:
             raise NotApplicable(f"{self.splits} splits need as many resident clusters, and {workers} fit")
 

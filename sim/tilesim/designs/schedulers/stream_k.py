@@ -23,8 +23,8 @@ class StreamK(Scheduler):
         space = kernel.tiles
         if kernel.problem.group_axis == "k":
             raise NotApplicable("it shares out tiles of one length, and groups along k differ in length")
-        self.reduction = Reduction(kernel)
         self.plan = plan_stream_k(space.num_work, space.k_steps[0], kernel.max_workers, kernel.options.min_k_steps)
+        self.reduction = Reduction(kernel, self.plan.num_tiles)
 
     def grid(self) -> int:
         return min(self.kernel.max_workers, max(self.kernel.tiles.num_ids, self.plan.num_units))

@@ -99,7 +99,9 @@ def tmem(
     queue = make_queue(3, V)
     layout: gl.constexpr = _tmem_layout(V.tile_m, V.tile_n, V.ctas)
     sums = blackwell.allocate_tensor_memory(gl.float32, [V.acc_stages, V.band_rows, V.tile_n], layout)
-    accumulators = Accumulators(sums, barriers(V.acc_stages, 1), barriers(V.acc_stages, 1, at_leader=True))
+    acc_full = barriers(V.acc_stages, 1)
+    acc_empty = barriers(V.acc_stages, 1, at_leader=True)
+    accumulators = Accumulators(sums, acc_full, acc_empty)
     gl.warp_specialize(
         [
             (epilogue, (accumulators, queue, out, V)),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma
 
 from tilegemm.kernels.dialect import barriers, tma_load
 from tilegemm.kernels.queue import Queue, receive
@@ -33,8 +33,12 @@ def slots_for(descriptor: tma.tensor_descriptor, count: gl.constexpr) -> gl.shar
 
 @gluon.jit
 def make_ring(a: tma.tensor_descriptor, b: tma.tensor_descriptor, V: gl.constexpr) -> Ring:
-    a_slots, b_slots = slots_for(a, V.stages * V.bands), slots_for(b, V.stages)
-    return Ring(a_slots, b_slots, barriers(V.stages, 1, at_leader=True), barriers(V.stages, V.bands))
+    a_slots = slots_for(a, V.stages * V.bands)
+    b_slots = slots_for(b, V.stages)
+    operands_full = barriers(V.stages, 1, at_leader=True)
+    operands_empty = barriers(V.stages, V.bands)
+    fence_async_shared()  # TMA signals these barriers from the async proxy
+    return Ring(a_slots, b_slots, operands_full, operands_empty)
 
 
 @gluon.jit

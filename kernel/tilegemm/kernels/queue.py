@@ -28,7 +28,10 @@ class Queue(NamedTuple):
 @gluon.jit
 def make_queue(readers: gl.constexpr, V: gl.constexpr) -> Queue:
     entries = gl.allocate_shared_memory(gl.int32, [V.queue_stages, ENTRY_WORDS], words_layout(V.ctas))
-    return Queue(entries, barriers(V.queue_stages, 1), barriers(V.queue_stages, readers), barriers(1, 1).index(0))
+    full = barriers(V.queue_stages, 1)
+    empty = barriers(V.queue_stages, readers)
+    credit = barriers(1, 1) if V.throttles else full  # a tuple cannot leave it out
+    return Queue(entries, full, empty, credit.index(0))
 
 
 @gluon.jit

@@ -29,7 +29,9 @@ class Mailbox(NamedTuple):
 @gluon.jit
 def make_mailbox(shares: Shares, V: gl.constexpr) -> Mailbox:
     responses = gl.allocate_shared_memory(gl.int64, [V.responses, 2], words_layout(V.ctas))
-    return Mailbox(responses, barriers(1, 1).index(0), barriers(1, 1, at_leader=True).index(0))
+    answered = barriers(1, 1)
+    ready = barriers(1, 1, at_leader=True) if V.ctas > 1 else answered  # a tuple cannot leave it out
+    return Mailbox(responses, answered.index(0), ready.index(0))
 
 
 @gluon.jit

@@ -39,21 +39,21 @@ def _strides(tensor: torch.Tensor, transposed: bool) -> list[int] | None:
     return strides
 
 
-def _orient(tensor: torch.Tensor) -> tuple[bool, bool]:
+def _orient(tensor: torch.Tensor, forced: bool | None) -> tuple[bool, bool]:
     """Whether to read it as its transpose, and whether TMA can."""
     likely = tensor.stride(-1) != 1 and tensor.stride(-2) == 1
-    for transposed in (likely, not likely):
+    tried = (likely, not likely) if forced is None else (forced,)
+    for transposed in tried:
         if _strides(tensor, transposed):
             return transposed, True
-    return likely, False
+    return tried[0], False
 
 
 def layouts_of(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None, axis: str) -> Layouts:
-    """A group starts anywhere, which a box cannot along the contiguous axis. So groups along K need K strided."""
+    """A group starts anywhere, which a box cannot along the contiguous axis. So the grouped axis must be strided."""
     c_fits = b.shape[-1] % ALIGNMENT == 0 and (out is None or bool(_strides(out, False)))
-    if axis == "k":
-        return Layouts(True, False, (bool(_strides(a, True)), bool(_strides(b, False)), c_fits))
-    (a_transposed, a_fits), (b_transposed, b_fits) = _orient(a), _orient(b)
+    a_transposed, a_fits = _orient(a, axis == "k" if axis else None)
+    b_transposed, b_fits = _orient(b, False if axis == "k" else None)
     return Layouts(a_transposed, b_transposed, (a_fits, b_fits, c_fits))
 
 
@@ -91,7 +91,7 @@ def descriptors(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, v: Variant) -
     """Of a pair, each CTA has half the rows of A and C, and half the columns of B."""
     by_rows, by_columns = (-2, -1) if v.ctas > 1 else (None, None)
     return (
-        _describe(a, v.band_rows, v.tile_k, by_rows, v.a_transposed, v.axis == "k"),
+        _describe(a, v.band_rows, v.tile_k, by_rows, v.a_transposed, bool(v.axis)),
         _describe(b, v.tile_k, v.tile_n, by_columns, v.b_transposed, v.axis == "k"),
         _describe(c, v.band_rows, v.part_columns, by_rows, False, v.axis == "m"),
     )

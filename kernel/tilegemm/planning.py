@@ -43,7 +43,7 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
     if max(problem[1:]) > MAX_SIZE:
         raise GemmError(f"m, n, k and the number of groups may each be at most {MAX_SIZE:,}, not {max(problem[1:]):,}")
     problem = Problem(problem.axis, *(max(1, size) for size in problem[1:]))
-    pipeline = _pipeline(layouts, target, asked, traces)
+    pipeline = _pipeline(problem, layouts, target, asked, traces)
     _check_scheduler(problem, target, pipeline, asked)
     _check_tile(pipeline, asked.tile)
     choice = defaults.choose(problem, target, pipeline, asked, _ctas(target, pipeline, asked))
@@ -94,14 +94,15 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
     return Plan(config, variant, grid, clusters, workers)
 
 
-def _pipeline(layouts: Layouts, target: Target, asked: Config, traces: bool) -> str:
-    """Tensors that TMA cannot take go to the plain kernel, unless something is asked for that it lacks."""
+def _pipeline(problem: Problem, layouts: Layouts, target: Target, asked: Config, traces: bool) -> str:
+    """Tensors that TMA cannot take go to the plain kernel, unless it lacks what is asked for or copies would pay."""
     if asked.pipeline not in (None, "plain", target.pipeline):
         needs = "Hopper" if asked.pipeline == "cooperative" else "Blackwell"
         raise GemmError(f"the {asked.pipeline} pipeline needs a {needs} GPU; {target.name} takes {target.pipeline}")
     needs_tma = asked.scheduler not in (None, "per-tile") or asked.splits or asked.num_sms or traces
     needs_tma = needs_tma or asked.pair_mma or asked.cluster not in (None, (1, 1))
-    pipeline = asked.pipeline or (target.pipeline if all(layouts.fit) or needs_tma else "plain")
+    takes_tma = all(layouts.fit) or needs_tma or defaults.copies_pay(problem, layouts.fit)
+    pipeline = asked.pipeline or (target.pipeline if takes_tma else "plain")
     if traces and pipeline == "plain":
         raise GemmError("the plain kernel has no instrumented build")
     return pipeline

@@ -1,4 +1,4 @@
-"""From an accumulator to the output, part by part, through a ring of staging buffers that TMA empties meanwhile."""
+"""From sums in registers to the output, part by part, through a ring of staging buffers that TMA empties meanwhile."""
 
 from typing import NamedTuple
 
@@ -24,8 +24,7 @@ class Output(NamedTuple):
 
 
 @gluon.jit
-def _corner(work: Work, band: gl.constexpr, part: gl.constexpr, V: gl.constexpr) -> gl.tuple:
-    row, column = work.m * V.tile_m + band * V.band_rows, work.n * V.tile_n + part * V.part_columns
+def _corner(work: Work, row: gl.tensor, column: gl.tensor, V: gl.constexpr) -> gl.tuple:
     if V.axis == "m":
         corner = in_group(work, row, column)
     elif V.axis == "k":
@@ -36,38 +35,60 @@ def _corner(work: Work, band: gl.constexpr, part: gl.constexpr, V: gl.constexpr)
 
 
 @gluon.jit
-def _store(
-    out: Output, staging: gl.shared_memory_descriptor, turn: gl.tensor, corner: gl.tuple, values: gl.tensor
-) -> gl.tensor:
-    rounded, buffer = values.to(out.c.dtype), staging.index(turn)
-    tma.store_wait(STAGING_BUFFERS - 1)
-    as_matrix(buffer, False).store(rounded)
-    fence_async_shared()
-    tma_store(out.c, corner, buffer)
-    return (turn + 1) % STAGING_BUFFERS
+def _part(values: gl.tensor, part: gl.constexpr, parts: gl.constexpr) -> gl.tensor:
+    """One of `parts` equal runs of columns. This only renames registers."""
+    if parts > 1:
+        halves = gl.split(values.reshape([values.shape[0], 2, values.shape[1] // 2]).permute(0, 2, 1))
+        values = _part(halves[part // (parts // 2)], part % (parts // 2), parts // 2)
+    return values
 
 
 @gluon.jit
-def finish_part(
+def _store(
+    c: tma.tensor_descriptor,
+    staging: gl.shared_memory_descriptor,
+    turn: gl.tensor,
+    work: Work,
+    sums: gl.tensor,
+    band: gl.constexpr,
+    first: gl.constexpr,
+    V: gl.constexpr,
+) -> gl.tensor:
+    parts: gl.constexpr = sums.shape[1] // V.part_columns
+    row, column = work.m * V.tile_m + band * V.band_rows, work.n * V.tile_n + first
+    for part in gl.static_range(parts):
+        rounded, buffer = _part(sums, part, parts).to(c.dtype), staging.index(turn)
+        tma.store_wait(STAGING_BUFFERS - 1)
+        as_matrix(buffer, False).store(rounded)
+        fence_async_shared()
+        tma_store(c, _corner(work, row, column + part * V.part_columns, V), buffer)
+        turn = (turn + 1) % STAGING_BUFFERS
+    return turn
+
+
+@gluon.jit
+def finish(
     out: Output,
     staging: gl.shared_memory_descriptor,
     turn: gl.tensor,
     work: Work,
-    values: gl.tensor,
+    sums: gl.tensor,
     band: gl.constexpr,
-    part: gl.constexpr,
+    first: gl.constexpr,
     V: gl.constexpr,
 ) -> gl.tensor:
-    """A tile's last piece stores the sum, and the others leave it for the next. Gives the next staging buffer."""
-    corner = _corner(work, band, part, V)
+    """Takes a band's `sums` from column `first` on. A tile's last piece stores them, and the others pass them on.
+
+    `turn` is the next staging buffer, and the new one is given.
+    """
     if V.reduces:
-        partial = partial_pointers(out.partials, work, values, band, part, V)
+        partial = partial_pointers(out.partials, work, sums, band, first, V)
         if work.k_begin > 0:
-            values += gl.load(partial, cache_modifier=".cg")
+            sums += gl.load(partial, cache_modifier=".cg")
         if work.k_end < work.k_steps:
-            gl.store(partial, values, cache_modifier=".cg")
+            gl.store(partial, sums, cache_modifier=".cg")
         else:
-            turn = _store(out, staging, turn, corner, values)
+            turn = _store(out.c, staging, turn, work, sums, band, first, V)
     else:
-        turn = _store(out, staging, turn, corner, values)
+        turn = _store(out.c, staging, turn, work, sums, band, first, V)
     return turn

@@ -13,7 +13,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from tilegemm.kernels.epilogue import STAGING_BUFFERS, Output, finish_part
+from tilegemm.kernels.epilogue import STAGING_BUFFERS, Output, finish
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
@@ -51,17 +51,7 @@ def _multiply(
 
 
 @gluon.jit
-def _columns(values: gl.tensor, part: gl.constexpr, parts: gl.constexpr) -> gl.tensor:
-    """One of `parts` equal runs of columns. This only renames registers."""
-    if parts > 1:
-        halves = gl.split(values.reshape([values.shape[0], 2, values.shape[1] // 2]).permute(0, 2, 1))
-        values = _columns(halves[part // (parts // 2)], part % (parts // 2), parts // 2)
-    return values
-
-
-@gluon.jit
 def consumer(ring: Ring, queue: Queue, out: Output, band: gl.constexpr, V: gl.constexpr) -> None:
-    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, V.part_columns, 16])
     staging = slots_for(out.c, STAGING_BUFFERS)
     slot, phase, taken, turn = 0, 0, 0, 0
     work = receive(queue, taken, V)
@@ -70,9 +60,7 @@ def consumer(ring: Ring, queue: Queue, out: Output, band: gl.constexpr, V: gl.co
         total, slot, phase = _multiply(ring, slot, phase, work, band, V)
         if V.reduces:
             wait_for_earlier(out.counters, work, band, V)
-        for part in gl.static_range(V.parts):
-            values = gl.convert_layout(_columns(total, part, V.parts), layout, assert_trivial=True)
-            turn = finish_part(out, staging, turn, work, values, band, part, V)
+        turn = finish(out, staging, turn, work, total, band, 0, V)
         if V.reduces:
             pass_on(out.counters, work, band, V)
         if band == 0:

@@ -66,10 +66,9 @@ def operands_in(ring: Ring, slot: gl.tensor, band: gl.constexpr, V: gl.constexpr
 
 @gluon.jit
 def _corner_of_a(work: Work, row: gl.tensor, k: gl.tensor, V: gl.constexpr) -> gl.tuple:
-    """Along M, a box may take in another group's rows: they reach only rows of the output that are not stored."""
     if V.axis == "m":
-        row += work.begin
-    if V.axis == "k":
+        corner = in_group(work, row, k)
+    elif V.axis == "k":
         corner = in_group(work, k, row)
     elif V.a_transposed:
         corner = k, row

@@ -59,34 +59,32 @@ def _bounds(space: Space, group: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def _tile_rows(space: Space, group: tl.tensor, V: tl.constexpr) -> tl.tensor:
-    begin, end = _bounds(space, group)
-    return tl.cdiv(end - begin, V.tile_m * V.ctas)
-
-
-@triton.jit
 def count_work(space: Space, lanes: tl.tensor, V: tl.constexpr) -> tl.tensor:
     """The ids below this are real. `lanes` counts up to `SEARCH_WIDTH`."""
     count = space.num_ids
     if V.axis == "m":
         rows = lanes * 0
         for first in range(0, space.groups, SEARCH_WIDTH):
-            rows += _tile_rows(space, first + lanes, V)
+            begins, ends = _bounds(space, first + lanes)
+            rows += tl.cdiv(ends - begins, V.tile_m * V.ctas)
         count = tl.minimum(count // space.columns, tl.sum(rows, 0)) * space.columns
     return count
 
 
 @triton.jit
-def _find_group(space: Space, row: tl.tensor, lanes: tl.tensor, V: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The group that holds a tile row, and the tile rows before that group."""
-    group, before, seen = 0, 0, 0
+def _find_group(space: Space, row: tl.tensor, lanes: tl.tensor, V: tl.constexpr) -> tl.tuple:
+    """The group that holds a tile row, its bounds, and the tile rows before it."""
+    group, begin, end, before, seen = 0, 0, 0, 0, 0
     while (group == seen) & (seen < space.groups):
-        rows = _tile_rows(space, seen + lanes, V)
+        begins, ends = _bounds(space, seen + lanes)
+        rows = tl.cdiv(ends - begins, V.tile_m * V.ctas)
         passed = before + tl.cumsum(rows, 0) <= row
         group += tl.sum(passed.to(tl.int32), 0)
         before += tl.sum(tl.where(passed, rows, 0), 0)
+        found = seen + lanes == group
+        begin, end = tl.sum(tl.where(found, begins, 0), 0), tl.sum(tl.where(found, ends, 0), 0)
         seen += SEARCH_WIDTH
-    return group, before
+    return group, begin, end, before
 
 
 @triton.jit
@@ -95,8 +93,7 @@ def work_at(space: Space, idx: tl.tensor, lanes: tl.tensor, V: tl.constexpr) -> 
     zero = idx * 0
     group, begin, end, offset, rows, k_steps = zero, zero, zero, idx, space.rows, space.k_steps
     if V.axis == "m":
-        group, before = _find_group(space, idx // space.columns, lanes, V)
-        begin, end = _bounds(space, group)
+        group, begin, end, before = _find_group(space, idx // space.columns, lanes, V)
         offset, rows = idx - before * space.columns, tl.cdiv(end - begin, V.tile_m * V.ctas)
     elif V.axis == "k":
         group, offset = idx // (rows * space.columns), idx % (rows * space.columns)

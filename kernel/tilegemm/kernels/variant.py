@@ -1,6 +1,6 @@
 """What a kernel is compiled for. Everything else, such as sizes, tile order and splits, is an argument."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import triton.language as tl
 
@@ -43,10 +43,6 @@ class Variant:
         return min(self.tile_n, MAX_PART_COLUMNS * 128 // max(128, self.tile_m))
 
     @property
-    def parts(self) -> int:
-        return self.tile_n // self.part_columns
-
-    @property
     def stage_bytes(self) -> int:
         return 2 * (self.tile_m + self.tile_n // self.ctas) * self.tile_k
 
@@ -63,3 +59,8 @@ class Constants:
 
     def __getattr__(self, name: str) -> tl.constexpr:
         return tl.constexpr(getattr(self.variant, name))
+
+    def __repr__(self) -> str:
+        """Triton's cache goes by this and by the source of device functions, so it has the derived values too."""
+        v = self.variant
+        return "_".join(map(str, (*astuple(v), v.band_rows, v.part_columns, v.stage_bytes)))

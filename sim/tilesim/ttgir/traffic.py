@@ -48,10 +48,11 @@ class BoxCache:
         # Close behind a reader that missed, it waits for the same lines.
         return miss * nbytes, weight * nbytes, box[2] if now - box[1] < self._in_flight_cycles else self._hit_latency
 
-    def write(self, footprint: Footprint, reduces: bool) -> Traffic:
+    def write(self, footprint: Footprint, reduces: bool, is_workspace: bool) -> Traffic:
+        """Workspace stays in L2, as a design's does."""
         nbytes, touched = footprint.nbytes, self.memory.distinct_bytes
         box = self.boxes.get(footprint.key)
-        miss = self.first_miss if box is None else miss_rate(self.gpu, touched - box[0])
+        miss = 0.0 if is_workspace else self.first_miss if box is None else miss_rate(self.gpu, touched - box[0])
         self.boxes[footprint.key] = [touched, -self._in_flight_cycles, 0.0]
         moved = 2 * nbytes if reduces else nbytes
         return Traffic(moved + nbytes * (self.gpu.l2_write_cost - 1), moved * miss, nbytes)
@@ -135,9 +136,11 @@ class BoxTransfers(Transfers):
         sm.load_free = max(sm.load_free, now) + sum(ports)
         return max(self._arrival(far, ports), now + wait + sum(ports) + load_latency(self.gpu, 0))
 
-    def send(self, sm: Sm, footprint: Footprint, reduces: bool) -> float:
+    def send(self, sm: Sm, footprint: Footprint, reduces: bool, is_workspace: bool = False) -> float:
         """When a store has left the SM."""
-        return self.store_subtile(sm, self.boxes.write(footprint, reduces)) if footprint.nbytes else self.events.now
+        if not footprint.nbytes:
+            return self.events.now
+        return self.store_subtile(sm, self.boxes.write(footprint, reduces, is_workspace))
 
     def record(self, sm: Sm, view: object, kind: str, begin: float, end: float, label: str) -> None:
         if self.timeline and sm.idx == self.timeline.zoom_sm:

@@ -39,12 +39,19 @@ class Case:
     def spans(self):
         return list(itertools.pairwise([0, *itertools.accumulate(self.groups)]))
 
+    @property
+    def offsets(self):
+        return torch.tensor([end for _, end in self.spans], dtype=torch.int32) if self.axis else None
+
+    @property
+    def shapes(self):
+        return (self.m, self.k), (len(self.groups), self.k, self.n)[self.axis != "m" :]
+
     def operands(self):
         generator = torch.Generator().manual_seed(self.m + self.n + self.k)
-        shapes = (self.m, self.k), (len(self.groups), self.k, self.n)[self.axis != "m" :]
         a, b = (
             framed(shape, self.dtype, letter == "t", self.misaligned)[0].copy_(torch.randn(shape, generator=generator))
-            for shape, letter in zip(shapes, self.layout, strict=True)
+            for shape, letter in zip(self.shapes, self.layout, strict=True)
         )
         used = sum(self.groups)
         if self.axis == "m":
@@ -52,7 +59,17 @@ class Case:
             b[[group for group, size in enumerate(self.groups) if not size]] = torch.nan
         elif self.axis == "k":
             a[:, used:] = b[used:] = torch.nan
-        return a, b, torch.tensor([end for _, end in self.spans], dtype=torch.int32) if self.axis else None
+        return a, b, self.offsets
+
+    def unfilled(self):
+        """Operands for a plan or a run without arithmetic. Their memory is never touched."""
+        a, b = (
+            torch.empty(*outer, columns, rows, dtype=self.dtype).mT
+            if letter == "t"
+            else torch.empty(*outer, rows, columns, dtype=self.dtype)
+            for (*outer, rows, columns), letter in zip(self.shapes, self.layout, strict=True)
+        )
+        return a, b, self.offsets
 
     def reference(self, a, b):
         """Rows that no group has are NaN."""

@@ -15,7 +15,7 @@ from tilegemm.target import Target
 
 KIB = 1024
 RESERVED_BYTES = 3 * KIB  # barriers, the queue, CLC responses and what Triton passes between roles
-MAX_DEFAULT_STAGES = 8
+MAX_DEFAULT_STAGES = 12
 MAX_PLAIN_STAGES = 3
 TMEM_COLUMNS = 512
 MAX_REGISTER_ACCUMULATOR = 128 * 256  # 128 registers a thread, in two warpgroups
@@ -48,7 +48,7 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
     _check_tile(pipeline, asked.tile)
     choice = defaults.choose(problem, target, pipeline, asked, _ctas(target, pipeline, asked))
     tile, ctas, scheduler, splits = choice
-    workers = min(target.num_sms, asked.num_sms or target.num_sms) // ctas
+    workers = defaults.workers_of(target, asked, ctas)
     if not workers:
         raise GemmError("a pair of CTAs needs 2 SMs, and there is 1")
     if scheduler == "split-k" and splits > workers:
@@ -63,10 +63,10 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         pipeline=pipeline,
         acc_stages=_acc_stages(tile, asked.acc_stages) if pipeline == "tmem" else None,
         splits=splits if scheduler == "split-k" else None,
-        min_k_steps=(asked.min_k_steps or 8) if scheduler == "stream-k" else None,
+        min_k_steps=(asked.min_k_steps or defaults.MIN_K_STEPS) if scheduler == "stream-k" else None,
         raster=raster,
         swizzle=swizzle,
-        num_sms=asked.num_sms,
+        num_sms=None if scheduler in ("per-tile", *STEALING) else asked.num_sms,
         clc_stages=(asked.clc_stages or 2) if claims else None,
         clc_throttle=asked.clc_throttle is not False if claims else None,
         drain_batch=(asked.drain_batch or 32) if scheduler == "clc-drain" else None,

@@ -82,7 +82,9 @@ def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.conste
 
 
 @gluon.jit
-def _read(columns: blackwell.tensor_memory_descriptor, has_sum: gl.tensor, width: gl.constexpr, V: gl.constexpr) -> gl.tensor:
+def _read(
+    columns: blackwell.tensor_memory_descriptor, has_sum: gl.tensor, width: gl.constexpr, V: gl.constexpr
+) -> gl.tensor:
     layout: gl.constexpr = tmem_registers(columns.type, gl.num_warps())
     return columns.load(layout) if has_sum else gl.zeros([V.band_rows, width], gl.float32, layout)
 

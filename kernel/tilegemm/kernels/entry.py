@@ -45,6 +45,8 @@ def gemm(
     schedule: gl.constexpr,
     V: gl.constexpr,
 ) -> None:
+    if V.axis != "":  # the first tile waits for these, so their trip from DRAM overlaps the set-up
+        gl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [offsets], gl.int32, False, 1)
     space = Space(offsets, groups, capacity, rows, columns, k_steps, along_m, swizzle, num_ids)
     ring, state = make_ring(a, b, V), prepare(Shares(counters, workers, splits, min_k_steps), V)
     mainloop(a, b, ring, Output(c, partials, counters, records), space, state, schedule, V)

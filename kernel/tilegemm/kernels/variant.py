@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 import triton.language as tl
 
 STAGING_BUFFERS = 2
-MAX_PART_COLUMNS = 64  # 128 bytes, the widest swizzle
+MAX_PART_ELEMENTS = 8192  # of a CTA: two parts of 16 KiB leave room for four stages of the largest tile
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Variant:
     @property
     def part_columns(self) -> int:
         """An accumulator leaves in parts of this width."""
-        return min(self.tile_n, MAX_PART_COLUMNS * 128 // max(128, self.tile_m))
+        return min(self.tile_n, MAX_PART_ELEMENTS // self.tile_m)
 
     @property
     def stage_bytes(self) -> int:

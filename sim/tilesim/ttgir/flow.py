@@ -116,7 +116,9 @@ class Flow:
         arguments = [value for op in self.functions.values() for value in op.regions[0][0].arguments]
         pointers = {source: [v for v in targets if v.type.element == "ptr"] for source, targets in self.outputs.items()}
         reaches = [_closure([value], pointers) for value in arguments if value.type.element == "ptr"]
-        return set().union(*(reach for reach in reaches if reach & loaded and reach & stored)) if self.spins() else set()
+        return (
+            set().union(*(reach for reach in reaches if reach & loaded and reach & stored)) if self.spins() else set()
+        )
 
     def needed(self, arithmetic: bool) -> set[Value]:
         """Without arithmetic: what steers, addresses and predicates, and the integers that are stored."""

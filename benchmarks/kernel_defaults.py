@@ -59,7 +59,7 @@ def regret(gpu: str, case: Case) -> float:
     times = {config: time_us(config) for config in {default, *shortlist}}
     best = min(times, key=times.__getitem__)
     if times[default] > 1.05 * times[best]:
-        shown = (f"{c.scheduler} {c.splits or ''} {c.tile} x {c.cluster[0]}, swizzle {c.swizzle}" for c in (default, best))
+        shown = (f"{c.scheduler} {c.splits or ''} {c.tile} x {c.cluster[0]}, by {c.swizzle}" for c in (default, best))
         print(f"  {case.m}x{case.n}x{case.k} {case.axis}: {times[default]:.1f} us for {next(shown)}; ", end="")
         print(f"{times[best]:.1f} us for {next(shown)}", flush=True)
     return times[default] / times[best]

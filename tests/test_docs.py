@@ -12,7 +12,8 @@ from helpers import ROOT, SCENARIOS
 from tilesim.work.options import Options
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN_HERE = [page for page in PAGES if page.name not in ("triton.md", "cookbook.md")]  # those have tests of their own
+TESTED_APART = "triton.md", "cookbook.md", "kernel.md"
+RUN_HERE = [page for page in PAGES if page.name not in TESTED_APART]
 
 
 def blocks(page, language):

@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 
 from tilegemm import launch, ops
-from tilegemm.config import Config, decode, encode
+from tilegemm.config import Config, encode
 from tilegemm.errors import GemmError
-from tilegemm.layouts import layouts_of
-from tilegemm.planning import make_plan
 from tilegemm.problem import Problem, problem_of, require_tensors
 from tilegemm.records import Trace, read_trace
 from tilegemm.target import current_target, on_device
@@ -59,17 +57,19 @@ def _problem(a: Tensor, b: Tensor, offsets: Tensor | None) -> Problem:
 
 def plan(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Config:
     """The configuration that a call would run, with every default filled in. It compiles and launches nothing."""
-    problem, asked = _problem(a, b, offsets), decode(encode(config, fields))
+    problem = _problem(a, b, offsets)
     with on_device(a.device):
-        return make_plan(problem, layouts_of(a, b, None, problem.axis), current_target(a.device), asked).config
+        return launch.launcher_for(problem, a, b, None, encode(config, fields)).plan.config
 
 
 def trace(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Trace:
     """Runs the instrumented build, waits for it, and gives the output with where and when each tile ran."""
     problem = _problem(a, b, offsets)
-    out = a.new_empty(problem.out_shape)
-    ran, rows = launch.run(problem, a.detach(), b.detach(), offsets, out, decode(encode(config, fields)), traces=True)
-    return read_trace(out, ran.config, rows, problem, offsets)
+    with on_device(a.device):
+        launcher = launch.launcher_for(problem, a, b, None, encode(config, fields), traces=True)
+        out, rows = a.new_empty(problem.out_shape), launcher.new_records(a)
+        launcher(a.detach(), b.detach(), out, offsets, rows)
+    return read_trace(out, launcher.plan.config, rows, problem, offsets)
 
 
 def schedulers(device: torch.device | str | int | None = None) -> list[str]:

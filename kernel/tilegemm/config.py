@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -59,8 +60,11 @@ class Config:
         return {name: _text(value) if name in _EXTENTS else value for name, value in given.items()}
 
 
-def _text(extents: tuple[int, ...]) -> str:
-    return "x".join([str(size) for size in extents])
+def _text(value: Any) -> str:
+    """`index` makes `torch.compile` take a number for a constant, where it had it for a size that may change."""
+    if isinstance(value, tuple):
+        return "x".join([_text(size) for size in value])
+    return str(operator.index(value) if _is_count(value) else value)
 
 
 def _is_count(value: object) -> bool:
@@ -99,8 +103,8 @@ def encode(config: Config | None, fields: Mapping[str, Any]) -> str:
             hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(FIELDS)}"
             raise GemmError(f"unknown setting {name!r}; {hint}")
         if value is not None:
-            given[name] = _text(_checked(name, value)) if name in _EXTENTS else _checked(name, value)
-    return " ".join([f"{name}={value}" for name, value in given.items()])
+            given[name] = _checked(name, value)
+    return " ".join([f"{name}={_text(value)}" for name, value in given.items()])
 
 
 @functools.lru_cache(maxsize=1024)

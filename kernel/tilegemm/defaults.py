@@ -1,7 +1,7 @@
 """A good tile, scheduler and tile order for a shape: the cheapest of a few by a small model of their cycles.
 
-The model's figures are rounded from the simulator's h100 and b200, and `benchmarks/kernel_defaults.py` holds its choices
-to the simulator's best. None has been tuned on a GPU.
+The model's figures are rounded from the simulator's h100 and b200, and `benchmarks/kernel_defaults.py` holds its
+choices to the simulator's best. None has been tuned on a GPU.
 """
 
 from collections.abc import Iterator
@@ -151,7 +151,7 @@ def tile_order(problem: Problem, choice: Choice, workers: int, asked: Config) ->
     return raster, min((swizzle for swizzle in SWIZZLES if swizzle <= widest), key=cost)
 
 
-def copies_pay(problem: Problem, fit: tuple[bool, bool, bool]) -> bool:
+def copies_pay(problem: Problem, fit: tuple[bool, ...]) -> bool:
     """Whether to copy the tensors that do not `fit` to where TMA can take them, and not run the plain kernel.
 
     That loads them 2 bytes at a time. This assumes it then reaches about 100 TFLOP/s, and a copy 2.5 TB/s after 5 us.

@@ -1,119 +1,121 @@
 """Running a plan: its workspace, its arguments and its launch.
 
-Nothing here waits for the GPU or outlives a call. Workspace comes from torch's allocator each time and counters are
-cleared on the stream, so calls can be captured in a CUDA graph, and can overlap on several streams.
+Nothing here waits for the GPU, and no GPU memory outlives a call. Workspace comes from torch's allocator each time and
+counters are cleared on the stream, so calls can be captured in a CUDA graph, and can overlap on several streams.
 """
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from tilegemm.config import Config
+from tilegemm.config import decode
 from tilegemm.kernels import blackwell, entry, hopper, plain
 from tilegemm.kernels.record import RECORD_WORDS
 from tilegemm.kernels.schedulers import PROGRAMS
 from tilegemm.kernels.variant import Constants
-from tilegemm.layouts import Layouts, aligned_copy, descriptors, layouts_of
-from tilegemm.planning import Plan, make_plan
+from tilegemm.layouts import Strided, aligned_copy, descriptor_makers, layouts_of, strided
+from tilegemm.planning import make_plan
 from tilegemm.problem import Problem, ceil_div
-from tilegemm.target import current_target, on_device
+from tilegemm.target import Target, current_target, on_device
 
 _MAINLOOPS = {"cooperative": hopper.cooperative, "tmem": blackwell.tmem}
+NULL = 0  # for a pointer that a variant does not use: Triton 3.6 cannot keep `None` in a tuple
 ZEROING_BLOCK = 4096
 
 
-class Call(NamedTuple):
-    """The arguments of a kernel, and Triton's options for it."""
+class Launcher:
+    """All that is the same for calls with the same sizes, strides and alignment, including the compiled kernel.
 
-    kernel: Any
-    arguments: tuple[Any, ...]
-    options: dict[str, int]
+    Planning, checking descriptors and Triton's search of its cache would each take longer than a small GEMM runs.
+    """
 
+    def __init__(
+        self, problem: Problem, forms: tuple[Strided, ...], dtype: torch.dtype, target: Target, asked: str, traces: bool
+    ) -> None:
+        self.problem, self.layouts = problem, layouts_of(*forms, axis=problem.axis)
+        self.plan = plan = make_plan(problem, self.layouts, target, decode(asked), traces)
+        config, v, grid = plan.config, plan.variant, plan.grid
+        assert config.scheduler and config.pipeline
+        self.is_plain, self.compiled = config.pipeline == "plain", None
+        capacity, order = problem.k if problem.axis == "k" else problem.m, (int(config.raster == "m"), config.swizzle)
+        space = problem.groups, capacity, grid.rows, grid.columns, grid.k_steps, *order, grid.num_ids
+        self.rest: tuple[Any, ...]
+        if self.is_plain:
+            self.kernel, self.rest = plain.plain_gemm, (*space, Constants(v))
+            self.options = {"num_warps": 8 if v.tile_m * v.tile_n >= 128 * 128 else 4, "num_stages": v.stages}
+        else:
+            program, shares = PROGRAMS[config.scheduler], (plan.workers, config.splits or 1, config.min_k_steps or 1)
+            code = _MAINLOOPS[config.pipeline], program.prepare, program.schedule, Constants(v)
+            self.kernel, self.rest = entry.gemm, (*space, *shares, *code)
+            self.options = {"num_warps": 4, "num_ctas": v.ctas}
+            self.makers = descriptor_makers(forms, self.layouts, v, dtype)
 
-def run(
-    problem: Problem,
-    a: torch.Tensor,
-    b: torch.Tensor,
-    offsets: torch.Tensor | None,
-    out: torch.Tensor,
-    asked: Config,
-    traces: bool = False,
-) -> tuple[Plan, torch.Tensor | None]:
-    """Fills `out`. Gives the plan and, if it `traces`, the rows that the kernel writes its records to."""
-    with on_device(a.device):
-        layouts = layouts_of(a, b, out, problem.axis)
-        plan = make_plan(problem, layouts, current_target(a.device), asked, traces)
-        records = _records(plan, a.device) if traces else None
-        if not out.numel() or not problem.groups:
-            return plan, records
-        if not problem.k:
+    def __call__(self, a: Tensor, b: Tensor, out: Tensor, offsets: Tensor | None, records: Tensor | None) -> None:
+        if not out.numel() or not self.problem.groups:
+            return
+        if not self.problem.k:
             out.zero_()
-            return plan, records
-        offsets = None if offsets is None else offsets.contiguous()
+            return
         c = out
-        if plan.config.pipeline != "plain" and not all(layouts.fit):
-            a, b, c = _repacked(a, b, out, layouts)
-        kernel, arguments, options = call_of(plan, problem, a, b, c, offsets, records)
-        kernel[(plan.clusters,)](*arguments, **options, enable_fp_fusion=True)
+        if not self.is_plain and not all(self.layouts.fit):  # C too: rows that no group has must come back the same
+            each = zip((a, b, c), self.layouts.fit, self.layouts.transposed, strict=True)
+            a, b, c = (tensor if fits else aligned_copy(tensor, transposed) for tensor, fits, transposed in each)
+        arguments, grid = self.arguments(a, b, c, offsets, records), (self.plan.clusters, 1, 1)
+        if self.compiled is None:
+            self.compiled = self.compile(arguments)
+        self.compiled[grid](*arguments)
         if c is not out:
             out.copy_(c)
-    return plan, records
+
+    def compile(self, arguments: tuple[Any, ...]) -> Any:
+        return self.kernel.warmup(*arguments, grid=(1,), enable_fp_fusion=True, **self.options)
+
+    def arguments(
+        self, a: Tensor, b: Tensor, c: Tensor, offsets: Tensor | None, records: Tensor | None
+    ) -> tuple[Any, ...]:
+        ends = NULL if offsets is None else offsets.contiguous()
+        if self.is_plain:
+            strides = a.stride(), (0, *b.stride())[-3:], (0, *c.stride())[-3:]
+            return a, b, c, *strides, self.problem.m, self.problem.n, self.problem.k, ends, *self.rest
+        for_a, for_b, for_c = self.makers
+        buffers = *self._workspace(a), NULL if records is None else records
+        return for_a(a), for_b(b), for_c(c), *buffers, ends, *self.rest
+
+    def _workspace(self, like: Tensor) -> tuple[Tensor | int, Tensor | int]:
+        """The partial sums, and the counters."""
+        plan, scheduler, v = self.plan, self.plan.config.scheduler, self.plan.variant
+        if not v.reduces:
+            return NULL, like.new_zeros(1, dtype=torch.int32) if scheduler == "atomic" else NULL
+        cut = min(plan.grid.num_ids, 2 * plan.workers) if scheduler == "stream-k" else plan.grid.num_ids
+        partials = like.new_empty(cut * v.ctas * v.tile_m * v.tile_n, dtype=torch.float32)
+        return partials, like.new_zeros(cut * v.ctas * v.bands, dtype=torch.int32)
+
+    def new_records(self, like: Tensor) -> Tensor:
+        """For the instrumented build. A row that no piece writes stays negative."""
+        plan = self.plan
+        serials = plan.grid.num_ids * (plan.config.splits or 1) + plan.workers
+        return like.new_full((serials * plan.variant.ctas, RECORD_WORDS.value), -1, dtype=torch.int64)
 
 
-def _repacked(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, layouts: Layouts) -> list[torch.Tensor]:
-    """C is copied too, since the rows that no group has must come back as they were."""
-    each = zip((a, b, c), layouts.fit, (layouts.a_transposed, layouts.b_transposed, False), strict=True)
-    return [tensor if fits else aligned_copy(tensor, transposed) for tensor, fits, transposed in each]
+_launcher = functools.lru_cache(maxsize=4096)(Launcher)
 
 
-def _records(plan: Plan, device: torch.device) -> torch.Tensor:
-    serials = plan.grid.num_ids * (plan.config.splits or 1) + plan.workers
-    return torch.full((serials * plan.variant.ctas, RECORD_WORDS.value), -1, dtype=torch.int64, device=device)
+def launcher_for(
+    problem: Problem, a: Tensor, b: Tensor, out: Tensor | None, asked: str, traces: bool = False
+) -> Launcher:
+    """Call this and the launcher `on_device`. Without `out`, it is for a new output."""
+    forms = strided(a), strided(b), Strided.new(problem.out_shape) if out is None else strided(out)
+    return _launcher(problem, forms, a.dtype, current_target(a.device), asked, traces)
 
 
-def _workspace(plan: Plan, device: torch.device) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-    """The partial sums, and the counters."""
-    scheduler, v = plan.config.scheduler, plan.variant
-    if not v.reduces:
-        return None, torch.zeros(1, dtype=torch.int32, device=device) if scheduler == "atomic" else None
-    cut = min(plan.grid.num_ids, 2 * plan.workers) if scheduler == "stream-k" else plan.grid.num_ids
-    partials = torch.empty(cut * v.ctas * v.tile_m * v.tile_n, dtype=torch.float32, device=device)
-    return partials, torch.zeros(cut * v.ctas * v.bands, dtype=torch.int32, device=device)
+def run(problem: Problem, a: Tensor, b: Tensor, offsets: Tensor | None, out: Tensor, asked: str) -> None:
+    with on_device(a.device):
+        launcher_for(problem, a, b, out, asked)(a, b, out, offsets, None)
 
 
-def _or_null(tensor: torch.Tensor | None) -> torch.Tensor | int:
-    """Triton 3.6 cannot keep `None` in a tuple."""
-    return 0 if tensor is None else tensor
-
-
-def call_of(
-    plan: Plan,
-    problem: Problem,
-    a: torch.Tensor,
-    b: torch.Tensor,
-    c: torch.Tensor,
-    offsets: torch.Tensor | None,
-    records: torch.Tensor | None = None,
-) -> Call:
-    config, v, grid = plan.config, plan.variant, plan.grid
-    assert config.scheduler and config.pipeline
-    capacity = problem.k if problem.axis == "k" else problem.m
-    order = int(config.raster == "m"), config.swizzle
-    space = _or_null(offsets), problem.groups, capacity, grid.rows, grid.columns, grid.k_steps, *order, grid.num_ids
-    if config.pipeline == "plain":
-        strides = a.stride(), (0, *b.stride())[-3:], (0, *c.stride())[-3:]
-        options = {"num_warps": 8 if v.tile_m * v.tile_n >= 128 * 128 else 4, "num_stages": v.stages}
-        return Call(
-            plain.plain_gemm, (a, b, c, *strides, problem.m, problem.n, problem.k, *space, Constants(v)), options
-        )
-    program = PROGRAMS[config.scheduler]
-    buffers = *descriptors(a, b, c, v), *map(_or_null, (*_workspace(plan, a.device), records))
-    shares = plan.workers, config.splits or 1, config.min_k_steps or 1
-    code = _MAINLOOPS[config.pipeline], program.prepare, program.schedule, Constants(v)
-    return Call(entry.gemm, (*buffers, *space, *shares, *code), {"num_warps": 4, "num_ctas": v.ctas})
-
-
-def zero_unused_rows(out: torch.Tensor, offsets: torch.Tensor) -> None:
+def zero_unused_rows(out: Tensor, offsets: Tensor) -> None:
     """`out` is contiguous."""
     if not out.numel() or not offsets.numel():
         out.zero_()

@@ -1,6 +1,8 @@
 """Which tensors TMA can take, and their descriptors."""
 
-import functools
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
@@ -12,49 +14,63 @@ from tilegemm.kernels.variant import Variant
 from tilegemm.problem import ceil_div
 
 ALIGNMENT = 8  # elements in the 16 bytes to which TMA needs a base and strides aligned
-MAX_STRIDE = 2**33  # elements; TMA allows 2**40 bytes, and a group's descriptor adds a stride of 2**34 less this one
+MAX_STRIDE = 2**33  # elements; TMA allows 2**40 bytes, and a group's descriptor has a stride of 2**34 less this one
+
+Maker = Callable[[torch.Tensor], TensorDescriptor]
+
+
+class Strided(NamedTuple):
+    """How a tensor lies in memory."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    is_aligned: bool
+
+    @classmethod
+    def new(cls, shape: tuple[int, ...], row_multiple: int = 1) -> "Strided":
+        padded = (*shape[:-1], ceil_div(shape[-1], row_multiple) * row_multiple)
+        return cls(shape, tuple(math.prod(padded[axis + 1 :]) for axis in range(len(shape))), True)
+
+    def read_as(self, transposed: bool) -> "Strided":
+        if not transposed:
+            return self
+        shape, strides = ((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in (self.shape, self.strides))
+        return Strided(shape, strides, self.is_aligned)
+
+    def tma_strides(self) -> list[int] | None:
+        """The strides for a descriptor, if one can have them. Torch's stride for an axis of size 1 means nothing."""
+        if not self.is_aligned or (self.shape[-1] > 1 and self.strides[-1] != 1):
+            return None
+        least = ceil_div(self.shape[-1], ALIGNMENT) * ALIGNMENT
+        outer = [stride if size > 1 else least for size, stride in zip(self.shape[:-1], self.strides, strict=False)]
+        return (
+            [*outer, 1] if all(stride % ALIGNMENT == 0 and least <= stride <= MAX_STRIDE for stride in outer) else None
+        )
+
+
+def strided(tensor: torch.Tensor) -> Strided:
+    return Strided(tensor.shape, tensor.stride(), tensor.data_ptr() % 16 == 0)
 
 
 class Layouts(NamedTuple):
-    """Whether A and B are read as their transposes, and which of A, B and C TMA can take as they are."""
+    """For A, B and C: whether it is read as its transpose, and whether TMA can take it so."""
 
-    a_transposed: bool
-    b_transposed: bool
-    fit: tuple[bool, bool, bool]
-
-
-def _strides(tensor: torch.Tensor, transposed: bool) -> list[int] | None:
-    """The strides for a descriptor, if one can have them. Torch's stride for an axis of size 1 means nothing."""
-    shape, strides = list(tensor.shape), list(tensor.stride())
-    if transposed:
-        shape[-2:], strides[-2:] = shape[:-3:-1], strides[:-3:-1]
-    if tensor.data_ptr() % 16 or (shape[-1] > 1 and strides[-1] != 1):
-        return None
-    strides[-1], least = 1, ceil_div(shape[-1], ALIGNMENT) * ALIGNMENT
-    for axis in range(len(shape) - 1):
-        if shape[axis] == 1:
-            strides[axis] = least
-        elif strides[axis] % ALIGNMENT or not least <= strides[axis] <= MAX_STRIDE:
-            return None
-    return strides
+    transposed: tuple[bool, ...]
+    fit: tuple[bool, ...]
 
 
-def _orient(tensor: torch.Tensor, forced: bool | None) -> tuple[bool, bool]:
-    """Whether to read it as its transpose, and whether TMA can."""
-    likely = tensor.stride(-1) != 1 and tensor.stride(-2) == 1
+def _orient(form: Strided, forced: bool | None) -> tuple[bool, bool]:
+    likely = form.strides[-1] != 1 and form.strides[-2] == 1
     tried = (likely, not likely) if forced is None else (forced,)
-    for transposed in tried:
-        if _strides(tensor, transposed):
-            return transposed, True
-    return tried[0], False
+    return next(((way, True) for way in tried if form.read_as(way).tma_strides()), (tried[0], False))
 
 
-def layouts_of(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None, axis: str) -> Layouts:
+def layouts_of(*forms: Strided, axis: str) -> Layouts:
     """A group starts anywhere, which a box cannot along the contiguous axis. So the grouped axis must be strided."""
-    c_fits = b.shape[-1] % ALIGNMENT == 0 and (out is None or bool(_strides(out, False)))
-    a_transposed, a_fits = _orient(a, axis == "k" if axis else None)
-    b_transposed, b_fits = _orient(b, False if axis == "k" else None)
-    return Layouts(a_transposed, b_transposed, (a_fits, b_fits, c_fits))
+    ways = {"": (None, None, False), "m": (False, None, False), "k": (True, False, False)}[axis]
+    transposed, fit = zip(*map(_orient, forms, ways), strict=True)
+    # A store is not trusted to stop in the middle of 16 bytes.
+    return Layouts(transposed, (*fit[:2], fit[2] and forms[2].shape[-1] % ALIGNMENT == 0))
 
 
 def aligned_copy(tensor: torch.Tensor, transposed: bool) -> torch.Tensor:
@@ -66,32 +82,36 @@ def aligned_copy(tensor: torch.Tensor, transposed: bool) -> torch.Tensor:
     return padded[..., :columns].copy_(tensor)
 
 
-@functools.cache
-def _box(rank: int, rows: int, columns: int, split: int | None, dtype: torch.dtype) -> tuple[list[int], object]:
-    """The box and its layout in shared memory. A pair of CTAs halves the axis `split`, counted from the end."""
-    box = [1] * (rank - 2) + [rows, columns]
-    halves = None if split is None else [[int(axis == split) for axis in range(-rank, 0)]]
+def descriptor_makers(forms: tuple[Strided, ...], layouts: Layouts, v: Variant, dtype: torch.dtype) -> list[Maker]:
+    """For A, B and C, or their aligned copies. A pair of CTAs halves the rows of A and C, and the columns of B."""
+    boxes = (v.band_rows, v.tile_k), (v.tile_k, v.tile_n), (v.band_rows, v.part_columns)
+    are_ragged = v.axis != "", v.axis == "k", v.axis == "m"
+    makers = []
+    for form, transposed, fits, box, halved, is_ragged in zip(
+        forms, *layouts, boxes, (0, 1, 0), are_ragged, strict=True
+    ):
+        form = form.read_as(transposed)
+        shape = [max(1, size) for size in form.shape]
+        strides = (form if fits and all(form.shape) else Strided.new(tuple(shape), ALIGNMENT)).tma_strides()
+        assert strides
+        if is_ragged:
+            shape, strides = ragged.stretched(shape[1], strides[0])
+        split = len(shape) - 2 + (halved ^ transposed) if v.ctas > 1 else None
+        makers.append(_maker(shape, strides, box[::-1] if transposed else box, split, dtype))
+    return makers
+
+
+def _maker(shape: list[int], strides: list[int], box: tuple[int, ...], split: int | None, dtype: torch.dtype) -> Maker:
+    """Triton's checks of a descriptor are slow, so they run once, on a stand-in for the tensor."""
+    block = [1] * (len(shape) - 2) + list(box)
+    halves = None if split is None else [[int(axis == split) for axis in range(len(shape))]]
     element = gl.bfloat16 if dtype == torch.bfloat16 else gl.float16
-    return box, gl.NVMMASharedLayout.get_default_for(box, element, cga_layout=halves)
+    layout = gl.NVMMASharedLayout.get_default_for(block, element, cga_layout=halves)
+    fields = vars(TensorDescriptor(SimpleNamespace(dtype=dtype, data_ptr=lambda: 0), shape, strides, block, layout))
 
+    def make(tensor: torch.Tensor) -> TensorDescriptor:
+        descriptor = object.__new__(TensorDescriptor)
+        vars(descriptor).update(fields, base=tensor)
+        return descriptor
 
-def _describe(
-    tensor: torch.Tensor, rows: int, columns: int, split: int | None, transposed: bool, is_ragged: bool
-) -> TensorDescriptor:
-    shape, strides = list(tensor.shape), _strides(tensor, transposed)
-    assert strides
-    if transposed:
-        shape[-2:], rows, columns, split = shape[:-3:-1], columns, rows, split and -3 - split
-    if is_ragged:
-        shape, strides = ragged.stretched(shape[1], strides[0])
-    return TensorDescriptor(tensor, shape, strides, *_box(len(shape), rows, columns, split, tensor.dtype))
-
-
-def descriptors(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, v: Variant) -> tuple[TensorDescriptor, ...]:
-    """Of a pair, each CTA has half the rows of A and C, and half the columns of B."""
-    by_rows, by_columns = (-2, -1) if v.ctas > 1 else (None, None)
-    return (
-        _describe(a, v.band_rows, v.tile_k, by_rows, v.a_transposed, bool(v.axis)),
-        _describe(b, v.tile_k, v.tile_n, by_columns, v.b_transposed, v.axis == "k"),
-        _describe(c, v.band_rows, v.part_columns, by_rows, False, v.axis == "m"),
-    )
+    return make

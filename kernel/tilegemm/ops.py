@@ -22,7 +22,7 @@ _LIBRARY.define(
 def _matmul(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: str = "", zero_unused: bool = False) -> Tensor:
     problem = problem_of(a, b, offsets)
     out = a.new_empty(problem.out_shape)
-    launch.run(problem, a, b, offsets, out, decode(config))
+    launch.run(problem, a, b, offsets, out, config)
     if zero_unused and problem.axis == "m":
         launch.zero_unused_rows(out, offsets)
     return out
@@ -32,7 +32,7 @@ def _matmul_into(out: Tensor, a: Tensor, b: Tensor, offsets: Tensor | None = Non
     problem = problem_of(a, b, offsets)
     check_out(out, problem, a)
     check_no_overlap(out, a=a, b=b)
-    launch.run(problem, a, b, offsets, out, decode(config))
+    launch.run(problem, a, b, offsets, out, config)
     torch.autograd.graph.increment_version(out)
 
 

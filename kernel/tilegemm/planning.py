@@ -1,7 +1,6 @@
 """From what was asked for to a launch: every default filled in, and every limit checked."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 from tilegemm import defaults
@@ -37,8 +36,7 @@ class Plan(NamedTuple):
     workers: int
 
 
-@functools.lru_cache(maxsize=4096)
-def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config, traces: bool = False) -> Plan:
+def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config, traces: bool) -> Plan:
     """An empty problem gets the plan of the smallest one, so that a bad configuration is an error for it too."""
     if max(problem[1:]) > MAX_SIZE:
         raise GemmError(f"m, n, k and the number of groups may each be at most {MAX_SIZE:,}, not {max(problem[1:]):,}")
@@ -49,8 +47,6 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
     choice = defaults.choose(problem, target, pipeline, asked, _ctas(target, pipeline, asked))
     tile, ctas, scheduler, splits = choice
     workers = defaults.workers_of(target, asked, ctas)
-    if not workers:
-        raise GemmError("a pair of CTAs needs 2 SMs, and there is 1")
     if scheduler == "split-k" and splits > workers:
         raise GemmError(f"{splits} splits need as many resident clusters, and {workers} fit")
     raster, swizzle = defaults.tile_order(problem, choice, workers, asked)
@@ -80,8 +76,8 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         acc_stages=config.acc_stages or 0,
         queue_stages=config.clc_stages or 2,
         responses=config.drain_batch or 1,
-        a_transposed=layouts.a_transposed and pipeline != "plain",
-        b_transposed=layouts.b_transposed and pipeline != "plain",
+        a_transposed=layouts.transposed[0] and pipeline != "plain",
+        b_transposed=layouts.transposed[1] and pipeline != "plain",
         throttles=bool(config.clc_throttle),
         reduces=scheduler in CUTTING,
         traces=traces,
@@ -144,6 +140,8 @@ def _ctas(target: Target, pipeline: str, asked: Config) -> int | None:
     if len(wishes) > 1:
         raise GemmError("cluster 2x1 and pair_mma go together")
     reason = target.needs_newer_triton("a 2-CTA MMA")
+    if not defaults.workers_of(target, asked, 2):
+        reason = "a pair of CTAs needs 2 SMs, and there is 1"
     if pipeline != "tmem":
         reason = f"a 2-CTA MMA needs Blackwell's tmem pipeline, and this is {pipeline} on {target.name}"
     if True in wishes and reason:

@@ -100,3 +100,10 @@ def test_shared_memory_is_read_across_ctas():
     with tilesim.simulated_gpu("b200", check=True):
         memories.across_ctas[(1,)](x, y, num_ctas=2)
     assert torch.equal(x, y)
+
+
+def test_a_buffer_can_be_reshaped():
+    x, y = block(2, 64, 64), torch.zeros(64, 64, dtype=torch.float16)
+    with tilesim.simulated_gpu(check=True):
+        memories.through_a_reshape[(1,)](describe(x, 1, 64, 64), describe(y, 64, 64))
+    assert torch.equal(y, x[1])

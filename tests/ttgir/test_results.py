@@ -102,3 +102,11 @@ def test_a_reduction_crosses_the_ctas_of_a_cluster():
     with tilesim.simulated_gpu("h100", check=True):
         clusters.normalise_kernel[(3,)](x, y, 512, num_ctas=4)
     torch.testing.assert_close(y, x / x.sum(1, keepdim=True))
+
+
+@after_3_6
+def test_inline_assembly_runs_in_every_cta_of_a_cluster():
+    words, out = torch.tensor([5, 7], dtype=torch.int32), torch.zeros(2, dtype=torch.int32)
+    with tilesim.simulated_gpu(check=True):
+        clusters.own_word_kernel[(1,)](words, out, num_ctas=2)
+    assert out.tolist() == [5, 7]

@@ -142,3 +142,12 @@ def normalise_kernel(x, y, N: gl.constexpr):
     at = gl.program_id(0) * N + gl.arange(0, N, gl.BlockedLayout([1], [32], [4], [0], cga_layout=[[1], [2]]))
     row = gl.load(x + at)
     gl.store(y + at, row / gl.sum(row, 0))
+
+
+@gluon.jit
+def own_word_kernel(words, out):
+    """Each of two CTAs reads the word at its rank, with a scalar load in inline PTX."""
+    rank = gl.inline_asm_elementwise("mov.u32 $0, %cluster_ctarank;", "=r", [], gl.int32, False, 1)
+    word = gl.inline_asm_elementwise("ld.global.acquire.gpu.b32 $0, [$1];", "=r,l", [words + rank], gl.int32, False, 1)
+    at = gl.arange(0, 2, gl.BlockedLayout([1], [32], [4], [0], cga_layout=[[1]]))
+    gl.store(out + at, at * 0 + word)

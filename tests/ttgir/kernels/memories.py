@@ -114,3 +114,15 @@ def across_ctas(x, y):
     mbarrier.wait(landed, 0)
     hopper.cluster.barrier()
     gl.store(y + gl.convert_layout(at, cols), buffer.load(cols))
+
+
+@gluon.jit
+def through_a_reshape(x, y):
+    """X's boxes have a leading axis of size 1, which its buffer then loses."""
+    box = gl.allocate_shared_memory(x.dtype, x.block_shape, x.layout)
+    full = barriers(1, 1).index(0)
+    mbarrier.expect(full, x.block_type.nbytes)
+    tma_load(x, [1, 0, 0], full, box)
+    mbarrier.wait(full, 0)
+    tma_store(y, [0, 0], box.reshape([64, 64]))
+    tma.store_wait(0)

@@ -1,0 +1,101 @@
+"""The operators: gradients, torch's own checks of an operator, and `torch.compile`."""
+
+import pytest
+import torch
+
+import tilegemm
+import tilesim
+from products import Case, assert_rounds, multiply
+from ttgir.kernels.dialect import VERSION
+
+CASES = {
+    "dense": Case(24, 16, 40),
+    "m": Case(40, 16, 24, "m", (5, 0, 27)),
+    "k": Case(24, 16, 40, "k", (5, 0, 27), layout="tn"),
+}
+each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+newest_only = pytest.mark.skipif(VERSION < (3, 8), reason="this tests torch's side, which is the same for any Triton")
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    with tilesim.simulated_gpu(patch_torch=False) as gpu:
+        yield gpu
+
+
+def leaves(*tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+@each_case
+def test_gradients_match_float64_and_are_zero_for_unused_capacity(case):
+    a, b, offsets = case.operands()
+    ours, exact = leaves(a, b), leaves(a.double().nan_to_num(), b.double().nan_to_num())
+    expected = case.reference(*exact)
+    grad = torch.where(expected.isnan(), torch.nan, torch.randn(expected.shape)).to(case.dtype)
+    multiply(*ours, offsets).backward(grad)
+    expected.backward(grad.double().nan_to_num())
+    for actual, wanted in zip(ours, exact, strict=True):
+        assert_rounds(actual.grad, wanted.grad)
+
+
+def test_only_the_gradient_that_is_needed_is_computed_and_it_keeps_the_carve_out(gpu):
+    a, b, _ = Case(24, 16, 400).operands()
+    [a] = leaves(a)
+    tilegemm.matmul(a, b, num_sms=2).sum().backward()
+    assert_rounds(a.grad, b.double().sum(1).expand(24, 400))
+    assert [launch.grid for launch in gpu.launches[1:]] == [2]
+
+
+def test_unused_rows_can_be_zeroed():
+    a, b, offsets = CASES["m"].operands()
+    assert_rounds(tilegemm.grouped_matmul(a, b, offsets, zero_unused=True), CASES["m"].reference(a, b).nan_to_num())
+
+
+def test_writing_to_out_is_seen_by_autograd():
+    a, b, _ = CASES["dense"].operands()
+    out, [scale] = tilegemm.matmul(a, b), leaves(torch.ones(()))
+    scaled = (out * scale).sum()
+    tilegemm.matmul(a, b, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        scaled.backward()
+
+
+@newest_only
+@each_case
+def test_opcheck(case):
+    a, b, offsets = case.operands()
+    a, b = a.nan_to_num(), b.nan_to_num()
+    results = torch.library.opcheck(torch.ops.tilegemm.matmul, (*leaves(a, b), offsets, "", True))
+    out = torch.zeros(case.reference(a, b).shape, dtype=case.dtype)
+    results_into = torch.library.opcheck(torch.ops.tilegemm.matmul_into, (out, a, b, offsets))
+    assert set(results.values()) == set(results_into.values()) == {"SUCCESS"}
+
+
+@newest_only
+def test_it_compiles_into_one_graph_with_dynamic_sizes(gpu):
+    config = tilegemm.Config(tile=(64, 32, 128), num_sms=3)
+
+    def layer(x, experts, offsets, weight, out):
+        hidden = tilegemm.grouped_matmul(x, experts, offsets, config=config, zero_unused=True, raster="m")
+        tilegemm.matmul(hidden.detach(), weight, out=out, config=tilegemm.Config("static", "64x32x128"))
+        return tilegemm.matmul(hidden.relu(), weight)
+
+    compiled, weight = (
+        torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True),
+        torch.randn(16, 8).bfloat16(),
+    )
+    for rows in (40, 56):
+        a, b, offsets = Case(rows, 16, 24, "m", (5, 0, 27)).operands()
+        results = []
+        for function in (layer, compiled):
+            inputs, out = leaves(a.contiguous(), b.contiguous()), torch.full((rows, 8), torch.nan).bfloat16()
+            with torch.compiler.set_stance("fail_on_recompile" if rows == 56 else "default"):
+                result = function(*inputs, offsets, weight, out)
+            results.append((result, out, *torch.autograd.grad(result.sum(), inputs)))
+        torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_shapes_on_the_meta_device(gpu):
+    a, b, offsets = (tensor.to("meta") for tensor in CASES["k"].operands())
+    assert tilegemm.grouped_matmul(a, b, offsets).shape == (3, 24, 16) and gpu.launches == []

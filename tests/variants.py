@@ -1,0 +1,174 @@
+"""What each compiled variant of tilegemm is held to: its code, its results, and its twin among the built-in designs."""
+
+import re
+import subprocess
+import tempfile
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import torch
+import triton
+from hypothesis import Phase, example, given, settings
+
+import tilegemm
+import tilesim
+from products import Case, cases, multiply
+from tilegemm import config, launch, problem
+from tilesim.designs.build import resolve
+from tilesim.work.options import parse_options
+
+SMEM_BYTES = 227 * 1024
+FEW_SMS = 4  # so that small problems have several waves
+
+
+class Variant(NamedTuple):
+    gpu: str
+    scheduler: str
+    axis: str = ""
+    layout: str = "nn"
+    tile: str = "128x256x64"
+    pair_mma: bool = False
+    dtype: torch.dtype = torch.bfloat16
+    more: tuple = ()
+
+    def __str__(self):
+        words = self.gpu, self.scheduler, self.axis, self.layout, self.tile, "pair" * self.pair_mma
+        return "-".join(filter(None, (*words, str(self.dtype)[6:], *(f"{name}={value}" for name, value in self.more))))
+
+    @property
+    def fields(self):
+        return {"scheduler": self.scheduler, "tile": self.tile, "pair_mma": self.pair_mma, **dict(self.more)}
+
+    def case(self, m, n, k, groups=()):
+        return Case(m, n, k, self.axis, groups if self.axis else (), self.dtype, self.layout)
+
+    def hard_case(self):
+        """Ragged on every side, over a wave, with an empty group, one that starts unaligned, and unused capacity."""
+        m, n, k = map(int, self.tile.split("x"))
+        m *= 1 + self.pair_mma
+        if self.axis == "k":
+            return self.case(m + 5, n + 8, 6 * k, (k + 3, 0, 4 * k - 9))
+        if self.axis == "m":
+            return self.case(6 * m, n + 8, 4 * k + 5, (m + 3, 0, m - 9))
+        return self.case(2 * m + 5, n + 8, 4 * k + 5)
+
+
+def compile_for(case, **fields):
+    """The kernel that a call would launch, on the simulated GPU that is in use."""
+    a, b, offsets = case.operands()
+    sizes = problem.problem_of(a, b, offsets)
+    out = a.new_empty(sizes.out_shape)
+    launcher = launch.launcher_for(sizes, a, b, out, config.encode(None, fields))
+    return launcher.compile(launcher.arguments(a, b, out, offsets, None))
+
+
+def sass_of(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def assert_fits(kernel, smem_bytes=SMEM_BYTES):
+    """Gives the SASS."""
+    sass = sass_of(kernel)
+    assert "EXIT" in sass and not re.search(r"\b(STL|LDL)\b", sass), "registers spill"
+    assert 0 < kernel.metadata.shared <= smem_bytes
+    return sass
+
+
+def check_code(variant):
+    with tilesim.simulated_gpu(variant.gpu):
+        kernel = compile_for(variant.hard_case(), **variant.fields)
+    ptx, sass, is_hopper = kernel.asm["ptx"], assert_fits(kernel), variant.gpu == "h100"
+    assert f".target {'sm_90a' if is_hopper else 'sm_100a'}" in ptx
+    meant = {
+        r"wgmma\.mma_async": is_hopper,
+        r"tcgen05\.mma\.cta_group::1": not is_hopper and not variant.pair_mma,
+        r"tcgen05\.mma\.cta_group::2": variant.pair_mma,
+        r"cp\.async\.bulk\.tensor\S+mbarrier": True,
+        r"cp\.async\.bulk\.tensor\S+bulk_group": True,
+        r"clusterlaunchcontrol\.try_cancel": variant.scheduler in config.STEALING,
+        r"atom\.global\S+relaxed": variant.scheduler == "atomic",
+        r"ld\.global\.acquire": variant.scheduler in config.CUTTING,
+        r"[ \t]mma\.sync": False,
+        r"%globaltimer": False,
+    }
+    assert {pattern: bool(re.search(pattern, ptx)) for pattern in meant} == meant
+    assert "USETMAXREG" in sass, "ptxas ignored setmaxnreg"
+    if is_hopper:  # ptxas silently waits after every wgmma where it cannot keep the accumulator in place
+        assert len(re.findall(r"HGMMA.*gsb0", sass)) == ptx.count("wgmma.commit_group")
+    check_barriers(ptx)
+
+
+def check_barriers(ptx):
+    """The simulated GPU moves a partition's warps as one, so it cannot miss the barriers between them. This can."""
+    letters = {
+        "w": r"cp\.async\.bulk\.wait_group\.read\s+1",
+        "s": r"stmatrix|st\.shared\S*\.v[24]",
+        "f": r"fence\.proxy\.async",
+        "t": r"cp\.async\.bulk\.tensor\S+bulk_group",
+        "b": r"bar\.sync|bar\.warp\.sync|barrier\.sync",
+        "r": r"(?:atom|red)\.global\S+release",
+        "a": r"mbarrier\.arrive\.shared",
+        "u": r"ld\.shared|wgmma\.wait_group|tcgen05\.ld|st\.global",
+    }
+    found = re.finditer("|".join(f"(?P<{letter}>{pattern})" for letter, pattern in letters.items()), ptx)
+    order = "".join(match.lastgroup for match in found)
+    assert len(re.findall("wb+s+fb+t", order)) == order.count("w") > 0, "a staging buffer changes hands unguarded"
+    assert "a" in order and not re.search("[us][ar]", order), "one warp signals before the others are done"
+
+
+def check_results(variant, examples, schedules):
+    fields = {"min_k_steps": 2, "splits": 3 - variant.pair_mma} | variant.fields
+    m, n, k = map(int, variant.tile.split("x"))
+    drawn = cases(variant.axis, (2 * m + 40, 2 * n + 8, 7 * k), dtype=variant.dtype, layout=variant.layout)
+
+    @settings(max_examples=examples, phases=[Phase.explicit, Phase.generate])
+    @given(drawn)
+    @example(variant.hard_case())
+    def matches(case):
+        with tilesim.simulated_gpu(variant.gpu, check=True, schedules=schedules, num_sms=FEW_SMS) as gpu:
+            case.check(**fields)
+        assert variant.scheduler.replace("-", "_") in gpu.launches[0].scheduler
+
+    matches()
+
+
+def times_us(variant, case, **conditions):
+    """The kernel's simulated time, and its twin's."""
+    operands = case.unfilled()
+    with tilesim.simulated_gpu(variant.gpu, arithmetic=False, **conditions) as gpu:
+        planned = tilegemm.plan(*operands, **variant.fields)
+        multiply(*operands, config=planned)
+    twin = tilesim.simulate(gpu=variant.gpu, **case.twin(), **planned.columns(), detail="slot", **conditions)
+    # The twin's time includes clearing the counters. Here torch does that, and it is no Triton launch.
+    clearing_us = gpu.description.workspace_clear_us * (variant.scheduler in config.CUTTING)
+    return gpu.launches[0].time_us + clearing_us, twin.time_us
+
+
+def traced_order(trace):
+    """Each cluster's pieces, in the order in which its first CTA ran them."""
+    size, order = trace.config.cluster[0], {}
+    for record in sorted(trace.records + trace.padding, key=lambda record: record.start_cycles):
+        if record.cta % size == 0:
+            order.setdefault(record.cta // size, []).append(record[:5])
+    return order
+
+
+def twins_order(gpu, case, planned):
+    """The same from the built-in design's scheduler, which is run with a worker that only takes notes."""
+    kernel, _ = resolve(parse_options({"gpu": gpu, **case.twin(), **planned.columns()})).build()
+    order = {}
+    for idx in range(kernel.grid):
+        worker = SimpleNamespace(run=lambda work, idx=idx: order.setdefault(idx, []).append(work[:5]) or ())
+        list(kernel.scheduler.tiles(SimpleNamespace(cluster_idx=idx), worker))
+    return order
+
+
+def check_order(variant, case, **fields):
+    with tilesim.simulated_gpu(variant.gpu, arithmetic=False):
+        trace = tilegemm.trace(*case.unfilled(), **variant.fields, **fields)
+    assert traced_order(trace) == twins_order(variant.gpu, case, trace.config)
+    return trace

@@ -48,9 +48,9 @@ def regret(gpu: str, case: Case) -> float:
     operands, configs = case.unfilled(), set()
     with tilesim.simulated_gpu(gpu):
         default = tilegemm.plan(*operands)
-        for tile, pair, more, swizzle in itertools.product(TILES, (False, True), SCHEDULERS, (None, 1, 8)):
+        for tile, cluster, more, swizzle in itertools.product(TILES, ("1x1", "2x1"), SCHEDULERS, (None, 1, 8)):
             with contextlib.suppress(tilegemm.GemmError):
-                configs.add(tilegemm.plan(*operands, tile=tile, pair_mma=pair, swizzle=swizzle, **more))
+                configs.add(tilegemm.plan(*operands, tile=tile, cluster=cluster, swizzle=swizzle, **more))
 
     def time_us(config: tilegemm.Config, detail: str = "tile") -> float:
         return tilesim.simulate(gpu=gpu, **case.twin(), **config.columns(), detail=detail).time_us

@@ -16,6 +16,7 @@ import tilegemm
 import tilesim
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from ttgir.kernels.dialect import VERSION
 from variants import Variant, check_code, check_results, times_us
 
 LAYOUTS = {"": ("nn", "nt", "tn", "tt"), "m": ("nn", "nt"), "k": ("tn",)}
@@ -31,11 +32,11 @@ TIMED = {
 }
 
 
-def machines() -> Iterator[tuple[str, bool, list[str]]]:
+def machines() -> Iterator[tuple[str, int, list[str]]]:
     for gpu in ("h100", "b200"):
         with tilesim.simulated_gpu(gpu):
             schedulers = tilegemm.schedulers()
-        yield from ((gpu, pair, schedulers) for pair in (False, True)[: 1 + ("clc" in schedulers)])
+        yield from ((gpu, ctas, schedulers) for ctas in (1, 2)[: 1 + (VERSION >= (3, 8))])
 
 
 def variants(with_other_tiles: bool = True) -> Iterator[Variant]:
@@ -45,13 +46,13 @@ def variants(with_other_tiles: bool = True) -> Iterator[Variant]:
     """
     layouts = {axis: itertools.cycle(choices) for axis, choices in LAYOUTS.items()}
     dtypes, axes = itertools.cycle((torch.bfloat16, torch.float16)), itertools.cycle(("", "m", "", "k", "m"))
-    for gpu, pair, schedulers in machines():
+    for gpu, ctas, schedulers in machines():
         wanted = [(scheduler, axis, "128x256x64") for scheduler in schedulers for axis in LAYOUTS]
         for tile in OTHER_TILES[gpu] * with_other_tiles:
             wanted += [(scheduler, next(axes), tile) for scheduler in ("static", "split-k")]
         for scheduler, axis, tile in wanted:
             if (scheduler, axis) != ("stream-k", "k"):
-                yield Variant(gpu, scheduler, axis, next(layouts[axis]), tile, pair, next(dtypes))
+                yield Variant(gpu, scheduler, axis, next(layouts[axis]), tile, ctas, next(dtypes))
 
 
 def count_failures(name: str, check: Callable[[Variant], None]) -> int:

@@ -27,17 +27,17 @@ class Variant(NamedTuple):
     axis: str = ""
     layout: str = "nn"
     tile: str = "128x256x64"
-    pair_mma: bool = False
+    ctas: int = 1
     dtype: torch.dtype = torch.bfloat16
     more: tuple = ()
 
     def __str__(self):
-        words = self.gpu, self.scheduler, self.axis, self.layout, self.tile, "pair" * self.pair_mma
+        words = self.gpu, self.scheduler, self.axis, self.layout, self.tile, "2x1" * (self.ctas - 1)
         return "-".join(filter(None, (*words, str(self.dtype)[6:], *(f"{name}={value}" for name, value in self.more))))
 
     @property
     def fields(self):
-        return {"scheduler": self.scheduler, "tile": self.tile, "pair_mma": self.pair_mma, **dict(self.more)}
+        return {"scheduler": self.scheduler, "tile": self.tile, "cluster": (self.ctas, 1), **dict(self.more)}
 
     def case(self, m, n, k, groups=()):
         return Case(m, n, k, self.axis, groups if self.axis else (), self.dtype, self.layout)
@@ -45,7 +45,7 @@ class Variant(NamedTuple):
     def hard_case(self):
         """Ragged on every side, over a wave, with an empty group, one that starts unaligned, and unused capacity."""
         m, n, k = map(int, self.tile.split("x"))
-        m *= 1 + self.pair_mma
+        m *= self.ctas
         if self.axis == "k":
             return self.case(m + 5, n + 8, 6 * k, (k + 3, 0, 4 * k - 9))
         if self.axis == "m":
@@ -85,8 +85,9 @@ def check_code(variant):
     assert f".target {'sm_90a' if is_hopper else 'sm_100a'}" in ptx
     meant = {
         r"wgmma\.mma_async": is_hopper,
-        r"tcgen05\.mma\.cta_group::1": not is_hopper and not variant.pair_mma,
-        r"tcgen05\.mma\.cta_group::2": variant.pair_mma,
+        r"tcgen05\.mma\.cta_group::1": not is_hopper and variant.ctas == 1,
+        r"tcgen05\.mma\.cta_group::2": not is_hopper and variant.ctas == 2,
+        r"cp\.async\.bulk\.tensor\S+multicast": is_hopper and variant.ctas == 2,
         r"cp\.async\.bulk\.tensor\S+mbarrier": True,
         r"cp\.async\.bulk\.tensor\S+bulk_group": True,
         r"clusterlaunchcontrol\.try_cancel": variant.scheduler in config.STEALING,
@@ -121,7 +122,7 @@ def check_barriers(ptx):
 
 
 def check_results(variant, examples, schedules):
-    fields = {"min_k_steps": 2, "splits": 3 - variant.pair_mma} | variant.fields
+    fields = {"min_k_steps": 2, "splits": 4 - variant.ctas} | variant.fields
     m, n, k = map(int, variant.tile.split("x"))
     drawn = cases(variant.axis, (2 * m + 40, 2 * n + 8, 7 * k), dtype=variant.dtype, layout=variant.layout)
 

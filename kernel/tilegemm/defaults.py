@@ -100,7 +100,7 @@ def _cycles(problem: Problem, pipeline: str, choice: Choice, workers: int) -> fl
 
     math = tile_m * tile_n * tile_k * 2 / rates.flops
     loaded = (m / rows / ctas + n / columns / ctas) * tile_k * 2
-    alone = max(math, (tile_m + tile_n / ctas) * tile_k * 2 / rates.intake)
+    alone = max(math, (tile_m + tile_n / (ctas if pipeline == "tmem" else 1)) * tile_k * 2 / rates.intake)
 
     def step(clusters: float) -> float:
         return max(alone, clusters * ctas * loaded / rates.l2)

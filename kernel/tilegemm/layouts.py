@@ -83,7 +83,7 @@ def aligned_copy(tensor: torch.Tensor, transposed: bool) -> torch.Tensor:
 
 
 def descriptor_makers(forms: tuple[Strided, ...], layouts: Layouts, v: Variant, dtype: torch.dtype) -> list[Maker]:
-    """For A, B and C, or their aligned copies. A pair of CTAs halves the rows of A and C, and the columns of B."""
+    """For A, B and C, or their aligned copies. Two CTAs halve the rows of A and C, and B's columns unless multicast."""
     boxes = (v.band_rows, v.tile_k), (v.tile_k, v.tile_n), (v.band_rows, v.part_columns)
     are_ragged = v.axis != "", v.axis == "k", v.axis == "m"
     makers = []
@@ -96,15 +96,17 @@ def descriptor_makers(forms: tuple[Strided, ...], layouts: Layouts, v: Variant, 
         assert strides
         if is_ragged:
             shape, strides = ragged.stretched(shape[1], strides[0])
-        split = len(shape) - 2 + (halved ^ transposed) if v.ctas > 1 else None
-        makers.append(_maker(shape, strides, box[::-1] if transposed else box, split, dtype))
+        split = None if halved and v.multicasts else len(shape) - 2 + (halved ^ transposed)
+        halves = [[int(axis == split) for axis in range(len(shape))]] * (v.ctas - 1)
+        makers.append(_maker(shape, strides, box[::-1] if transposed else box, halves, dtype))
     return makers
 
 
-def _maker(shape: list[int], strides: list[int], box: tuple[int, ...], split: int | None, dtype: torch.dtype) -> Maker:
+def _maker(
+    shape: list[int], strides: list[int], box: tuple[int, ...], halves: list[list[int]], dtype: torch.dtype
+) -> Maker:
     """Triton's checks of a descriptor are slow, so they run once, on a stand-in for the tensor."""
     block = [1] * (len(shape) - 2) + list(box)
-    halves = None if split is None else [[int(axis == split) for axis in range(len(shape))]]
     element = gl.bfloat16 if dtype == torch.bfloat16 else gl.float16
     layout = gl.NVMMASharedLayout.get_default_for(block, element, cga_layout=halves)
     fields = vars(TensorDescriptor(SimpleNamespace(dtype=dtype, data_ptr=lambda: 0), shape, strides, block, layout))

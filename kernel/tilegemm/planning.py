@@ -55,7 +55,7 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         scheduler=scheduler,
         tile=tile,
         cluster=(ctas, 1),
-        pair_mma=ctas == 2,
+        pair_mma=ctas == 2 and pipeline == "tmem",
         pipeline=pipeline,
         acc_stages=_acc_stages(tile, asked.acc_stages) if pipeline == "tmem" else None,
         splits=splits if scheduler == "split-k" else None,
@@ -72,6 +72,7 @@ def make_plan(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         problem.axis,
         *tile,
         ctas=ctas,
+        multicasts=ctas == 2 and not config.pair_mma,
         bands=2 if pipeline == "cooperative" and tile[0] > 64 else 1,
         acc_stages=config.acc_stages or 0,
         queue_stages=config.clc_stages or 2,
@@ -131,22 +132,22 @@ def _check_tile(pipeline: str, tile: Tile | None) -> None:
 
 
 def _ctas(target: Target, pipeline: str, asked: Config) -> int | None:
-    """How many CTAs share an MMA, unless that is left open."""
+    """The size of a cluster, unless that is left open. Two CTAs share an MMA on Blackwell, and B on Hopper."""
     if asked.cluster not in (None, (1, 1), (2, 1)):
-        raise GemmError(
-            f"cluster {asked.columns()['cluster']}: there is no multicast, so only 1x1, or 2x1 for pair_mma"
-        )
-    wishes = {asked.pair_mma, asked.cluster and asked.cluster == (2, 1)} - {None}
-    if len(wishes) > 1:
-        raise GemmError("cluster 2x1 and pair_mma go together")
-    reason = target.needs_newer_triton("a 2-CTA MMA")
+        raise GemmError(f"cluster {asked.columns()['cluster']}: should be 1x1 or 2x1")
+    if asked.pair_mma and pipeline != "tmem":
+        raise GemmError(f"pair_mma needs Blackwell's tmem pipeline, and this is {pipeline} on {target.name}")
+    size = asked.cluster[0] if asked.cluster else None
+    if pipeline == "tmem" and asked.pair_mma is not None:
+        if size not in (None, 1 + asked.pair_mma):
+            raise GemmError("on Blackwell, cluster 2x1 and pair_mma go together")
+        size = 1 + asked.pair_mma
+    reason = "the plain pipeline has none" if pipeline == "plain" else target.needs_newer_triton("it")
     if not defaults.workers_of(target, asked, 2):
-        reason = "a pair of CTAs needs 2 SMs, and there is 1"
-    if pipeline != "tmem":
-        reason = f"a 2-CTA MMA needs Blackwell's tmem pipeline, and this is {pipeline} on {target.name}"
-    if True in wishes and reason:
-        raise GemmError(f"cannot run pair_mma or cluster 2x1: {reason}")
-    return 2 if True in wishes else 1 if wishes or reason else None
+        reason = "it needs 2 SMs, and there is 1"
+    if size == 2 and reason:
+        raise GemmError(f"cannot run a cluster of 2 CTAs: {reason}")
+    return 1 if reason else size
 
 
 def _acc_stages(tile: Tile, asked: int | None) -> int:

@@ -32,7 +32,7 @@ class Target(NamedTuple):
         return self.needs_newer_triton("Cluster Launch Control") if scheduler in STEALING else None
 
     def needs_newer_triton(self, feature: str) -> str | None:
-        """Gluon got CLC and pairs of CTAs in the same release."""
+        """Gluon got CLC and clusters in the same release."""
         return None if dialect.clc else f"{feature} needs Triton 3.8 or later, and this is {triton.__version__}"
 
     @property

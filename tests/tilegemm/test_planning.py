@@ -36,7 +36,7 @@ def test_the_schedulers_of_each_gpu():
 
 def test_a_plan_gives_the_simulators_columns():
     assert planned(
-        "h100", Case(4096, 8192, 4096), config=Config(scheduler="Split_K", splits=2), splits=3
+        "h100", Case(4096, 8192, 4096), config=Config("Split_K", cluster="1x1", splits=2), splits=3
     ).columns() == {
         "scheduler": "split-k",
         "tile": "128x256x64",
@@ -98,7 +98,7 @@ def test_unaligned_operands_are_copied_only_where_that_pays():
         ("h100", {"stages": True}, "should be a whole number"),
         ("h100", {"splits": 5, "num_sms": 4}, "5 splits need as many resident clusters, and 4 fit"),
         ("h100", {"pair_mma": True}, "needs Blackwell"),
-        ("h100", {"cluster": "2x2"}, "no multicast"),
+        ("h100", {"cluster": "2x2"}, "should be 1x1 or 2x1"),
         ("h100", {"pipeline": "tmem"}, "needs a Blackwell GPU"),
         ("h100", {"pipeline": "plain", "scheduler": "atomic"}, "has only per-tile"),
         ("b200", {"cluster": (2, 1), "pair_mma": False}, "go together"),
@@ -112,7 +112,7 @@ def test_a_configuration_that_cannot_run_is_explained(gpu, fields, message):
 
 
 @pytest.mark.skipif(VERSION >= (3, 8), reason="this Triton has them")
-@pytest.mark.parametrize("fields", [{"scheduler": "clc"}, {"pair_mma": True}])
+@pytest.mark.parametrize("fields", [{"scheduler": "clc"}, {"pair_mma": True}, {"cluster": "2x1"}])
 def test_an_old_triton_is_named(fields):
     with tilesim.simulated_gpu("b200"), pytest.raises(GemmError, match=r"needs Triton 3\.8 or later, and this is 3\.6"):
         tilegemm.matmul(A, B, **fields)

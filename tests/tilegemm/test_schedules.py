@@ -34,7 +34,7 @@ def schedules(draw):
         Variant("h100", "static", tile=TILE),
         Variant("h100", "split-k", "k", "tn", tile=TILE),
         Variant("h100", "stream-k", "m", tile=TILE),
-        pytest.param(Variant("b200", "stream-k", tile="128x32x32", pair_mma=True), marks=after_3_6),
+        pytest.param(Variant("b200", "stream-k", tile="128x32x32", ctas=2), marks=after_3_6),
     ],
     ids=str,
 )

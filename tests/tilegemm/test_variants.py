@@ -20,15 +20,17 @@ HOPPER = [
     Variant("h100", "stream-k", "m", "nn"),
 ]
 BLACKWELL = [Variant("b200", "static", "", "nt"), Variant("b200", "split-k", "k", "tn", dtype=torch.float16)]
-NEWER_BLACKWELL = [
+NEWER = [
+    Variant("h100", "static", "m", "nt", ctas=2),
+    Variant("h100", "stream-k", "", "nn", ctas=2),
     Variant("b200", "per-tile", "", "tt"),
-    Variant("b200", "atomic", "k", "tn", pair_mma=True),
-    Variant("b200", "stream-k", "", "nt", pair_mma=True),
-    Variant("b200", "clc", "", "nn", pair_mma=True),
+    Variant("b200", "atomic", "k", "tn", ctas=2),
+    Variant("b200", "stream-k", "", "nt", ctas=2),
+    Variant("b200", "clc", "", "nn", ctas=2),
     Variant("b200", "clc-exit", "m", "nn"),
-    Variant("b200", "clc-drain", "m", "nt", pair_mma=True),
+    Variant("b200", "clc-drain", "m", "nt", ctas=2),
 ]
-LARGE = HOPPER + BLACKWELL + NEWER_BLACKWELL * (VERSION >= (3, 8))
+LARGE = HOPPER + BLACKWELL + NEWER * (VERSION >= (3, 8))
 SMALL = [
     Variant("h100", "split-k", "k", "tn", "64x32x128", more=(("stages", 2),)),
     Variant("h100", "atomic", "", "tn", "256x64x32", more=(("clc_stages", 1), ("clc_throttle", False))),

@@ -57,12 +57,6 @@ def test_a_cold_gemm_moves_each_matrix_through_dram_once_and_a_warm_one_none():
     assert timed("h100", hopper.static, l2="warm").dram_bytes == 0
 
 
-def test_partial_sums_stay_in_l2():
-    """Two tiles of 64 x 64, with one k-step for each of four CTAs. Two of those store 16 KiB, and set a flag."""
-    cut, whole = (timed("h100", partial(plain.stream_k, workers=workers), (64, 128, 128)) for workers in (4, 2))
-    assert cut.dram_bytes == whole.dram_bytes == 2 * (64 * 128 + 128 * 128 + 64 * 128)
-
-
 def test_loads_overlap_better_with_more_stages():
     times = [timed("h100", partial(plain.pointers, num_stages=stages), (256, 256, 2048)).time_us for stages in (1, 3)]
     assert times[0] > 1.5 * times[1]

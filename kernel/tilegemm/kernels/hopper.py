@@ -28,7 +28,10 @@ PRODUCER_REGISTERS = gl.constexpr(56)
 
 @gluon.jit
 def _free_last(ring: Ring, slot: gl.tensor, was_used: gl.tensor, V: gl.constexpr) -> None:
-    mbarrier.arrive(ring.empty.index(gl.where(slot == 0, V.stages, slot) - 1), pred=was_used)
+    last = gl.where(slot == 0, V.stages, slot) - 1
+    mbarrier.arrive(ring.empty.index(last), pred=was_used)
+    if V.multicasts:
+        mbarrier.arrive(ring.empty_in_all.index(last), pred=was_used)
 
 
 @gluon.jit
@@ -36,7 +39,9 @@ def _multiply(
     ring: Ring, slot: gl.tensor, phase: gl.tensor, work: Work, band: gl.constexpr, V: gl.constexpr
 ) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
     """One wgmma group stays in flight, so a slot is freed once the next one's is issued."""
-    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, V.tile_n, 16])
+    layout: gl.constexpr = gl.NVMMADistributedLayout(
+        [3, 0], [4, 1], [16, V.tile_n, 16], cga_layout=[[1, 0]] * (V.ctas - 1)
+    )
     acc = warpgroup_mma_init(gl.zeros([V.band_rows, V.tile_n], gl.float32, layout))
     for step in range(work.k_begin, work.k_end):
         a, b = operands_in(ring, slot, band, V)

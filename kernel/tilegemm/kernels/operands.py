@@ -13,12 +13,16 @@ from tilegemm.kernels.space import Work
 
 
 class Ring(NamedTuple):
-    """A stage has one slot of `b`, and one of `a` for each band."""
+    """A stage has one slot of `b`, and one of `a` for each band.
+
+    The first CTA of a cluster multicasts B, so it also waits until the slot is `empty_in_all` of them.
+    """
 
     a: gl.shared_memory_descriptor
     b: gl.shared_memory_descriptor
     full: gl.shared_memory_descriptor
     empty: gl.shared_memory_descriptor
+    empty_in_all: gl.shared_memory_descriptor
 
 
 @gluon.constexpr_function
@@ -35,10 +39,11 @@ def slots_for(descriptor: tma.tensor_descriptor, count: gl.constexpr) -> gl.shar
 def make_ring(a: tma.tensor_descriptor, b: tma.tensor_descriptor, V: gl.constexpr) -> Ring:
     a_slots = slots_for(a, V.stages * V.bands)
     b_slots = slots_for(b, V.stages)
-    operands_full = barriers(V.stages, 1, at_leader=True)
+    operands_full = barriers(V.stages, 1, at_leader=not V.multicasts)
     operands_empty = barriers(V.stages, V.bands)
+    empty_in_all = barriers(V.stages, V.bands, at_leader=True) if V.multicasts else operands_empty
     fence_async_shared()  # TMA signals these barriers from the async proxy
-    return Ring(a_slots, b_slots, operands_full, operands_empty)
+    return Ring(a_slots, b_slots, operands_full, operands_empty, empty_in_all)
 
 
 @gluon.jit
@@ -104,7 +109,12 @@ def loader(a: tma.tensor_descriptor, b: tma.tensor_descriptor, ring: Ring, queue
             for band in gl.static_range(V.bands):
                 corner = _corner_of_a(work, work.m * V.tile_m + band * V.band_rows, k, V)
                 tma_load(a, corner, full, ring.a.index(slot * V.bands + band))
-            tma_load(b, _corner_of_b(work, k, work.n * V.tile_n, V), full, ring.b.index(slot))
+            at = _corner_of_b(work, k, work.n * V.tile_n, V)
+            if V.multicasts:
+                mbarrier.wait(ring.empty_in_all.index(slot), phase)
+                tma_load(b, at, full, ring.b.index(slot), multicast=True)
+            else:
+                tma_load(b, at, full, ring.b.index(slot))
             slot, phase = advance(slot, phase, V.stages)
         taken += 1
         work = receive(queue, taken, V)

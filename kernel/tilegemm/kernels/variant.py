@@ -12,7 +12,8 @@ MAX_PART_ELEMENTS = 8192  # of a CTA: two parts of 16 KiB leave room for four st
 class Variant:
     """`axis` is "m" or "k" for groups, and "" for one GEMM. An operand is transposed if its columns are contiguous.
 
-    `bands` is how many roles share a tile's rows, and `ctas` how many CTAs share an MMA.
+    `bands` is how many roles share a tile's rows, and `ctas` how many CTAs share a tile of B: a pair
+    for one MMA holds half each, and otherwise it `multicasts`.
     """
 
     name: str
@@ -21,6 +22,7 @@ class Variant:
     tile_n: int
     tile_k: int
     ctas: int = 1
+    multicasts: bool = False
     bands: int = 1
     stages: int = 0
     acc_stages: int = 0
@@ -44,7 +46,7 @@ class Variant:
 
     @property
     def stage_bytes(self) -> int:
-        return 2 * (self.tile_m + self.tile_n // self.ctas) * self.tile_k
+        return 2 * (self.tile_m + self.tile_n // (1 if self.multicasts else self.ctas)) * self.tile_k
 
     @property
     def staging_bytes(self) -> int:

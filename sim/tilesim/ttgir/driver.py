@@ -99,7 +99,7 @@ class KernelDriver(TimingDriver):
             until = max(now, self._drain_free[sm.idx]) + op.elements / self.gpu.drain_elements_per_cycle
             self._drain_free[sm.idx] = until
         elif isinstance(op, transfers.Put):
-            until = self.traffic.send(sm, op.footprint, op.reduces, op.is_workspace)
+            until = self.traffic.send(sm, op.footprint, op.reduces)
         elif isinstance(op, transfers.Fetch):
             until = self.traffic.fetch(sm, op.footprints)
             cause = "loads" if any(footprint.shape for footprint in op.footprints) else "scheduler"

@@ -110,16 +110,6 @@ class Flow:
     def copies_of(self, ops: Iterable[Operation]) -> set[Value]:
         return _closure((value for op in ops for value in op.results), self.copies)
 
-    def workspace(self) -> set[Value]:
-        """Pointers into the arguments that a kernel which spins both stores to and loads from: its partial sums."""
-        loaded, stored = ({op.operands[0] for op in self.named(name)} for name in ("tt.load", "tt.store"))
-        arguments = [value for op in self.functions.values() for value in op.regions[0][0].arguments]
-        pointers = {source: [v for v in targets if v.type.element == "ptr"] for source, targets in self.outputs.items()}
-        reaches = [_closure([value], pointers) for value in arguments if value.type.element == "ptr"]
-        return (
-            set().union(*(reach for reach in reaches if reach & loaded and reach & stored)) if self.spins() else set()
-        )
-
     def needed(self, arithmetic: bool) -> set[Value]:
         """Without arithmetic: what steers, addresses and predicates, and the integers that are stored."""
         roots = [op.operands[0] for op in self.named("cf.cond_br")]

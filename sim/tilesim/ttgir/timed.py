@@ -21,6 +21,7 @@ from tilesim.work.options import Options
 from tilesim.work.problem import ceil_div
 
 USUAL_ACTIVITY = 0.7  # of the tensor cores that a GEMM reaches, for a first guess at the clock
+MAX_REPEATS = 2  # that first guess is rougher than a design's
 REGISTER_GRANULE = 8
 _DTYPES = {"f16": "fp16", "f32": "tf32", "f64": "fp64", "i8": "int8", "f8E4M3FN": "fp8", "f8E5M2": "fp8"}
 
@@ -40,18 +41,25 @@ def time_call(call: Call, gpu: Gpu, options: Options, recording: Recording | Non
     filled = min(1.0, call.clusters * call.code.compiled.ctas / gpu.num_sms) if call.code.dots else 0.0
     guess = options.clock_mhz or loaded_clock_mhz(gpu, USUAL_ACTIVITY * filled)
     driver, run = _run(call, kernel, guess, recording)
-    dram_share = driver.memory.dram_bytes / gpu.dram_bytes_per_us / max(1.0, driver.ended_at) * guess
+    dram_share = _dram_share(driver)
     guess_matters = dram_share > 0.5 or options.busy_from_us or options.busy_for_us or call.code.reads_clock
-    clock = options.clock_mhz or _loaded_clock_mhz(driver, min(1.0, dram_share) if guess_matters else 0.0)
+    clock = options.clock_mhz or _loaded_clock_mhz(driver, dram_share if guess_matters else 0.0)
+    for _ in range(MAX_REPEATS if guess_matters and not options.clock_mhz else 0):
+        if abs(clock / driver.clock_mhz - 1) <= CLOCK_TOLERANCE:
+            break
+        driver, run = _run(call, kernel, clock, recording)
+        clock = _loaded_clock_mhz(driver, _dram_share(driver))
     if guess_matters:
-        if abs(clock / guess - 1) > CLOCK_TOLERANCE:
-            driver, run = _run(call, kernel, clock, recording)
-        else:
-            clock = guess
+        clock = driver.clock_mhz
     seats = gpu.max_clusters(kernel.cluster.size) * kernel.resources.occupancy
     if call.code.compiled.is_cooperative and call.clusters > seats:
         raise InputError(f"a cooperative grid of {call.clusters} does not fit: {gpu.name} holds {seats} at once")
     return Timed(_result(call, driver, run, clock), run, seats, driver.machine.resumes)
+
+
+def _dram_share(driver: KernelDriver) -> float:
+    dram_cycles = driver.memory.dram_bytes / driver.gpu.dram_bytes_per_us * driver.clock_mhz
+    return min(1.0, dram_cycles / max(1.0, driver.ended_at))
 
 
 def assumptions_of(call: Call, seats: int) -> set[Assumption]:

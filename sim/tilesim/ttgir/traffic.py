@@ -48,11 +48,10 @@ class BoxCache:
         # Close behind a reader that missed, it waits for the same lines.
         return miss * nbytes, weight * nbytes, box[2] if now - box[1] < self._in_flight_cycles else self._hit_latency
 
-    def write(self, footprint: Footprint, reduces: bool, is_workspace: bool) -> Traffic:
-        """Workspace stays in L2, as a design's does."""
+    def write(self, footprint: Footprint, reduces: bool) -> Traffic:
         nbytes, touched = footprint.nbytes, self.memory.distinct_bytes
         box = self.boxes.get(footprint.key)
-        miss = 0.0 if is_workspace else self.first_miss if box is None else miss_rate(self.gpu, touched - box[0])
+        miss = self.first_miss if box is None else miss_rate(self.gpu, touched - box[0])
         self.boxes[footprint.key] = [touched, -self._in_flight_cycles, 0.0]
         moved = 2 * nbytes if reduces else nbytes
         return Traffic(moved + nbytes * (self.gpu.l2_write_cost - 1), moved * miss, nbytes)
@@ -65,21 +64,22 @@ class BoxTransfers(Transfers):
         super().__init__(driver.events, driver.costs, driver.cache, driver.machine.finish, driver.recorder)
         self.boxes = BoxCache(driver.gpu, driver.memory, first_miss)
         self.timeline = driver.recorder.timeline if driver.recorder else None
-        self._port_cycles: dict[tuple[int, int, int], float] = {}
+        self._port_cycles: dict[tuple[int, int], float] = {}
         self._copies_done_at: dict[object, float] = {}
         self._in_l1: set[tuple[int, Hashable]] = set()
 
-    def port_cycles(self, nbytes: int, row_bytes: int, receivers: int) -> float:
-        key = nbytes, row_bytes, receivers
+    def port_cycles(self, nbytes: int, row_bytes: int) -> float:
+        """One CTA multicasts a whole box, so unlike a design's it has no peers' slices to take in as well."""
+        key = nbytes, row_bytes
         if (cycles := self._port_cycles.get(key)) is None:
-            cycles = self._port_cycles[key] = float(load_cycles(self.gpu, *key))
+            cycles = self._port_cycles[key] = float(load_cycles(self.gpu, *key, 1))
         return cycles
 
     def flush(self) -> None:
         batch: Any = self.batch
         self.batch = []
         sm, now = batch[0][0][0].role.note.sm, self.events.now
-        ports = [self.port_cycles(op.nbytes, op.row_bytes, len(jobs)) for jobs, op in batch]
+        ports = [self.port_cycles(op.nbytes, op.row_bytes) for _, op in batch]
         begins = sm.load_free if sm.load_free > now else now
         sm.load_free = begins + sum(ports)
         if begins > now:
@@ -136,11 +136,9 @@ class BoxTransfers(Transfers):
         sm.load_free = max(sm.load_free, now) + sum(ports)
         return max(self._arrival(far, ports), now + wait + sum(ports) + load_latency(self.gpu, 0))
 
-    def send(self, sm: Sm, footprint: Footprint, reduces: bool, is_workspace: bool = False) -> float:
+    def send(self, sm: Sm, footprint: Footprint, reduces: bool) -> float:
         """When a store has left the SM."""
-        if not footprint.nbytes:
-            return self.events.now
-        return self.store_subtile(sm, self.boxes.write(footprint, reduces, is_workspace))
+        return self.store_subtile(sm, self.boxes.write(footprint, reduces)) if footprint.nbytes else self.events.now
 
     def record(self, sm: Sm, view: object, kind: str, begin: float, end: float, label: str) -> None:
         if self.timeline and sm.idx == self.timeline.zoom_sm:

@@ -31,7 +31,6 @@ class Access:
     moves: bool
     sites: tuple[Site, ...]
     holds_timings: bool = False
-    is_workspace: bool = False
 
     @property
     def state(self) -> int:
@@ -75,10 +74,10 @@ class Fetch(TimedOp):
 class Put(TimedOp):
     """The time that a store or a reduction from registers holds its role."""
 
-    __slots__ = ("footprint", "is_workspace", "reduces")
+    __slots__ = ("footprint", "reduces")
 
-    def __init__(self, footprint: Footprint, reduces: bool = False, is_workspace: bool = False) -> None:
-        self.footprint, self.reduces, self.is_workspace = footprint, reduces, is_workspace
+    def __init__(self, footprint: Footprint, reduces: bool = False) -> None:
+        self.footprint, self.reduces = footprint, reduces
 
     def __repr__(self) -> str:
         return "StoreDirect"
@@ -90,7 +89,7 @@ def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, 
     if values is not None:
         lanes.write(own_part(values, access.split, w.rank))
     w.run.touch(w.machine, w.role, lanes, "write", access.state)
-    return Put(lanes, is_workspace=access.is_workspace)
+    return Put(lanes)
 
 
 class Inbound(AsyncOp):

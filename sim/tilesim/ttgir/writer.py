@@ -35,7 +35,6 @@ class Writer:
         self.unawaited = flow.copies_of(op for op in flow.named("ttng.warp_group_dot") if op.attributes["isAsync"])
         texts = {op: str(op.attributes["asm_string"]) for op in flow.named(*assembly.OPS)}
         self.timings = flow.derived_from(op for op, text in texts.items() if assembly.VARYING.search(text))
-        self.workspace = flow.workspace()
         self.is_fenced = any(assembly.FENCE.search(text) for text in texts.values())
         self.pairs = any(op.attributes.get("two_ctas") for op in flow.ops)
         self._names = buffer_names(flow, compiled.is_gluon)

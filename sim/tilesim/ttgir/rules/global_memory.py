@@ -20,8 +20,7 @@ MAX_FLAGS = 64
 
 def _access(out: Writer, op: Operation, address: Value, moves: bool) -> Access:
     dtype = parse_type(address.type.pointee).dtype
-    holds_timings = any(value in out.timings for value in op.operands)
-    return Access(out.split(address), dtype, moves, op.sites, holds_timings, address in out.workspace)
+    return Access(out.split(address), dtype, moves, op.sites, any(value in out.timings for value in op.operands))
 
 
 def _address(out: Writer, address: Value, mask: str) -> str:

@@ -97,6 +97,9 @@ def check_code(variant):
         r"%globaltimer": False,
     }
     assert {pattern: bool(re.search(pattern, ptx)) for pattern in meant} == meant
+    for box in kernel.metadata.tensordesc_meta:  # the driver's limits, which only a real launch would check
+        row_bytes = box["block_size"][-1] * box["elem_size"]
+        assert max(box["block_size"]) <= 256 and row_bytes % 16 == 0 and row_bytes <= 16 << box["swizzle"]
     assert "USETMAXREG" in sass, "ptxas ignored setmaxnreg"
     if is_hopper:  # ptxas silently waits after every wgmma where it cannot keep the accumulator in place
         assert len(re.findall(r"HGMMA.*gsb0", sass)) == ptx.count("wgmma.commit_group")

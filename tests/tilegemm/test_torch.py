@@ -1,10 +1,13 @@
 """The operators: gradients, torch's own checks of an operator, and `torch.compile`."""
 
+import re
+
 import pytest
 import torch
 
 import tilegemm
 import tilesim
+from helpers import ROOT
 from products import Case, assert_rounds, multiply
 from ttgir.kernels.dialect import VERSION
 
@@ -99,3 +102,11 @@ def test_it_compiles_into_one_graph_with_dynamic_sizes(gpu):
 def test_shapes_on_the_meta_device(gpu):
     a, b, offsets = (tensor.to("meta") for tensor in CASES["k"].operands())
     assert tilegemm.grouped_matmul(a, b, offsets).shape == (3, 24, 16) and gpu.launches == []
+
+
+@newest_only
+def test_the_manuals_example_runs_and_it_names_every_field():
+    page = (ROOT / "docs/kernel.md").read_text()
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    exec(example, {})
+    assert [name for name in tilegemm.Config.__dataclass_fields__ if f"`{name}`" not in page] == []

@@ -54,9 +54,6 @@ def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.const
 
 @gluon.jit
 def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
-    # Each read of a partial sum is a round trip to L2, so a reduction takes as many columns as registers allow.
-    # With the branch for an empty group along K, Triton 3.6 spills at that width.
-    width: gl.constexpr = min(V.tile_n, 128) if V.reduces and V.axis != "k" else V.part_columns
     staging = slots_for(out.c, STAGING_BUFFERS)
     slot, phase, taken, turn = 0, 0, 0, 0
     work = receive(queue, taken, V)
@@ -66,9 +63,9 @@ def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.conste
         mbarrier.wait(accumulators.full.index(slot), phase, pred=has_sum)
         if V.reduces:
             wait_for_earlier(out.counters, work, 0, V)
-        for first in gl.static_range(0, V.tile_n, width):
-            sums = _read(accumulators.sums.index(slot).slice(first, width), has_sum, width, V)
-            if first + width == V.tile_n:
+        for first in gl.static_range(0, V.tile_n, V.part_columns):
+            sums = _read(accumulators.sums.index(slot).slice(first, V.part_columns), has_sum, V)
+            if first + V.part_columns == V.tile_n:
                 mbarrier.arrive(accumulators.empty.index(slot), pred=has_sum)
             turn = finish(out, staging, turn, work, sums, 0, first, V)
         if V.reduces:
@@ -82,11 +79,9 @@ def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.conste
 
 
 @gluon.jit
-def _read(
-    columns: blackwell.tensor_memory_descriptor, has_sum: gl.tensor, width: gl.constexpr, V: gl.constexpr
-) -> gl.tensor:
+def _read(columns: blackwell.tensor_memory_descriptor, has_sum: gl.tensor, V: gl.constexpr) -> gl.tensor:
     layout: gl.constexpr = tmem_registers(columns.type, gl.num_warps())
-    return columns.load(layout) if has_sum else gl.zeros([V.band_rows, width], gl.float32, layout)
+    return columns.load(layout) if has_sum else gl.zeros([V.band_rows, V.part_columns], gl.float32, layout)
 
 
 @gluon.jit

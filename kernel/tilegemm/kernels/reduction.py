@@ -39,7 +39,7 @@ def partial_pointers(
     partials: gl.tensor, work: Work, like: gl.tensor, band: gl.constexpr, first: gl.constexpr, V: gl.constexpr
 ) -> gl.tensor:
     """Only this code reads a partial sum, so it lies in the order of the registers, where accesses coalesce."""
-    run: gl.constexpr = 4 if V.acc_stages else 8  # the columns of one row that a warp's instruction covers
+    run: gl.constexpr = 4 if V.acc_stages else 8  # a warp's instruction covers so much of a row: TMEM's, or wgmma's
     rows = gl.arange(0, V.band_rows, gl.SliceLayout(1, like.type.layout))[:, None]
     columns = gl.arange(0, like.shape[1], gl.SliceLayout(0, like.type.layout))[None, :]
     start = ((work.idx.to(gl.int64) * V.bands + band) * V.tile_n + first) * V.band_rows

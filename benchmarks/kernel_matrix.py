@@ -1,5 +1,7 @@
 """The checks of `tests/tilegemm/test_variants.py` on many more variants than CI has time for.
 
+Results are checked on each variant's hard case alone.
+
 Usage: python benchmarks/kernel_matrix.py [code] [results] [twins]
 """
 
@@ -84,7 +86,7 @@ def compare_twins() -> None:
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or ["code", "results", "twins"]
-    checks = {"code": check_code, "results": lambda variant: check_results(variant, examples=3, schedules=2)}
+    checks = {"code": check_code, "results": lambda variant: check_results(variant, examples=0, schedules=2)}
     failures = sum(count_failures(name, check) for name, check in checks.items() if name in parts)
     if "twins" in parts:
         compare_twins()

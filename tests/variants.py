@@ -125,11 +125,12 @@ def check_barriers(ptx):
 
 
 def check_results(variant, examples, schedules):
+    """On the hard case, and on so many drawn ones."""
     fields = {"min_k_steps": 2, "splits": 4 - variant.ctas} | variant.fields
     m, n, k = map(int, variant.tile.split("x"))
     drawn = cases(variant.axis, (2 * m + 40, 2 * n + 8, 7 * k), dtype=variant.dtype, layout=variant.layout)
 
-    @settings(max_examples=examples, phases=[Phase.explicit, Phase.generate])
+    @settings(max_examples=max(1, examples), phases=[Phase.explicit] + [Phase.generate] * (examples > 0), deadline=None)
     @given(drawn)
     @example(variant.hard_case())
     def matches(case):

@@ -13,6 +13,7 @@ from tilesim.timing.clock import loaded_clock_mhz
 from tilesim.timing.closed_form import CLOCK_ROUNDS
 from tilesim.timing.limits import Load, describe_limit
 from tilesim.timing.simulate import CLOCK_TOLERANCE, Recording
+from tilesim.timing.tally import working_sms
 from tilesim.ttgir.driver import KernelDriver
 from tilesim.ttgir.launch import Call
 from tilesim.ttgir.state import Run
@@ -109,7 +110,7 @@ def _loaded_clock_mhz(driver: KernelDriver, dram_bound: float) -> float:
         time_us = driver.costs.launch_us + driver.ended_at * ((1 - dram_bound) / clock + dram_bound / driver.clock_mhz)
         activity = driver.bf16_flops / gpu.flops_per_cycle / gpu.num_sms / clock / max(1e-9, time_us)
         dram_share = driver.memory.dram_bytes / gpu.dram_bytes_per_us / max(1e-9, time_us)
-        clock = float(loaded_clock_mhz(gpu, activity, dram_share, time_us))
+        clock = float(loaded_clock_mhz(gpu, activity, dram_share, time_us, working_sms=working_sms(driver.kernel)))
     return clock
 
 

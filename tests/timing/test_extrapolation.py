@@ -34,7 +34,13 @@ def test_a_grid_past_the_size_limit():
 
 @pytest.mark.parametrize(
     "case",
-    [{"m": 128 * 64}, {"groups": [128 * 400]}, {"m": 128 * 400, "busy_sms": 1}, {"m": 128 * 400, "timeline": True}],
+    [
+        {"m": 128 * 64},
+        {"groups": [128 * 400]},
+        {"m": 128 * 400, "busy_sms": 1},
+        {"m": 128 * 400, "timeline": True},
+        {"m": 128 * 400, "scheduler": "clc"},
+    ],
 )
 def test_few_waves_irregular_grids_and_timelines_run_in_full(case):
     assert not tilesim.simulate(gpu=toy(), n=256, k=64, extrapolate=True, **case).extrapolated

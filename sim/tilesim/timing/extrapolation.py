@@ -60,7 +60,10 @@ def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
     # Tiles that pad a swizzle strip come last and move no data, so the first waves do not stand for them.
     is_padded = space.columns > ceil_div(space.tiles_n, kernel.cluster.n)
     is_padded |= space.rows[0] > ceil_div(space.tiles_m[0], kernel.cluster.m)
-    if is_padded and space.num_work * kernel.cluster.size <= MAX_FULL_TILES:
+    # Where a tile is shorter than a steal, clusters drift out of step over many more waves than are sampled.
+    steals = recipe.scheduler_name.startswith("clc")
+    drifts = steals and space.k_steps[0] * Costs(kernel).mma_cycles < kernel.gpu.clc_latency_cycles
+    if (is_padded or drifts) and space.num_work * kernel.cluster.size <= MAX_FULL_TILES:
         return None
     return Sample(first, steady, wave) if 3 * (first + steady) < space.num_work else None
 

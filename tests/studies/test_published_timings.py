@@ -12,7 +12,7 @@ FOLDER = ROOT.parent / "shared" / "measurements"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the published timings are not in ../shared/measurements")
 
 
-@pytest.mark.parametrize(("gpu", "limit"), [("h100", 6.5), ("h200", 6.5), ("b200", 9.5), ("gb200", 10)])
+@pytest.mark.parametrize(("gpu", "limit"), [("h100", 6.5), ("h200", 6.5), ("b200", 8.8), ("gb200", 8.8)])
 def test_library_kernels(gpu, limit):
     validation = tilesim.validate(FOLDER / "library_gemm.csv", gpu=gpu, held_out=True, sample=60, jobs=1)
     assert validation.mape < limit

@@ -57,6 +57,21 @@ def check_format(path: Path, found: object, newest: int) -> None:
         raise InputError(f"{path} has format {found!r}, and this tilesim reads up to format {newest}")
 
 
+def check_output(path: str | os.PathLike[str] | None, *tables: object) -> None:
+    """Refuses a path that cannot be written, before the work that would be lost."""
+    if path is None:
+        return
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not an ordinary file")
+    folder = next(parent for parent in target.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {folder} is not a folder that can be written to")
+    sources = [os.path.realpath(table) for table in tables if isinstance(table, str | os.PathLike)]
+    if str(target) in sources:
+        raise InputError(f"cannot write {path}: it is the table that is being read")
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` only if the block succeeds."""

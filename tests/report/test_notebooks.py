@@ -34,3 +34,19 @@ def test_a_violation_shows_its_report():
 
 def test_a_figure_shows_itself_without_pyplot():
     assert tilesim.plot(tilesim.simulate(**SHAPE, timeline=True))._repr_png_().startswith(b"\x89PNG")
+
+
+def test_predictions_validations_and_calibrations():
+    rows = [{"name": f"<{k}>", "m": 256, "n": 256, "k": k, "tile": "128x128x64"} for k in (64, 256, 1024, 4096)]
+    predictions = tilesim.predict(rows, gpu="h100")
+    frame = predictions.to_pandas()
+    assert "<64>" in Cells(predictions).texts and frame["predicted_us"].tolist() == [
+        p.predicted_us for p in predictions
+    ]
+    doubled = frame.assign(latency_us=2 * frame["predicted_us"])
+    validation = tilesim.validate(doubled)
+    assert validation.to_pandas()["error_percent"].round().tolist() == [-50] * 4 and "50.00" in Cells(validation).texts
+    assert tilesim.plot_validation(validation)._repr_png_().startswith(b"\x89PNG")
+    calibration = tilesim.calibrate(doubled, gpu="h100", fit="graph_launch_us", hold_out=False)
+    assert calibration.to_pandas()["name"].tolist() == ["graph_launch_us"]
+    assert "graph_launch_us" in Cells(calibration).texts

@@ -1,7 +1,7 @@
 """Predicting, validating and calibrating. Other keywords are parameters, which go on top of every row of the table.
 
-A table is the path of a CSV or Parquet file, `aiconfigurator:GPU`, or a list of dicts. The studies need NumPy and
-SciPy, so they are imported when they are first used.
+A table is the path of a CSV or Parquet file, `aiconfigurator:GPU`, a DataFrame or a list of dicts. The studies need
+NumPy and SciPy, so they are imported when they are first used.
 """
 
 import dataclasses
@@ -15,9 +15,9 @@ from tilesim.formats.predictions import predictions_text
 from tilesim.formats.table import Table, TableSource, read_table
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.gpus.files import description_text
-from tilesim.report.figures import save_figure
+from tilesim.report.figures import finish_figure
 from tilesim.results.accuracy import Calibration, Predictions, Validation
-from tilesim.textfiles import write_text
+from tilesim.textfiles import check_output, write_text
 from tilesim.work.options import canonical_key
 
 if TYPE_CHECKING:
@@ -36,21 +36,6 @@ __all__ = [
 
 PathLike = str | os.PathLike[str]
 Progress = Callable[[str, int, int], object]
-
-
-def check_output(path: PathLike | None, *tables: object) -> None:
-    """Refuses a path that cannot be written, before the work that would be lost."""
-    if path is None:
-        return
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not an ordinary file")
-    folder = next(parent for parent in target.parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: {folder} is not a folder that can be written to")
-    sources = [os.path.realpath(table) for table in tables if isinstance(table, str | os.PathLike)]
-    if str(target) in sources:
-        raise InputError(f"cannot write {path}: it is the table that is being read")
 
 
 def _table(
@@ -185,10 +170,7 @@ def plot_validation(
     """Draws predicted against measured, with curves along the columns of `along`, or along all that vary."""
     from tilesim.report.validation_plot import validation_figure
 
-    figure = validation_figure(validation, [along] if isinstance(along, str) else along)
-    if path is not None:
-        save_figure(figure, path)
-    return figure
+    return finish_figure(validation_figure(validation, [along] if isinstance(along, str) else along), path)
 
 
 def write_report(validation: Validation, path: PathLike, *, along: Sequence[str] | None = None) -> None:

@@ -72,6 +72,4 @@ def plot_measured(
     elif case is not None or parameters or not pin_clock:
         raise InputError("a pair is simulated already; give case, pin_clock and parameters to compare_measured")
     figure = measured_figure(source, window)
-    if path is not None:
-        figures.save_figure(figure, path)
-    return figure
+    return figures.finish_figure(figure, path)

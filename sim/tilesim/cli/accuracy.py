@@ -3,55 +3,41 @@
 import contextlib
 import inspect
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from tilesim.api import accuracy as api
 from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, stdout, tell
+from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
 from tilesim.errors import InputError
 from tilesim.formats.predictions import predictions_text
 from tilesim.machine.violation import Violation
 from tilesim.report.accuracy_tables import show_calibration, show_validation
 from tilesim.report.figures import check_image_path
 from tilesim.report.text import printable
-from tilesim.textfiles import write_text
+from tilesim.textfiles import check_output, write_text
 from tilesim.work.options import canonical_key
 
-LOG_SECONDS = 10  # between progress lines, where stderr is not a terminal
 _TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."
-
-
-def _option(text: str, metavar: str | None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Table", show_default=False)
 
 
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help=_TABLE, show_default=False)]
 Command = Callable[..., None]
 
 
-def _flag(name: str, kind: Any, option: Any, default: object = None) -> inspect.Parameter:
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+def _flag(name: str, annotation: Any, default: object = None) -> inspect.Parameter:
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-_ROW_FLAGS = [
-    _flag("jobs", int | None, typer.Option(metavar="N", help="Cores to use. By default all.", show_default=False)),
-    _flag("where", list[str] | None, _option("Keep the rows with this value, or one of several.", "COLUMN=A,B")),
-    _flag("decimal", str | None, _option("The decimal mark, where the numbers do not show it: . or ,", "MARK")),
-    _flag("skip_bad", bool, _option("Pass over rows that cannot run.", None, "--skip-bad"), False),
-]
-_MEASURED_FLAGS = [
-    _flag("seed", int, typer.Option(metavar="N", help="The seed of the sample."), 0),
-    *_ROW_FLAGS,
-    _flag("time_column", str | None, _option("The column of measured times, if not latency_us.", "NAME")),
-    _flag("time_unit", str | None, _option("ns, us, ms, s, gflops or tflops, if its name does not say.", "UNIT")),
-]
+TimeColumn = Annotated[str | None, table_option("The column of measured times, if not latency_us.", "NAME")]
+TimeUnit = Annotated[str | None, table_option("ns, us, ms, s, gflops or tflops, if its name does not say.", "UNIT")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the sample.")]
+_ROW_FLAGS = [_flag("jobs", Jobs), _flag("where", Where), _flag("decimal", Decimal), _flag("skip_bad", SkipBad, False)]
+_MEASURED_FLAGS = [_flag("seed", Seed, 0), *_ROW_FLAGS, _flag("time_column", TimeColumn), _flag("time_unit", TimeUnit)]
 
 
 def _with_flags(flags: Sequence[inspect.Parameter]) -> Callable[[Command], Command]:
@@ -67,24 +53,9 @@ def _with_flags(flags: Sequence[inspect.Parameter]) -> Callable[[Command], Comma
 
 @contextlib.contextmanager
 def _working() -> Iterator[api.Progress]:
-    """A bar on a terminal, and elsewhere a line now and then. A row that hangs or loses a tile ends the command."""
-    console, logged_at = Console(stderr=True), time.monotonic()
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    # With no thread of its own to refresh it, the bar is safe to fork beside.
-    bar = Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal)
-    task = bar.add_task("Reading", total=None)
-
-    def update(what: str, done: int, total: int) -> None:
-        nonlocal logged_at
-        if done <= 1:
-            bar.reset(task, description=what, total=total)
-        bar.update(task, completed=done)
-        if time.monotonic() - logged_at > (0.1 if console.is_terminal else LOG_SECONDS):
-            logged_at = time.monotonic()
-            bar.refresh() if console.is_terminal else tell(f"{what}: {done:,} of {total:,}")
-
+    """A row that hangs or loses a tile ends the command."""
     try:
-        with bar if console.is_terminal else contextlib.nullcontext():
+        with progress_bar() as update:
             yield update
     except Violation as violation:
         tell(f"{', '.join(getattr(violation, '__notes__', ()))} has no time.\n{violation}")
@@ -92,19 +63,9 @@ def _working() -> Iterator[api.Progress]:
 
 
 def _keywords(parameters: dict[str, Any]) -> dict[str, Any]:
-    conditions = parameters.get("where", ())
-    for text in conditions:
-        if "=" not in text:
-            raise InputError(f"--where takes COLUMN=VALUE, such as gpu=h100, not {text!r}")
     if len(names := parameters.get("scheduler") or []) > 1:  # the flag can be given several times, for `compare`
         raise InputError(f"a row takes one scheduler, not {len(names)}")
-    where = dict(text.split("=", 1) for text in conditions)
-    return parameters | {"where": where, "scheduler": names[0] if names else None}
-
-
-def _tell_notes(notes: Sequence[str]) -> None:
-    for note in dict.fromkeys(notes):
-        tell(f"note: {note}", "dim")
+    return parameters | {"where": conditions(parameters.get("where")), "scheduler": names[0] if names else None}
 
 
 @with_parameters()
@@ -118,7 +79,7 @@ def predict(
     """Add a simulated time to each row of a table. Flags go on top of every row; a row with no tile gets the best."""
     with _working() as progress:
         predictions = api.predict(table, out, progress=progress, **_keywords(parameters))
-    _tell_notes(predictions.notes)
+    tell_notes(predictions.notes)
     if json:
         print_json([prediction.to_dict() for prediction in predictions])
     elif out is None:
@@ -149,11 +110,11 @@ def validate(
     if along and not (plot or report):
         raise InputError("--along needs --plot FILE or --report FILE")
     for path in (plot, report, out):
-        api.check_output(path, table)
+        check_output(path, table)
     columns = None if along is None else [canonical_key(key) for key in along.split(",") if key not in ("none", "")]
     with _working() as progress:
         validation = api.validate(table, held_out=held_out, sample=sample, progress=progress, **_keywords(parameters))
-    _tell_notes(validation.notes)
+    tell_notes(validation.notes)
     if json:
         print_json(validation.to_dict())
     else:
@@ -186,7 +147,7 @@ def calibrate(
         calibration = api.calibrate(
             *tables, gpu=gpu, out=out, fit=fit, hold_out=hold_out, sample=sample, progress=progress, **keywords
         )
-    _tell_notes(calibration.notes)
+    tell_notes(calibration.notes)
     if json:
         print_json(calibration.to_dict())
     else:

@@ -9,7 +9,6 @@ import typer
 from typer.core import TyperCommand
 
 from tilesim.api import sweeps as api
-from tilesim.api.accuracy import check_output
 from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, stdout, tell
 from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
@@ -18,6 +17,7 @@ from tilesim.formats.sweep_file import is_sweep_file
 from tilesim.report.figures import check_image_path
 from tilesim.report.sweep_tables import TOP, show_sweep
 from tilesim.studies.sweep.names import canonical_name
+from tilesim.textfiles import check_output
 from tilesim.work.options import Options
 
 _SWITCHES = {"--" + name.replace("_", "-") for name, field in Options.model_fields.items() if field.annotation is bool}

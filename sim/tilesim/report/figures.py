@@ -24,16 +24,12 @@ def check_image_path(path: str | os.PathLike[str]) -> None:
         raise InputError(f"cannot plot to {path}: its name must end in one of {', '.join(IMAGE_FORMATS)}")
 
 
-def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
-    check_image_path(path)
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=DPI, format=Path(path).suffix[1:].lower())
-
-
 def finish_figure(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
     """Saves it if there is a path, and lets a notebook show it, which otherwise takes pyplot."""
     if path is not None:
-        save_figure(figure, path)
+        check_image_path(path)
+        with replacing(path) as draft:
+            figure.savefig(draft, dpi=DPI, format=Path(path).suffix[1:].lower())
     vars(figure)["_repr_png_"] = functools.partial(_png, figure)
     return figure
 

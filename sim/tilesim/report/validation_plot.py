@@ -12,11 +12,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tilesim.errors import InputError
 from tilesim.report.accuracy_tables import describe_row, varying_keys
-from tilesim.report.figures import label
+from tilesim.report.figures import COLOURS, label
 from tilesim.results.accuracy import Group, Point, Validation
 from tilesim.work.options import canonical_key
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#882255")
 PANEL_INCHES = (5.4, 4.4)
 MAX_CURVES, MAX_PANELS, MAX_TICKS = 4, 7, 10
 BAND = 10  # percent

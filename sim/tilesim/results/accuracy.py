@@ -6,6 +6,7 @@ from typing import Any
 
 from tilesim.gpus import Gpu
 from tilesim.results.run import Result
+from tilesim.results.tabular import Tabular, html_note, html_table
 
 WORST_ROWS = 10
 
@@ -33,12 +34,23 @@ class Prediction:
         return {**self.given, "predicted_us": self.predicted_us, "picked": self.picked, **outcome}
 
 
-class Predictions(list[Prediction]):
+class Predictions(list[Prediction], Tabular):
     """One for each row, in the table's order. `header` names their cells."""
 
     def __init__(self, header: list[str], rows: list[Prediction], notes: list[str]) -> None:
         super().__init__(rows)
         self.header, self.notes = header, notes
+
+    def records(self) -> list[dict[str, Any]]:
+        def record(row: Prediction) -> dict[str, Any]:
+            picked = {f"picked_{name}": value for name, value in row.picked.items()}
+            outcome = {"predicted_us": row.predicted_us, **picked, **({"reason": row.reason} if row.reason else {})}
+            return dict(zip(self.header, row.cells, strict=True)) | row.given | outcome
+
+        return [record(row) for row in self]
+
+    def _repr_html_(self) -> str:
+        return html_table(self.records(), count=len(self)) + "".join(map(html_note, self.notes))
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,10 @@ class Point:
     def error(self) -> float:
         return 100 * (self.predicted_us / self.measured_us - 1)
 
+    def record(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name not in ("place", "given")}
+        return self.given | own | {"error_percent": self.error}
+
 
 @dataclass(frozen=True)
 class Group:
@@ -86,7 +102,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(Tabular):
     """`regrets` has, for each problem measured in several configurations, how much slower than the best of them
     the predicted best really is."""
 
@@ -119,6 +135,15 @@ class Validation:
     @property
     def worst(self) -> list[Point]:
         return sorted(self.points, key=lambda point: -abs(point.error))[:WORST_ROWS]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [point.record() for point in self.points]
+
+    def _repr_html_(self) -> str:
+        groups = {"all": self.overall, **self.by_gpu, **self.by_regime, **self.by_scheduler}
+        errors = ({"": name, **vars(group.errors)} for name, group in groups.items())
+        worst = (point.record() for point in self.worst)
+        return html_table(errors, f"Errors on {self.table}, in percent") + html_table(worst, "The worst rows")
 
     def to_dict(self) -> dict[str, Any]:
         groups = {"by_gpu": self.by_gpu, "by_regime": self.by_regime, "by_scheduler": self.by_scheduler}
@@ -155,7 +180,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(Tabular):
     """`undetermined` names the constants that the rows say too little about. They stay as in the base."""
 
     gpu: Gpu
@@ -163,6 +188,14 @@ class Calibration:
     undetermined: list[str]
     scores: list[Score]
     notes: list[str]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [dataclasses.asdict(constant) for constant in self.fitted]
+
+    def _repr_html_(self) -> str:
+        scores = (vars(score) | {"before": score.before.mape, "after": score.after.mape} for score in self.scores)
+        tables = html_table(scores, "Mean error, in percent") + html_table(self.records(), "Fitted constants")
+        return tables + "".join(map(html_note, self.notes))
 
     def to_dict(self) -> dict[str, Any]:
         return {

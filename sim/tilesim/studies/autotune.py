@@ -43,7 +43,7 @@ class PerfModel:
         gpu, self._gpu = self.given.pop("gpu", None), None
         self._constant = {key: value for key, value in self.given.items() if not _reads_arguments(key, value)}
         options = parse_options(self._constant)
-        if not is_built_in(resolve(options)) or options.busy_from_us or options.busy_for_us:
+        if not is_built_in(resolve(options)) or options.holds_for_a_while:
             raise InputError("a perf_model knows the built-in designs only, and SMs that are held throughout")
         if gpu is not None:
             self._gpu = self._suitable(load_gpu(gpu))

@@ -78,7 +78,7 @@ def calibrate(base: Gpu, tables: Mapping[str, list[Measured]], settings: Setting
 
 
 def _require_closed_form(task: Task) -> None:
-    if not is_built_in(task.recipe({})) or task.options.busy_from_us or task.options.busy_for_us:
+    if not is_built_in(task.recipe({})) or task.options.holds_for_a_while:
         raise InputError(
             f"{task.row.place}: calibrate fits built-in designs only, with no SMs held or with them held throughout"
         )

@@ -53,7 +53,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _has_closed_form(recipe: Recipe) -> bool:
-    return is_built_in(recipe) and not (recipe.options.busy_from_us or recipe.options.busy_for_us)
+    return is_built_in(recipe) and not recipe.options.holds_for_a_while
 
 
 def _guesses(gpu: Gpu) -> list[str]:

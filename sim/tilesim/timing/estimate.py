@@ -14,7 +14,7 @@ def estimate(recipe: Recipe) -> Result:
     options, gpu, name = recipe.options, recipe.gpu, recipe.scheduler_name
     if not is_built_in(recipe):
         raise NotApplicable("detail estimate knows the built-in designs only; use detail tile")
-    if options.busy_sms and (options.busy_from_us or options.busy_for_us):
+    if options.holds_for_a_while:
         raise NotApplicable("detail estimate knows only SMs that are held throughout; use detail tile")
     kernel, _ = recipe.build()
     plan, space, grid = plan_of(recipe, kernel), kernel.tiles, kernel.grid or 0

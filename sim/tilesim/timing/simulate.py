@@ -75,7 +75,7 @@ def _run(recipe: Recipe, detail: str, recording: Recording | None, *notes: str) 
     tally = extend_roughly(kernel, sample, functools.partial(run, guess)) if sample else run(guess)
     dram_share = tally.dram_bytes / recipe.gpu.dram_bytes_per_us / max(1.0, tally.cycles) * guess
     drift = 0.0 if options.clock_mhz else abs(tally.loaded_clock_mhz(kernel, guess) / guess - 1)
-    guess_matters = dram_share > 0.5 or bool(options.busy_from_us or options.busy_for_us)
+    guess_matters = dram_share > 0.5 or options.holds_for_a_while
     if drift > CLOCK_TOLERANCE and not options.busy_sms and not sample:
         # Behind a busier L2, DRAM's speed changes next to nothing, and a second run would show nothing new.
         l2_share = tally.l2_bytes / recipe.gpu.l2_bytes_per_cycle / max(1.0, tally.cycles)

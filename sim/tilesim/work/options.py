@@ -140,6 +140,11 @@ class Options(BaseModel):
     )
     extrapolate: bool = Field(False, description="Skip steady waves of a regular grid of over 16. On in predict.")
 
+    @property
+    def holds_for_a_while(self) -> bool:
+        """Whether another kernel holds SMs, and not throughout."""
+        return bool(self.busy_sms and (self.busy_from_us or self.busy_for_us))
+
 
 def canonical_key(key: str) -> str:
     """The Python spelling of a parameter's name. A name that is not one is an error."""

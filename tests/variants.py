@@ -147,9 +147,10 @@ def times_us(variant, case, **conditions):
     with tilesim.simulated_gpu(variant.gpu, arithmetic=False, **conditions) as gpu:
         planned = tilegemm.plan(*operands, **variant.fields)
         multiply(*operands, config=planned)
+        launcher = launch.launcher_for(problem.problem_of(*operands), *operands[:2], None, config.encode(planned, {}))
     twin = tilesim.simulate(gpu=variant.gpu, **case.twin(), **planned.columns(), detail="slot", **conditions)
     # The twin's time includes clearing the counters. Here torch does that, and it is no Triton launch.
-    clearing_us = gpu.description.workspace_clear_us * (variant.scheduler in config.CUTTING)
+    clearing_us = gpu.description.workspace_clear_us * launcher.cuts
     return gpu.launches[0].time_us + clearing_us, twin.time_us
 
 

@@ -41,6 +41,9 @@ class Launcher:
         self.is_plain, self.compiled = config.pipeline == "plain", None
         capacity, order = problem.k if problem.axis == "k" else problem.m, (int(config.raster == "m"), config.swizzle)
         space = problem.groups, capacity, grid.rows, grid.columns, grid.k_steps, *order, grid.num_ids
+        # Only the device knows whether stream-K cuts any tile of a group, but for one GEMM the host does too.
+        is_whole = not problem.axis and (not grid.num_ids % plan.workers or grid.k_steps <= (config.min_k_steps or 0))
+        self.cuts = v.reduces and not (config.scheduler == "stream-k" and is_whole) and config.splits != 1
         self.rest: tuple[Any, ...]
         if self.is_plain:
             self.kernel, self.rest = plain.plain_gemm, (*space, Constants(v))
@@ -88,6 +91,8 @@ class Launcher:
         plan, scheduler, v = self.plan, self.plan.config.scheduler, self.plan.variant
         if not v.reduces:
             return NULL, like.new_zeros(1, dtype=torch.int32) if scheduler == "atomic" else NULL
+        if not self.cuts:
+            return like.new_empty(1, dtype=torch.float32), like.new_empty(1, dtype=torch.int32)
         cut = min(plan.grid.num_ids, 2 * plan.workers) if scheduler == "stream-k" else plan.grid.num_ids
         partials = like.new_empty(cut * v.ctas * v.tile_m * v.tile_n, dtype=torch.float32)
         return partials, like.new_zeros(cut * v.ctas * v.bands, dtype=torch.int32)

@@ -18,7 +18,8 @@ test: lint test-triton
 
 test-triton: $(VENV)/.kernel-installed
 	$(ONE_THREAD) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm
-	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm --ignore tests/tilegemm/bench
+	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm/test_*.py \
+		tests/tilegemm/bench/test_probes.py
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .

@@ -13,18 +13,17 @@ if TYPE_CHECKING:
 
 __all__ = ["Config", "GemmError", "Record", "Trace", "grouped_matmul", "matmul", "plan", "schedulers", "trace"]
 
-if _missing := [name for name in ("torch", "triton") if not importlib.util.find_spec(name)]:
-    raise ModuleNotFoundError(
-        f"tilegemm needs the kernel extra, and lacks {' and '.join(_missing)}; "
-        "in tilesim's source folder, run: pip install '.[kernel]'",
-        name=_missing[0],
-    )
-
 
 def __getattr__(name: str) -> Any:
     """Torch takes seconds to import, which `tilegemm --help` should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'tilegemm' has no attribute {name!r}")
+    if missing := [package for package in ("torch", "triton") if not importlib.util.find_spec(package)]:
+        raise ModuleNotFoundError(
+            f"tilegemm needs the kernel extra, and lacks {' and '.join(missing)}; "
+            "in tilesim's source folder, run: pip install '.[kernel]'",
+            name=missing[0],
+        )
     module = "records" if name in ("Record", "Trace") else "api"
     globals()[name] = value = getattr(importlib.import_module(f"tilegemm.{module}"), name)
     return value

@@ -167,5 +167,5 @@ def python(code):
 
 def test_importing_it_loads_no_torch_yet_and_without_torch_names_the_extra():
     assert python("import sys, tilegemm; tilegemm.Config(); print('torch' in sys.modules)").stdout == "False\n"
-    error = python("import sys; sys.modules['torch'] = None; import tilegemm").stderr
+    error = python("import sys; sys.modules['torch'] = None; from tilegemm import matmul").stderr
     assert "lacks torch" in error and "pip install '.[kernel]'" in error

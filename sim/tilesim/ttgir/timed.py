@@ -43,7 +43,7 @@ def time_call(call: Call, gpu: Gpu, options: Options, recording: Recording | Non
     guess = options.clock_mhz or loaded_clock_mhz(gpu, USUAL_ACTIVITY * filled)
     driver, run = _run(call, kernel, guess, recording)
     dram_share = _dram_share(driver)
-    guess_matters = dram_share > 0.5 or options.busy_from_us or options.busy_for_us or call.code.reads_clock
+    guess_matters = dram_share > 0.5 or options.holds_for_a_while or call.code.reads_clock
     clock = options.clock_mhz or _loaded_clock_mhz(driver, dram_share if guess_matters else 0.0)
     for _ in range(MAX_REPEATS if guess_matters and not options.clock_mhz else 0):
         if abs(clock / driver.clock_mhz - 1) <= CLOCK_TOLERANCE:

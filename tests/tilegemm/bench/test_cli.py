@@ -53,7 +53,5 @@ def test_no_torch(tmp_path):
     finished = subprocess.run(
         [sys.executable, "-c", script, "bench", "--out", tmp_path], capture_output=True, text=True
     )
-    if "tilegemm/__init__.py" in finished.stderr:
-        pytest.xfail("importing the package raises before the command starts; that check belongs in its __getattr__")
     assert finished.returncode == 2 and "pip install '.[kernel]'" in finished.stderr
     assert "Traceback" not in finished.stderr

@@ -67,7 +67,12 @@ def test_rows_that_are_there_are_not_run_again_and_a_users_column_stays(tmp_path
 
 
 def started(path):
-    process = subprocess.Popen([sys.executable, "-m", "tilesim", *LONG, path], stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "tilesim", *LONG, path],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background job ignores it
+    )
     while process.poll() is None and (not path.exists() or path.read_bytes().count(b"\n") < 20):
         time.sleep(0.005)
     process.send_signal(signal.SIGSTOP)

@@ -42,7 +42,7 @@ def tell_notes(notes: Sequence[str]) -> None:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal, and elsewhere a line now and then. Both give the time left."""
-    console, logged_at, is_fresh = Console(stderr=True), time.monotonic(), True
+    console, logged_at = Console(stderr=True), time.monotonic()
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     # With no thread of its own to refresh it, the bar is safe to fork beside.
     bar = Progress(
@@ -57,11 +57,10 @@ def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     task = bar.tasks[0]
 
     def update(what: str, done: int, total: int) -> None:
-        nonlocal logged_at, is_fresh
-        if is_fresh or (what, total) != (task.description, task.total) or done < task.completed:
+        nonlocal logged_at
+        if (what, total) != (task.description, task.total) or done < task.completed:
             bar.reset(task_id, description=what, total=total, completed=done)
         bar.update(task_id, completed=done)
-        is_fresh = False
         if time.monotonic() - logged_at > (0.1 if console.is_terminal else LOG_SECONDS):
             logged_at, left = time.monotonic(), task.time_remaining
             ending = f", {datetime.timedelta(seconds=left)} left" if left else ""

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tilesim.designs.build import resolve
 from tilesim.errors import DesignError, InputError, from_validation
 from tilesim.formats.sweep_file import FAILED, OK, RESULTS, SKIPPED, USED, VIOLATION
-from tilesim.gpus import Gpu, load_gpu
+from tilesim.gpus import Gpu
 from tilesim.machine.violation import Violation
 from tilesim.studies.sweep.grid import Cells
 from tilesim.studies.sweep.inventory import Inventory
@@ -77,7 +77,7 @@ class Evaluator:
         return {name: f"{v:.9g}" if isinstance(v, float) else text_of(name, v) for name, v in found.items()}
 
     def _gpu(self, cells: Cells) -> Gpu:
-        gpu = self.inventory.gpus.get(cells["gpu"]) or load_gpu(cells["gpu"])
+        gpu = self.inventory.gpu(cells["gpu"])
         figures = {
             name: cells[name].split() if name == "gpc_sms" else cells[name] for name in GPU_FIGURES if name in cells
         }

@@ -103,6 +103,9 @@ class Inventory:
             return name
         return _keep(self.designs, name, DesignFile.read(what, given) if isinstance(given, str) else design)
 
+    def gpu(self, label: str) -> Gpu:
+        return self.gpus.get(label) or load_gpu(label)
+
     def design(self, label: str) -> object:
         found = self.designs.get(label, label)
         return found.load() if isinstance(found, DesignFile) else found

@@ -9,7 +9,7 @@ from tilesim.errors import InputError
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.studies.sweep.grid import Axis, Cells, Chain, Grid, Product, dropping, names_in
 from tilesim.studies.sweep.inventory import digest
-from tilesim.studies.sweep.names import CHOICES, GPU_FIGURES, LAYER, NAMES, SIZES, text_of
+from tilesim.studies.sweep.names import CHOICES, DRAWN, GPU_FIGURES, LAYER, NAMES, SIZES, text_of
 from tilesim.studies.sweep.request import Request
 from tilesim.work.moe import parse_layer
 from tilesim.work.options import Options
@@ -26,7 +26,6 @@ USED_BY = {
     "drain_batch": ("clc-drain",),
     "num_sms": ("static", "atomic", "split-k", "stream-k"),
 }
-_DRAWN = ("experts", "top_k", "skew", "seed", "routings")
 _ORDER = ("name", "gpu", *LAYER, "routing", "gemm", *(name for name in NAMES if name not in ("gpu", *LAYER)))
 
 
@@ -59,11 +58,10 @@ class Plan:
         """Its cells, and why it cannot run, if that is known already."""
         given = self._grid.at(idx)
         cells = {name: value for name, value in self._defaults.items() if value} | given
-        if cells["scheduler"] in SCHEDULERS:
-            cells = {name: value for name, value in cells.items() if _applies(name, cells["scheduler"])}
+        cells = {name: value for name, value in cells.items() if _applies(name, cells["scheduler"])}
         if cells.get("tile", "").count("x") == 1:
             cells["tile"] += f"x{128 // DTYPE_BYTES[cells['dtype']]}"
-        gpu = self.inventory.gpus.get(cells["gpu"]) or load_gpu(cells["gpu"])
+        gpu = self.inventory.gpu(cells["gpu"])
         for name in GPU_FIGURES:
             if name in self.columns:
                 cells[name] = _scaled(name, getattr(gpu, name), cells.get(name, "x1"))
@@ -129,7 +127,7 @@ def _layer_axes(axes: Sequence[Axis]) -> list[Axis]:
     if any(axis.size > 1 for axis in axes if "routings" in axis.names):
         raise InputError("routings takes one value")
     layer = parse_layer({name: first.get(name) for name in LAYER})
-    if "groups" in names and not names & {"tokens", *_DRAWN}:
+    if "groups" in names and not names & set(DRAWN):
         own = next(axis for axis in axes if "groups" in axis.names)
         routings = Axis(("routing", "groups"), tuple((str(i), text) for i, text in enumerate(own.column("groups"))))
         axes = dropping(axes, ["groups", "name"])

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError
+from tilesim.formats import aiconfigurator
 from tilesim.formats.columns import LABELS, key_of
 from tilesim.formats.ranges import values_of
 from tilesim.formats.scenario import located, read_tables
 from tilesim.formats.table import Table, TableSource, read_table
 from tilesim.studies.sweep.grid import Axis, Cells, dropping, names_in
 from tilesim.studies.sweep.inventory import Inventory
-from tilesim.studies.sweep.names import LAYER, SIZES, canonical_name, spelt
+from tilesim.studies.sweep.names import DRAWN, LAYER, SIZES, canonical_name, spelt
 
 COMMON_TILES = ("64x64", "64x128", "64x256", "128x64", "128x128", "128x192", "128x256", "256x128")
 _GROUPED = ("groups", "capacity", "padding", "group_axis")
@@ -46,7 +47,7 @@ def read_request(
     if scenario:
         request.about, keys, case_keys = read_tables(scenario)
         if (own := keys.pop("table", None)) and table is None:
-            table = own if str(own).startswith("aiconfigurator:") else scenario.parent / str(own)
+            table = own if str(own).startswith(aiconfigurator.PREFIX) else scenario.parent / str(own)
         try:
             base = _axes(keys, scenario.parent, request.inventory)
             unlabelled = ({key: value for key, value in case.items() if key != "label"} for case in case_keys)
@@ -58,15 +59,15 @@ def read_request(
         lists_groups = bool(given & set(LAYER)) or (len(given & set("mnk")) == 2 and "n" in given)
         rows = _table_axis(read_table(table, reading.decimal, lists_groups).where(reading.where), reading, request)
         sizes = [Axis(tuple(set(rows.names) & set(SIZES)), ())]
-        cases = [_overlay(dropping(case, _replaced(case, sizes)), [], under=rows) for case in cases]
+        cases = [dropping(case, _replaced(case, sizes)) for case in cases]
+        cases = [[*dropping([rows], names_in(case)), *case] for case in cases]
     blocks = (_overlay(case, flags) for case in cases)
     request.blocks = list(map(list, dict.fromkeys(map(tuple, blocks))))
     return request
 
 
-def _overlay(base: Sequence[Axis], changes: Sequence[Axis], under: Axis | None = None) -> list[Axis]:
-    beneath = dropping([under], names_in(base)) if under else []
-    return [*beneath, *dropping(base, _replaced(base, changes)), *changes]
+def _overlay(base: Sequence[Axis], changes: Sequence[Axis]) -> list[Axis]:
+    return [*dropping(base, _replaced(base, changes)), *changes]
 
 
 def _replaced(base: Sequence[Axis], changes: Sequence[Axis]) -> set[str]:
@@ -75,7 +76,7 @@ def _replaced(base: Sequence[Axis], changes: Sequence[Axis]) -> set[str]:
     given = [axis.column("group_axis") for axis in (*base, *changes) if "group_axis" in axis.names]
     along = "k" if given and set(given[-1]) == {"k"} else "m"
     if "groups" in new:
-        return new | {along, "tokens", "experts", "top_k", "skew", "seed", "routings"}
+        return new | {along, *DRAWN}
     if "tokens" in new:
         return new | {"m", "groups", "group_axis"}
     return new | set(_GROUPED) if along in new else new

@@ -12,7 +12,7 @@ from typing import Any
 import tilesim
 from tilesim.designs.build import resolve
 from tilesim.designs.catalogue import SCHEDULERS
-from tilesim.timing.extrapolation import plan_sample
+from tilesim.run.extrapolation import plan_sample
 from tilesim.work.options import parse_options
 
 MAX_TILES = 16_000

@@ -12,10 +12,10 @@ from tilesim.api.accuracy import (
 )
 from tilesim.api.autotune import perf_model
 from tilesim.api.checking import check, plot_violation, replay, save_replay
-from tilesim.api.device import SimulatedGpu, simulated_gpu
 from tilesim.api.measured import MeasuredPair, compare_measured, plot_measured
 from tilesim.api.sweeps import load_sweep, plot_sweep, sweep
 from tilesim.api.timing import compare, plot, simulate, write_trace
+from tilesim.compiled.device.session import SimulatedGpu, simulated_gpu
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.violation import Violation

@@ -15,7 +15,7 @@ from tilesim.checking.case import Case
 from tilesim.checking.invariants import History, Invariant
 from tilesim.checking.space import Space
 from tilesim.checking.strategies import cases_in
-from tilesim.designs.kernel import Assumption
+from tilesim.machine.launch import Assumption
 
 __all__ = ["Case", "History", "cases"]
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilesim.errors import InputError
+from tilesim.files import check_output, write_text
 from tilesim.formats.predictions import predictions_text
 from tilesim.formats.table import Table, TableSource, read_table
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.gpus.files import description_text
 from tilesim.report.figures import finish_figure
 from tilesim.results.accuracy import Calibration, Predictions, Validation
-from tilesim.textfiles import check_output, write_text
 from tilesim.work.options import canonical_key
 
 if TYPE_CHECKING:

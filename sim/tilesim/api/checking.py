@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from tilesim.checking.invariants import Invariant
 from tilesim.designs.catalogue import find_function
-from tilesim.designs.kernel import Assumption
 from tilesim.errors import InputError
 from tilesim.formats.replay import write_replay
 from tilesim.formats.scenario import Scenario, read_scenario
+from tilesim.machine.launch import Assumption
 from tilesim.report.figures import finish_figure
 from tilesim.results.check import CheckResult, Finding
 from tilesim.studies import check as checking

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from tilesim.api.accuracy import PathLike, Progress
 from tilesim.errors import InputError, unknown
+from tilesim.files import check_output
 from tilesim.formats.sweep_file import OK, SKIPPED, Journal, is_sweep_file, read_rows, write_rows
 from tilesim.formats.table import TableSource
 from tilesim.report.figures import finish_figure
 from tilesim.studies.sweep.ranking import Sweep, check_rank_by
-from tilesim.textfiles import check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,8 @@ from tilesim.errors import InputError
 from tilesim.formats.scenario import Scenario, read_scenario
 from tilesim.report import figures, trace
 from tilesim.results.run import Comparison, Result
+from tilesim.run import simulate as timing
 from tilesim.studies import compare as comparing
-from tilesim.timing import simulate as timing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,11 +7,10 @@ from tilesim.checking.contention import Contention
 from tilesim.checking.log import Log
 from tilesim.checking.spins import MAX_FRUITLESS_POLLS, Spin
 from tilesim.checking.stepper import Stepper
-from tilesim.designs.kernel import ALL_RESIDENT, IN_ORDER, Assumption
 from tilesim.machine.atomics import CounterOp, SpinUntil
 from tilesim.machine.clc import answer
 from tilesim.machine.diagnosis import diagnose_hang
-from tilesim.machine.launch import Launch
+from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Launch
 from tilesim.machine.state import Counter, Role
 from tilesim.machine.watchdog import watchdog
 

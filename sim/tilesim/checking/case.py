@@ -10,9 +10,9 @@ from tilesim.checking.choices import AlreadySeen, Chooser, Scripted
 from tilesim.checking.invariants import Invariant, check_invariants
 from tilesim.checking.log import Log
 from tilesim.designs.build import Recipe, resolve
-from tilesim.designs.kernel import Assumption, Kernel
+from tilesim.designs.kernel import Kernel
 from tilesim.errors import InputError
-from tilesim.machine.launch import Launch
+from tilesim.machine.launch import Assumption, Launch
 from tilesim.results.check import Coverage
 from tilesim.work.config import cluster_of
 from tilesim.work.options import parse_options

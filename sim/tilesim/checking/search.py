@@ -9,8 +9,8 @@ from tilesim.checking.case import Case, Run
 from tilesim.checking.exhaustive import all_runs
 from tilesim.checking.family import family
 from tilesim.checking.space import Space
-from tilesim.designs.kernel import ALL_RESIDENT, Assumption
 from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.machine.launch import ALL_RESIDENT, Assumption
 from tilesim.machine.violation import Violation
 from tilesim.results.check import Coverage
 

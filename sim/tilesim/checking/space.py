@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from tilesim.checking.case import Case
 from tilesim.checking.invariants import Invariant
 from tilesim.designs.build import resolve
-from tilesim.designs.kernel import Assumption
 from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.machine.launch import Assumption
 from tilesim.work.config import ClusterShape, TileShape, tile_of
 from tilesim.work.options import MAX_SIZE, Options, canonical_key, parse_options, sizes_of
 from tilesim.work.problem import DTYPE_BYTES, Problem, ceil_div, problem_of

@@ -14,12 +14,12 @@ from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, stdout, tell
 from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
 from tilesim.errors import InputError
+from tilesim.files import check_output, write_text
 from tilesim.formats.predictions import predictions_text
 from tilesim.machine.violation import Violation
 from tilesim.report.accuracy_tables import show_calibration, show_validation
 from tilesim.report.figures import check_image_path
 from tilesim.report.text import printable
-from tilesim.textfiles import check_output, write_text
 from tilesim.work.options import canonical_key
 
 _TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."

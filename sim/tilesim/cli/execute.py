@@ -10,15 +10,15 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.api.device import CONDITIONS, DEFAULT_SCHEDULES, simulated_gpu
 from tilesim.cli.flags import with_parameters
 from tilesim.cli.output import BAD_INPUT, VIOLATION, print_json, stdout, tell
 from tilesim.cli.timing import PlotFlag, SmFlag, TimelineFiles, TraceFlag, WindowFlag
+from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, simulated_gpu
 from tilesim.errors import InputError
+from tilesim.files import read_text
 from tilesim.machine.violation import Violation
 from tilesim.report.terminal import say, show_result
 from tilesim.results.run import Result
-from tilesim.textfiles import read_text
 from tilesim.work.options import Options
 
 MAX_DRAWN = 8

@@ -13,11 +13,11 @@ from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, stdout, tell
 from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
 from tilesim.errors import InputError
+from tilesim.files import check_output
 from tilesim.formats.sweep_file import is_sweep_file
 from tilesim.report.figures import check_image_path
 from tilesim.report.sweep_tables import TOP, show_sweep
 from tilesim.studies.sweep.names import canonical_name
-from tilesim.textfiles import check_output
 from tilesim.work.options import Options
 
 _SWITCHES = {"--" + name.replace("_", "-") for name, field in Options.model_fields.items() if field.annotation is bool}

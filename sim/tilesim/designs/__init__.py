@@ -1,7 +1,7 @@
 """The design API: all that a scheduler, a pipeline or a whole design needs, and all that the built-in ones use."""
 
 from tilesim.designs.epilogue import Epilogue, TileResult
-from tilesim.designs.kernel import ALL_RESIDENT, IN_ORDER, Assumption, Kernel
+from tilesim.designs.kernel import Kernel
 from tilesim.designs.operands import OperandConsumer, OperandProducer, OperandRing
 from tilesim.designs.parts import Pipeline, Scheduler, Worker
 from tilesim.designs.pipelines.hopper import Cooperative, CooperativeConsumer, PingPong, PingPongConsumer
@@ -16,7 +16,8 @@ from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect, StoreWait
-from tilesim.machine.meetings import ClusterSync, Signal, Sync
+from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption
+from tilesim.machine.named_barriers import ClusterSync, Signal, Sync
 from tilesim.machine.op import Op
 from tilesim.machine.state import Cta, Program
 from tilesim.machine.tensor import Commit, Mma, MmaWait, ReadAcc

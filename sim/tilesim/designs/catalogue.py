@@ -20,10 +20,10 @@ from tilesim.designs.schedulers.split_k import SplitK
 from tilesim.designs.schedulers.static import Static
 from tilesim.designs.schedulers.stream_k import StreamK
 from tilesim.errors import DesignError, InputError, unknown
+from tilesim.files import read_text
 from tilesim.machine.machine import design_error
 from tilesim.machine.sites import Site, raised_at
 from tilesim.machine.watchdog import watchdog
-from tilesim.textfiles import read_text
 
 SCHEDULERS: dict[str, type[Scheduler]] = {
     "per-tile": PerTile,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tilesim.designs.resources import Resources
-from tilesim.errors import InputError, NotApplicable, unknown
+from tilesim.errors import InputError, NotApplicable
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import check_count
-from tilesim.machine.launch import Launch, RoleSpec
+from tilesim.machine.launch import Assumption, Launch, RoleSpec
 from tilesim.machine.spans import RingShape
 from tilesim.machine.state import (
     Accumulator,
@@ -35,32 +34,6 @@ if TYPE_CHECKING:
 
 BARRIER_BYTES = 8
 TMEM_LANES = 128
-
-
-class Assumption(enum.Enum):
-    """Something that a design relies on and the hardware does not promise."""
-
-    IN_ORDER = "ids are launched and granted in order"
-    ALL_RESIDENT = "all CTAs are resident at once"
-
-    @property
-    def flag(self) -> str:
-        return self.name.lower().replace("_", "-")
-
-    @classmethod
-    def named(cls, names: str | Iterable[str | Assumption]) -> frozenset[Assumption]:
-        """The assumptions with these flags, or all of them for "all"."""
-        known = {assumption.flag: {assumption} for assumption in cls} | {"all": set(cls)}
-        found: set[Assumption] = set()
-        for name in [names] if isinstance(names, str | Assumption) else names:
-            for flag in [name.flag] if isinstance(name, Assumption) else name.split(","):
-                if flag not in known:
-                    raise unknown("assumption", flag, known)
-                found |= known[flag]
-        return frozenset(found)
-
-
-IN_ORDER, ALL_RESIDENT = Assumption.IN_ORDER, Assumption.ALL_RESIDENT
 
 
 class Kernel:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from tilesim.designs.kernel import Assumption, Kernel
+from tilesim.designs.kernel import Kernel
 from tilesim.errors import DesignError
 from tilesim.machine.control import Compute
+from tilesim.machine.launch import Assumption
 from tilesim.machine.machine import defined_at, design_error
 from tilesim.machine.state import Cta, Program
 from tilesim.work.tiles import Work

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tilesim.checking.case import Case
 from tilesim.designs import catalogue
-from tilesim.designs.kernel import Assumption
 from tilesim.errors import InputError, from_validation
+from tilesim.files import check_format, read_text, write_text
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
-from tilesim.textfiles import check_format, read_text, write_text
+from tilesim.machine.launch import Assumption
 
 FORMAT = 1
 MAX_SEATS = 256

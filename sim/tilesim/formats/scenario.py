@@ -9,8 +9,8 @@ from typing import Any
 
 from tilesim.designs import catalogue
 from tilesim.errors import InputError
+from tilesim.files import read_toml
 from tilesim.gpus import files
-from tilesim.textfiles import read_toml
 from tilesim.work.options import canonical_key, overlay, parse_options
 
 FORMAT = 1

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilesim.errors import InputError
+from tilesim.files import read_text
 from tilesim.formats.columns import is_expert, is_known
-from tilesim.textfiles import read_text
 
 MAX_TABLE_BYTES = 64 << 20
 MAX_ROWS = 200_000

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError, unknown
-from tilesim.textfiles import write_text
+from tilesim.files import write_text
 
 STARTER = '''"""A tile scheduler to edit: each cluster of a persistent grid takes one contiguous run of tiles.
 

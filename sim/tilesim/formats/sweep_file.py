@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import IO
 
 from tilesim.errors import InputError
+from tilesim.files import check_format, encoding_of, replacing
 from tilesim.formats.numbers import parse_number, plain
 from tilesim.formats.sheet import csv_line, from_inert
-from tilesim.textfiles import check_format, encoding_of, replacing
 
 FORMAT = 1
 OK, SKIPPED, VIOLATION, FAILED = STATUSES = ("ok", "skipped", "violation", "failed")

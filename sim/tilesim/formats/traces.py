@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tilesim.designs import catalogue
 from tilesim.errors import InputError, from_validation
+from tilesim.files import check_format, read_text
 from tilesim.gpus import files
 from tilesim.results.measured import MeasuredTrace, Piece
-from tilesim.textfiles import check_format, read_text
 from tilesim.work.options import Whole, canonical_key
 
 FORMAT = 1

@@ -9,8 +9,8 @@ import tomli_w
 from pydantic import ValidationError
 
 from tilesim.errors import InputError, from_validation, unknown
+from tilesim.files import read_toml
 from tilesim.gpus.description import FIGURES, Gpu, Source
-from tilesim.textfiles import read_toml
 
 GPU_NAMES = ("h100", "h200", "b200", "gb200", "gb300")
 FORMAT = 1

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import Wait
-from tilesim.machine.meetings import ClusterSync, Sync
+from tilesim.machine.named_barriers import ClusterSync, Sync
 from tilesim.machine.state import Cluster, Role
 from tilesim.machine.violation import Step, Violation
 

@@ -9,7 +9,7 @@ from tilesim.machine.clc import LaunchQueue
 from tilesim.machine.diagnosis import diagnose_hang
 from tilesim.machine.driver import Driver, Observer
 from tilesim.machine.launch import Launch
-from tilesim.machine.meetings import settle_cluster_sync
+from tilesim.machine.named_barriers import settle_cluster_sync
 from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op
 from tilesim.machine.output import Output
 from tilesim.machine.sites import Site, own_site, raised_at, suspended_at

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilesim.errors import InputError
+from tilesim.files import replacing
 from tilesim.report.text import printable
-from tilesim.textfiles import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

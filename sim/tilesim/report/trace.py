@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tilesim.files import replacing
 from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
-from tilesim.textfiles import replacing
 
 Event = dict[str, Any]
 

@@ -8,10 +8,10 @@ from typing import Any
 from tilesim.designs.build import resolve
 from tilesim.designs.resources import KIB, MAX_CTAS_PER_SM
 from tilesim.errors import InputError
+from tilesim.estimate.closed_form import solve
+from tilesim.estimate.plan import Plan, is_built_in, plan_of
 from tilesim.formats.columns import WORDS
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
-from tilesim.timing.closed_form import solve
-from tilesim.timing.plan import Plan, is_built_in, plan_of
 from tilesim.work.config import MMA_K_BYTES
 from tilesim.work.options import Options, canonical_key, parse_options
 from tilesim.work.problem import DTYPE_BYTES, ceil_div, problem_of

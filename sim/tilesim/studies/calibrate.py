@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tilesim.errors import InputError, unknown
+from tilesim.estimate.plan import Plan, is_built_in
 from tilesim.gpus import Gpu, Source
 from tilesim.gpus.bounds import ALL_BOUNDS, BOUNDS, DATASHEET_BOUNDS, MAX_FITTED
 from tilesim.results.accuracy import Calibration, Errors, Fitted, Score
@@ -16,7 +17,6 @@ from tilesim.studies.fit import Objective, determined, fit, spreads
 from tilesim.studies.measured import Measured, sample, split
 from tilesim.studies.parallel import Progress, map_rows
 from tilesim.studies.predict import Task, rank, run_tasks
-from tilesim.timing.plan import Plan, is_built_in
 
 MAX_ROWS = 3000  # of each table, in the fit
 KERNELS = 12  # that a row keeps between one ranking and the next

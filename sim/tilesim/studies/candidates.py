@@ -9,9 +9,9 @@ import numpy as np
 
 from tilesim.designs.build import resolve
 from tilesim.errors import InputError
+from tilesim.estimate.closed_form import solve
+from tilesim.estimate.plan import Plan, bf16_flops, is_built_in, plan_of
 from tilesim.gpus import Gpu
-from tilesim.timing.closed_form import solve
-from tilesim.timing.plan import Plan, bf16_flops, is_built_in, plan_of
 from tilesim.work.options import Options, parse_options
 from tilesim.work.problem import DTYPE_BYTES, Problem, problem_of
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from tilesim.designs.build import Recipe
+from tilesim.estimate.closed_form import solve
+from tilesim.estimate.plan import is_built_in, plan_of
 from tilesim.gpus import Gpu
 from tilesim.results.run import Result
-from tilesim.timing.closed_form import solve
-from tilesim.timing.plan import is_built_in, plan_of
 
 DOUBT = 2  # a guessed constant may be off by this factor either way
 KEPT = 0.6  # the share of a lead that has to survive that

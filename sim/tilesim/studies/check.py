@@ -14,13 +14,13 @@ from tilesim.checking.search import OutOfTime, Search
 from tilesim.checking.space import Space
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS, find
-from tilesim.designs.kernel import Assumption
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.formats.replay import read_replay
 from tilesim.formats.scenario import Scenario
+from tilesim.machine.launch import Assumption
 from tilesim.machine.violation import Violation
 from tilesim.results.check import CheckResult, Coverage, Finding
-from tilesim.timing.simulate import check_size, simulate
+from tilesim.run.simulate import check_size, simulate
 from tilesim.work.options import parse_options
 
 MAX_BOUND = 8

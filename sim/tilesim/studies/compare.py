@@ -9,8 +9,8 @@ from tilesim.errors import InputError, NotApplicable
 from tilesim.formats.scenario import Case, Scenario
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Comparison, Untimed
+from tilesim.run.simulate import Recording, check_recipe, simulate
 from tilesim.studies.caveats import caveats
-from tilesim.timing.simulate import Recording, check_recipe, simulate
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from tilesim.estimate.closed_form import solve
+from tilesim.estimate.plan import Plan
 from tilesim.gpus import Gpu
 from tilesim.gpus.bounds import ALL_BOUNDS
 from tilesim.studies.errors import residuals
-from tilesim.timing.closed_form import solve
-from tilesim.timing.plan import Plan
 
 NOISE = 0.04  # the relative error that a good model still has on one row
 WIDE_STEP = 0.15  # sees past a nearby point where another term starts to limit the kernel

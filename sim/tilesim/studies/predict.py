@@ -10,16 +10,16 @@ import numpy as np
 
 from tilesim.designs.build import Recipe, resolve
 from tilesim.errors import InputError
+from tilesim.estimate.closed_form import solve
+from tilesim.estimate.plan import Plan, is_built_in, plan_of
 from tilesim.formats.table import Row, Table
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.accuracy import Prediction, Predictions
 from tilesim.results.run import Result
+from tilesim.run.simulate import check_recipe, simulate
 from tilesim.studies.candidates import Shortlist, catalogue_for, shortlist
 from tilesim.studies.parallel import Progress, map_rows
-from tilesim.timing.closed_form import solve
-from tilesim.timing.plan import Plan, is_built_in, plan_of
-from tilesim.timing.simulate import check_recipe, simulate
 from tilesim.work.options import Options, overlay, parse_options
 from tilesim.work.problem import problem_of
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from tilesim.estimate.plan import bf16_flops
 from tilesim.results.accuracy import Group, Point, Predictions, Validation
 from tilesim.results.run import Result
 from tilesim.studies.errors import errors_of, fit_roofline
@@ -10,7 +11,6 @@ from tilesim.studies.measured import Measured
 from tilesim.studies.parallel import Progress
 from tilesim.studies.predict import run_tasks
 from tilesim.timing.costs import launch_cost_us
-from tilesim.timing.plan import bf16_flops
 from tilesim.work.problem import Problem, problem_of
 
 K = TypeVar("K", bound=Hashable)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilesim.designs.kernel import Kernel
+from tilesim.estimate.plan import summed_bytes
 from tilesim.machine.accesses import Access, Read
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import Arrive, Expect
@@ -26,10 +27,9 @@ from tilesim.timing.costs import Costs, RingCosts, at_clock
 from tilesim.timing.dispatch import Dispatcher
 from tilesim.timing.events import Events
 from tilesim.timing.memory import Memory
-from tilesim.timing.plan import summed_bytes
 from tilesim.timing.recorder import Recorder
 from tilesim.timing.ring_solver import RingSolver
-from tilesim.timing.sms import Mainloop, Residence, Sm
+from tilesim.timing.sms import ClusterState, Mainloop, Sm
 from tilesim.timing.store_solver import StoreSolver
 from tilesim.timing.transfers import Transfers
 from tilesim.work.tiles import Tile
@@ -183,11 +183,11 @@ class TimingDriver:
             self.recorder.mark("empty", role.cta.cluster, idx)
 
     def exited(self, cta: Cta) -> None:
-        residence: Residence = cta.cluster.note
+        cluster_state: ClusterState = cta.cluster.note
         self.ended_at = self.events.now
-        residence.sms[cta.rank].vacate(self.ended_at, residence)
+        cluster_state.sms[cta.rank].vacate(self.ended_at, cluster_state)
         if not cta.cluster.live_roles:
-            self.dispatcher.vacated(residence.seat)
+            self.dispatcher.vacated(cluster_state.seat)
 
     # Shared with the ring solver
 
@@ -198,11 +198,11 @@ class TimingDriver:
             self.events.ready.extend(roles)
 
     def begin_mainloops(self, role: Role, pair: bool, tile_of: Callable[[Cta], Tile]) -> list[tuple[Sm, Mainloop]]:
-        cta, residence = role.cta, role.cta.cluster.note
-        residence.worked_until = max(residence.worked_until, 0.0)
+        cta, cluster_state = role.cta, role.cta.cluster.note
+        cluster_state.worked_until = max(cluster_state.worked_until, 0.0)
         tiles = [(peer, tile_of(peer)) for peer in ((cta, cta.peer(cta.rank ^ 1)) if pair else (cta,))]
         is_real = self.kernel.tiles.is_real
-        return [(residence.sms[c.rank], Mainloop(t, is_real(t), residence, role.note.waits)) for c, t in tiles]
+        return [(cluster_state.sms[c.rank], Mainloop(t, is_real(t), cluster_state, role.note.waits)) for c, t in tiles]
 
     def _solver(self, cta: Cta, ring: RingShape) -> RingSolver:
         solvers: dict[RingShape, RingSolver] = cta.cluster.note.rings
@@ -217,7 +217,7 @@ class TimingDriver:
     def _launch(self, seat: int, sms: list[Sm]) -> None:
         cluster = self.machine.launch_cluster(self.machine.queue.first)
         started_at = self.events.now + self.costs.setup_cycles
-        cluster.note = Residence(seat, sms, started_at)
+        cluster.note = ClusterState(seat, sms, started_at)
         roles = []
         for cta, sm in zip(cluster.ctas, sms, strict=True):
             for role in cta.roles:

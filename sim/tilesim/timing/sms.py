@@ -8,7 +8,7 @@ from tilesim.timing.memory import Memory
 from tilesim.work.tiles import Tile
 
 
-class Residence:
+class ClusterState:
     """A cluster's stay on its SMs: its note."""
 
     __slots__ = ("rings", "seat", "skipped_at", "sms", "started_at", "worked_until")
@@ -23,10 +23,10 @@ class Residence:
 class Mainloop:
     """One tile's MMAs on one SM. `waits` holds when the issuing role last waited for each cause."""
 
-    __slots__ = ("is_real", "residence", "span", "started", "tile", "waits")
+    __slots__ = ("cluster_state", "is_real", "span", "started", "tile", "waits")
 
-    def __init__(self, tile: Tile, is_real: bool, residence: Residence, waits: dict[str, float]) -> None:
-        self.tile, self.is_real, self.residence, self.waits = tile, is_real, residence, waits
+    def __init__(self, tile: Tile, is_real: bool, cluster_state: ClusterState, waits: dict[str, float]) -> None:
+        self.tile, self.is_real, self.cluster_state, self.waits = tile, is_real, cluster_state, waits
         self.started = False
         self.span: Span | None = None
 
@@ -61,8 +61,8 @@ class Sm:
                 self.timeline.spans.append(Span(self.idx, cause, self.cursor, until))
             self.cursor = until
 
-    def charge_scheduler(self, until: float, residence: Residence) -> None:
-        self.charge(until, "empty_tiles" if residence.skipped_at >= self.cursor else "scheduler")
+    def charge_scheduler(self, until: float, cluster_state: ClusterState) -> None:
+        self.charge(until, "empty_tiles" if cluster_state.skipped_at >= self.cursor else "scheduler")
 
     def multiply(self, mainloop: Mainloop, ready: float, cycles: float) -> float:
         """Runs MMAs of that length once they are `ready` and the tensor core is free. Gives the time they end."""
@@ -93,10 +93,10 @@ class Sm:
         """Splits the gap before a tile's first MMA by what its role waited for, in turn, and lastly its operands."""
         mainloop.started = True
         if begin > self.cursor:
-            self.charge(mainloop.residence.started_at, "launch")
+            self.charge(mainloop.cluster_state.started_at, "launch")
             for until, cause in sorted((until, cause) for cause, until in mainloop.waits.items()):
                 if cause == "scheduler":
-                    self.charge_scheduler(min(until, begin), mainloop.residence)
+                    self.charge_scheduler(min(until, begin), mainloop.cluster_state)
                 else:
                     self.charge(min(until, begin), cause)
             self.charge(begin, "loads")
@@ -105,11 +105,11 @@ class Sm:
             mainloop.span = Span(self.idx, kind, begin, begin, str(mainloop.tile))
             self.timeline.spans.append(mainloop.span)
 
-    def vacate(self, now: float, residence: Residence) -> None:
+    def vacate(self, now: float, cluster_state: ClusterState) -> None:
         """Accounts for the time up to a CTA's exit."""
-        if residence.worked_until < 0 and residence.skipped_at >= 0:
+        if cluster_state.worked_until < 0 and cluster_state.skipped_at >= 0:
             self.charge(now, "empty_tiles")
             return
-        self.charge(residence.started_at, "launch")
-        self.charge(min(now, residence.worked_until), "epilogue")
-        self.charge_scheduler(now, residence)
+        self.charge(cluster_state.started_at, "launch")
+        self.charge(min(now, cluster_state.worked_until), "epilogue")
+        self.charge_scheduler(now, cluster_state)

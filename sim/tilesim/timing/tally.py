@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from tilesim.designs.build import Recipe
 from tilesim.designs.kernel import Kernel
+from tilesim.estimate.plan import bf16_flops
 from tilesim.results.run import Result
 from tilesim.results.timeline import Timeline
 from tilesim.timing.clock import idleness, loaded_clock_mhz
 from tilesim.timing.costs import Costs, RingCosts
 from tilesim.timing.limits import Load, describe_limit
-from tilesim.timing.plan import bf16_flops
 
 
 @dataclass

@@ -19,4 +19,4 @@ def rig():
 
 @pytest.fixture(autouse=True)
 def quick_workers(monkeypatch):
-    monkeypatch.setattr("tilegemm.bench.worker.PRELOADED", ["tilesim.ttgir.torch_cuda", "tilegemm.api"])
+    monkeypatch.setattr("tilegemm.bench.worker.PRELOADED", ["tilesim.compiled.device.torch_cuda", "tilegemm.api"])

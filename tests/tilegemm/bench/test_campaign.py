@@ -29,7 +29,7 @@ JOBS = [
 def campaign(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a campaign")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(worker, "PRELOADED", ["tilesim.ttgir.torch_cuda", "tilegemm.api"])
+        patch.setattr(worker, "PRELOADED", ["tilesim.compiled.device.torch_cuda", "tilegemm.api"])
         settings = Settings(variant_s=120, compilers=0, planner=lambda *_: JOBS, rig="stand_in:StandIn")
         status, summary = run_campaign(folder, settings, print)
     assert status == 0, summary + (folder / "workers.log").read_text()

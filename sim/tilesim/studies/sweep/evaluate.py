@@ -14,10 +14,10 @@ from tilesim.errors import DesignError, InputError, from_validation
 from tilesim.formats.sweep_file import FAILED, OK, RESULTS, SKIPPED, USED, VIOLATION
 from tilesim.gpus import Gpu
 from tilesim.machine.violation import Violation
+from tilesim.run.simulate import simulate
 from tilesim.studies.sweep.grid import Cells
 from tilesim.studies.sweep.inventory import Inventory
 from tilesim.studies.sweep.names import GPU_FIGURES, SHARES, text_of
-from tilesim.timing.simulate import simulate
 from tilesim.work.options import Options, parse_options
 
 BATCH_SECONDS = 0.5

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from tilesim.designs import catalogue
+from tilesim.files import read_text
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.gpus.description import FIGURES
-from tilesim.textfiles import read_text
 
 _loading = threading.Lock()  # a design file runs with its folder on the import path, which threads share
 

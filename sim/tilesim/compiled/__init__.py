@@ -1,0 +1,1 @@
+"""Compiled kernels as roles of the machine."""

@@ -1,0 +1,1 @@
+"""The simulated GPU, as Triton and torch see it."""

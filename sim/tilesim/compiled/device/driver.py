@@ -1,0 +1,177 @@
+"""The driver that Triton launches kernels through while a simulated GPU is in use."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from tilesim.compiled.runtime.launch import Call
+from tilesim.compiled.runtime.timed import time_call
+from tilesim.compiled.runtime.verdict import check_call
+from tilesim.compiled.ttgir import compiler
+from tilesim.compiled.ttgir.translate import Code, translate
+from tilesim.errors import InputError
+from tilesim.gpus import Gpu
+from tilesim.machine.violation import Violation
+from tilesim.results.run import Result
+from tilesim.run.simulate import Recording
+from tilesim.work.options import Options
+
+KIB = 1024
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`schedules` is 0 if launches are not checked."""
+
+    gpu: Gpu
+    options: Options
+    arithmetic: bool
+    schedules: int
+    seed: int
+    recording: Recording | None
+
+
+class Device:
+    """Its `get_...` methods and `utils` are what Triton asks of a driver. `report` gets each launch's result."""
+
+    def __init__(self, settings: Settings, report: Callable[[Result], object]) -> None:
+        self.settings, self.report, self.utils, self.launcher_cls = settings, report, self, _Launcher
+        gpu = settings.gpu
+        self.capability = (10, 0) if gpu.is_blackwell else (9, 0)
+        self.num_sms = min(gpu.num_sms, settings.options.num_sms or gpu.num_sms)
+
+    def get_current_device(self) -> str:
+        """Triton keeps compiled kernels by this, so it must differ from a real GPU's and between unlike ones."""
+        return f"tilesim {self.settings.gpu.arch} {self.settings.gpu.smem_per_cta_kib}"
+
+    def get_current_stream(self, _: object = None) -> int:
+        return 0
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", 10 * self.capability[0] + self.capability[1], 32)
+
+    def get_device_capability(self, _: object = None) -> tuple[int, int]:
+        return self.capability
+
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def get_device_interface(self) -> Any:
+        return torch.cuda
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return benchmark
+
+    def get_device_properties(self, _: object = None) -> dict[str, int]:
+        gpu = self.settings.gpu
+        return {
+            "max_shared_mem": gpu.smem_per_cta_kib * KIB,
+            "max_num_regs": gpu.registers_per_sm,
+            "multiprocessor_count": self.num_sms,
+            "warpSize": 32,
+            "sm_clock_rate": round(gpu.boost_mhz * 1000),
+        }
+
+    def load_binary(self, _name: str, cubin: bytes, *_: object) -> tuple[None, None, int, int, int]:
+        """With no module, Triton has nothing to unload later through whichever driver is active then."""
+        registers, stack_bytes = compiler.resources_of(cubin)
+        return None, None, registers, stack_bytes // 4, MAX_THREADS
+
+    def launch(self, source: Any, metadata: Any, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
+        settings = self.settings
+        if metadata.target.arch // 10 != self.capability[0]:
+            raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
+        code = _code_of(source, metadata, settings.arithmetic)
+        flat = compiler.flatten_arguments(source, arguments)
+        call = Call(code, tuple(map(int, grid)), flat, settings.gpu.is_blackwell, settings.schedules > 0)
+        if not call.clusters:
+            return
+        compiler.request_scratch(metadata, call.clusters)
+        with np.errstate(all="ignore"):
+            try:
+                timed = time_call(call, settings.gpu, settings.options, settings.recording)
+            except Violation as violation:
+                violation.notes += (f"Found in the timed run of {metadata.name}.",)
+                raise
+            if settings.schedules:
+                check_call(call, timed, settings.schedules, settings.seed)
+        self.report(dataclasses.replace(timed.result, notes=(*timed.result.notes, *self._notes(code))))
+
+    def _notes(self, code: Code) -> Iterator[str]:
+        if not code.arithmetic:
+            yield "Arithmetic was off, so its float outputs were not written."
+        elif not self.settings.arithmetic:
+            yield "Its own results steer it or are stored as integers, so arithmetic stayed on."
+        if schedules := self.settings.schedules:
+            yield f"No violation in {schedules} adversarial schedule{'s' * (schedules > 1)}."
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[list[Result]]:
+        """Launches inside are only timed, and are listed apart."""
+        settings, report = self.settings, self.report
+        results: list[Result] = []
+        self.settings = dataclasses.replace(settings, arithmetic=False, schedules=0, recording=None)
+        self.report = results.append
+        try:
+            yield results
+        finally:
+            self.settings, self.report = settings, report
+
+
+_CODES: dict[tuple[str, str, bool], Code] = {}
+
+
+def _code_of(source: Any, metadata: Any, arithmetic: bool) -> Code:
+    key = metadata.hash, compiler.file_of(source), arithmetic
+    if key not in _CODES:
+        _CODES[key] = translate(compiler.load(source, metadata), arithmetic)
+    return _CODES[key]
+
+
+def _active_device() -> Device:
+    device = compiler.current_driver()
+    if not isinstance(device, Device):
+        raise InputError("this kernel was loaded on a simulated GPU, and can run only inside simulated_gpu()")
+    return device
+
+
+class _Launcher:
+    """Triton keeps one with each compiled kernel, so it may outlive the device that made it."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self.launch = functools.partial(Device.launch, source=source, metadata=metadata)
+
+    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
+        _stream, _function, _packed, launch_metadata, enter_hook, exit_hook, *arguments = rest
+        if enter_hook:
+            enter_hook(launch_metadata)
+        self.launch(_active_device(), grid=(x, y, z), arguments=tuple(arguments))
+        if exit_hook:
+            exit_hook(launch_metadata)
+
+
+def benchmark(
+    function: Callable[[], object], *rest: Any, quantiles: Sequence[float] | None = None, **named: Any
+) -> Any:
+    """Stands in for `do_bench`: the simulated milliseconds of one call's Triton launches, or NaN if it makes none."""
+    device = compiler.current_driver()
+    if not isinstance(device, Device):  # an autotuner keeps its benchmarker
+        return triton.testing.do_bench(function, *rest, quantiles=quantiles, **named)
+    with device.trial() as results:
+        function()
+    ms = sum(result.time_us for result in results) / 1000 if results else math.nan
+    if quantiles is not None and len(quantiles) > 1:
+        return [ms] * len(quantiles)
+    return [ms] if named.get("return_mode") == "all" else ms

@@ -1,0 +1,94 @@
+"""Triton kernels on the simulated GPU. Only using it imports torch and Triton."""
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilesim.errors import InputError, unknown
+from tilesim.gpus import Gpu, load_gpu
+from tilesim.results.run import Result
+from tilesim.run.simulate import Recording
+from tilesim.work.options import Options, parse_options
+
+__all__ = ["SimulatedGpu", "simulated_gpu"]
+
+CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz")
+DEFAULT_SCHEDULES = 6
+
+
+@dataclass
+class SimulatedGpu:
+    """`launches` has the result of each launch so far, and `num_sms` is what a kernel's host code is told."""
+
+    description: Gpu
+    num_sms: int
+    launches: list[Result] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def simulated_gpu(
+    gpu: str | os.PathLike[str] | Gpu = "h100",
+    *,
+    check: bool = False,
+    arithmetic: bool = True,
+    schedules: int = DEFAULT_SCHEDULES,
+    seed: int = 0,
+    timeline: bool = False,
+    roles: bool = False,
+    sm: int | None = None,
+    patch_torch: bool = True,
+    on_launch: Callable[[Result], object] | None = None,
+    **conditions: Any,
+) -> Iterator[SimulatedGpu]:
+    """Inside, `kernel[grid](...)` on CPU tensors is compiled by Triton for that GPU, and is run and timed on the model.
+
+    With `check`, each launch is also run under `schedules` adversarial schedules drawn from `seed`, and raises
+    `Violation` if one goes wrong. Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and
+    `sm` record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
+    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2` and `clock_mhz`.
+    """
+    options = _options(gpu, conditions)
+    description = load_gpu(options.gpu)
+    for name, value, least in (("schedules", schedules, 1), ("seed", seed, 0), ("sm", 0 if sm is None else sm, 0)):
+        if not isinstance(value, int) or isinstance(value, bool) or value < least:
+            raise InputError(f"{name} = {value!r}: should be a whole number from {least}")
+    if sm is not None and sm >= description.num_sms:
+        raise InputError(f"there is no SM {sm}: {description.name} has 0 to {description.num_sms - 1}")
+    if missing := [name for name in ("torch", "triton", "ml_dtypes") if not importlib.util.find_spec(name)]:
+        raise InputError(
+            f"the simulated GPU needs the kernel extra, and lacks {', '.join(missing)}; "
+            "in tilesim's source folder, run: pip install '.[kernel]'"
+        )
+    from tilesim.compiled.device import driver as device
+    from tilesim.compiled.device import torch_cuda
+    from tilesim.compiled.ttgir import compiler
+
+    def report(result: Result) -> None:
+        handle.launches.append(result)
+        if on_launch:
+            on_launch(result)
+
+    compiler.require_supported_release()
+    recording = Recording(sm, roles) if timeline or roles or sm is not None else None
+    driver = device.Device(
+        device.Settings(description, options, arithmetic, schedules * check, seed, recording), report
+    )
+    handle = SimulatedGpu(description, driver.num_sms)
+    patched = torch_cuda.standing_in_for_cuda(driver) if patch_torch else contextlib.nullcontext()
+    with compiler.active_driver(driver), patched:
+        yield handle
+
+
+def _options(gpu: object, conditions: dict[str, Any]) -> Options:
+    for name in conditions:
+        if name in Options.model_fields and name not in CONDITIONS:
+            raise InputError(f"{name} is the kernel's own choice; a simulated GPU takes {', '.join(CONDITIONS)}")
+        if name not in CONDITIONS:
+            raise unknown("parameter", name, (*CONDITIONS, "check", "arithmetic", "schedules", "seed", "timeline"))
+    options = parse_options({"gpu": gpu, **conditions})
+    if options.l2 == "rotating-b":
+        raise InputError("l2 = 'rotating-b' needs to know which argument is B; use cold or warm")
+    return options

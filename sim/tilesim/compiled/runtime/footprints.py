@@ -1,0 +1,220 @@
+"""The elements of global memory that one load or store touches: a descriptor's box, or a tensor of pointers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilesim.compiled.runtime.memory import Allocation, GlobalMemory
+from tilesim.compiled.runtime.numbers import spread, to_tf32
+from tilesim.compiled.runtime.pointers import Pointers, advance
+from tilesim.compiled.ttgir.irtypes import Array, Shape
+from tilesim.machine.violation import Violation
+
+TMA_ALIGNMENT = 16
+Piece = tuple[Allocation, Array, Any]
+
+
+class Footprint:
+    """`nbytes` counts what is in bounds, and the rest reads as `fill`. Like accesses have the same `key`."""
+
+    __slots__ = ("dtype", "fill", "key", "nbytes", "shape")
+    dtype: np.dtype[Any]
+    fill: Any
+    key: Hashable
+    nbytes: int
+    shape: Shape
+
+    def pieces(self) -> Iterator[Piece]:
+        """For each allocation: the indices of the elements in it, and which of the tensor's those are."""
+        raise NotImplementedError
+
+    def shares(self) -> Sequence[float]:
+        """The part of each axis that is in bounds."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        """Where it starts."""
+        for allocation, indices, _ in self.pieces():
+            return f"{allocation.name} from element {int(indices.min()):,}"
+        return "out of bounds"
+
+    def read(self) -> Array:
+        values = np.empty(self.shape, self.dtype)
+        values[...] = self.fill
+        for allocation, indices, where in self.pieces():
+            values[where] = allocation.elements(self.dtype)[indices]
+        return values
+
+    def write(self, values: Any) -> None:
+        values = spread(np.asarray(values, self.dtype), self.shape)
+        for allocation, indices, where in self.pieces():
+            allocation.will_write()
+            allocation.elements(self.dtype)[indices] = values[where]
+
+
+class Lanes(Footprint):
+    """A tensor of pointers under a mask. Raises a `Violation` if one that is not masked strays."""
+
+    __slots__ = ("mask", "memory", "pointers", "verb")
+
+    def __init__(
+        self, memory: GlobalMemory, pointers: Pointers, mask: Any, shape: Shape, dtype: np.dtype[Any], verb: str
+    ) -> None:
+        self.memory, self.pointers, self.shape, self.dtype, self.verb = memory, pointers, shape, dtype, verb
+        self.fill = 0
+        count = everything = math.prod(shape)
+        if mask.__class__ is np.ndarray:
+            count = int(np.count_nonzero(mask)) * everything // mask.size
+        elif not mask:
+            count = 0
+        self.mask = None if count == everything else np.asarray(mask, np.bool_)
+        self.nbytes = count * dtype.itemsize
+        low, high, origin = pointers.base + pointers.offsets.low, pointers.base + pointers.offsets.high, pointers.origin
+        self.key = low, high
+        if count and not (origin and origin.start <= low and high + dtype.itemsize <= origin.end):
+            list(self.pieces())
+
+    def pieces(self) -> Iterator[Piece]:
+        if not self.nbytes:
+            return
+        size, origin = self.dtype.itemsize, self.pointers.origin
+        addresses = spread(self.pointers.addresses(), self.shape)
+        where: Any = ... if self.mask is None else spread(self.mask, self.shape)
+        while (chosen := addresses[where]).size:
+            low, high = int(chosen.min()), int(chosen.max())
+            allocation = origin or self.memory.holding(low, self.verb)
+            if low < allocation.start or low + size > allocation.end or (origin and high + size > allocation.end):
+                raise allocation.stray(self.verb, low if low < allocation.start else high, size)
+            if int(np.bitwise_or.reduce(chosen, None)) % size:
+                raise Violation("undefined", f"the kernel {self.verb} {allocation.name} at a misaligned address")
+            if high + size <= allocation.end:
+                yield allocation, (chosen - allocation.start) // size, where
+                return
+            active, inside = True if where is ... else where, addresses + size <= allocation.end
+            yield allocation, (addresses[active & inside] - allocation.start) // size, active & inside
+            where = active & ~inside
+
+    def shares(self) -> Sequence[float]:
+        if (mask := self.mask) is None or mask.ndim != len(self.shape):
+            return [1.0] * len(self.shape)
+        axes = range(mask.ndim)
+        return [float(mask.any(tuple(other for other in axes if other != axis)).mean()) for axis in axes]
+
+
+class Descriptor:
+    """A tensor map, with its strides in bytes. `current` is itself, so that it can stand where a `MapSlot` can."""
+
+    __slots__ = ("base", "current", "fill", "rounds_to_tf32", "shape", "strides")
+
+    def __init__(
+        self, base: Pointers, shape: Sequence[int], strides: Sequence[int], pads_with_nan: bool, rounds_to_tf32: bool
+    ) -> None:
+        self.base, self.shape, self.strides, self.current = base, tuple(shape), tuple(strides), self
+        self.fill, self.rounds_to_tf32 = math.nan if pads_with_nan else 0, rounds_to_tf32
+
+    def require_aligned(self) -> None:
+        """A map of an empty tensor may hold anything, as long as nothing goes through it."""
+        strides = [stride for stride, size in zip(self.strides[:-1], self.shape, strict=False) if size > 1]
+        if all(self.shape) and any(value % TMA_ALIGNMENT for value in (self.base.base, *strides)):
+            raise Violation(
+                "undefined",
+                f"a descriptor's base and strides must be multiples of {TMA_ALIGNMENT} bytes; its base is "
+                f"{self.base.base % TMA_ALIGNMENT} past one, and its strides are {self.strides[:-1]}",
+            )
+
+    def rows(self, memory: GlobalMemory, rows: Array, column: int, width: int, dtype: Any, verb: str) -> Lanes:
+        """The footprint of a gather or a scatter."""
+        rows, columns = rows[:, None], column + np.arange(width)[None, :]
+        mask = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])
+        pointers = advance(advance(self.base, rows, self.strides[0]), columns, dtype.itemsize)
+        lanes = Lanes(memory, pointers, mask, mask.shape, dtype, verb)
+        lanes.fill = self.fill
+        return lanes
+
+
+class MapSlot:
+    """Scratch memory in which a kernel makes a tensor map."""
+
+    current: Descriptor
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "current":
+            raise AttributeError(name)
+        raise Violation("uninitialized", "a descriptor is used before it is made")
+
+
+class Window(Footprint):
+    """A box of a descriptor's tensor. What lies outside the tensor is filled in when read, and dropped when written."""
+
+    __slots__ = ("address", "allocation", "corner", "descriptor", "extents")
+
+    def __init__(
+        self,
+        memory: GlobalMemory,
+        descriptor: Descriptor,
+        corner: Sequence[int],
+        shape: Shape,
+        dtype: np.dtype[Any],
+        verb: str,
+    ) -> None:
+        self.descriptor, self.shape, self.dtype = descriptor, shape, dtype
+        address, reach, nbytes = descriptor.base.base, dtype.itemsize, dtype.itemsize
+        if corner[-1] * nbytes % TMA_ALIGNMENT:
+            raise Violation(
+                "undefined",
+                f"a TMA copy starts at column {corner[-1]}, which at {nbytes} bytes each is not a multiple of "
+                f"{TMA_ALIGNMENT} bytes",
+            )
+        self.corner, self.extents, limits, strides = corner, shape, descriptor.shape, descriptor.strides
+        for axis, at in enumerate(corner):
+            extent, stride = shape[axis], strides[axis]
+            if at < 0 or at + extent > limits[axis]:
+                extent, at = max(0, min(at + extent, limits[axis]) - max(at, 0)), max(at, 0)
+                self.extents = (*self.extents[:axis], extent, *self.extents[axis + 1 :])
+            address += at * stride
+            reach += (extent - 1) * stride
+            nbytes *= extent
+        # Descriptors for ragged batches rely on addresses that wrap around.
+        self.address = address = address & 0xFFFF_FFFF_FFFF_FFFF
+        self.nbytes, self.key = nbytes, (address, reach)
+        if nbytes:
+            allocation = self.allocation = descriptor.base.origin or memory.holding(address, verb)
+            if address < allocation.start or address + reach > allocation.end:
+                worst = address if address < allocation.start else address + reach - dtype.itemsize
+                raise allocation.stray(verb, worst, dtype.itemsize)
+
+    def _inside(self) -> tuple[slice, ...]:
+        starts = (max(0, -at) for at in self.corner)
+        return tuple(slice(start, start + extent) for start, extent in zip(starts, self.extents, strict=True))
+
+    def _array(self) -> Array:
+        allocation = self.allocation
+        strides = [stride * (extent > 1) for stride, extent in zip(self.descriptor.strides, self.extents, strict=True)]
+        return np.ndarray(self.extents, self.dtype, allocation.bytes, self.address - allocation.start, strides)
+
+    def pieces(self) -> Iterator[Piece]:
+        if self.nbytes:
+            axes = zip(np.indices(self.extents, sparse=True), self._array().strides, strict=True)
+            offsets = sum((index * stride for index, stride in axes), np.array(self.address - self.allocation.start))
+            yield self.allocation, offsets // self.dtype.itemsize, self._inside()
+
+    def shares(self) -> Sequence[float]:
+        return [extent / size for extent, size in zip(self.extents, self.shape, strict=True)]
+
+    def read(self) -> Array:
+        if self.extents == self.shape:
+            values = self._array()
+        else:
+            values = np.full(self.shape, self.descriptor.fill, self.dtype)
+            if self.nbytes:
+                values[self._inside()] = self._array()
+        return to_tf32(values, nearest=True) if self.descriptor.rounds_to_tf32 else values
+
+    def write(self, values: Any) -> None:
+        if self.nbytes:
+            self.allocation.will_write()
+            self._array()[...] = values.reshape(self.shape)[self._inside()]

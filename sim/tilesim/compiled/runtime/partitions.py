@@ -1,0 +1,100 @@
+"""The life of each role: the default warps run the kernel, and the others run what `warp_specialize` hands them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilesim.compiled.runtime.barriers import LaneWait
+from tilesim.compiled.runtime.state import Steps, Warps, warps_of
+from tilesim.compiled.ttgir.irtypes import NotModelled
+from tilesim.errors import InputError
+from tilesim.machine.copies import StoreWait
+from tilesim.machine.machine import Machine
+from tilesim.machine.named_barriers import Signal, Sync
+from tilesim.machine.op import Op
+from tilesim.machine.sites import Site
+from tilesim.machine.state import NamedBarrier, Role, Shared
+from tilesim.machine.violation import Step, Violation
+
+OUTLIVES_STORES = "a CTA's shared memory outlasts the TMA stores that it does not wait for"
+Body = Callable[..., Steps]
+
+
+def refusal(what: object, sites: tuple[Site, ...]) -> InputError:
+    place, code = (f"{sites[-1]}: ", f"\n    {sites[-1].code}") if sites else ("", "")
+    return InputError(f"{place}{what} is not modelled by the simulated GPU{code}")
+
+
+class _Begin(Op):
+    """Lets a program reach its machine, so that accesses which never block need no op."""
+
+    __slots__ = ()
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        w = warps_of(role)
+        w.machine, w.role = machine, role
+
+
+class Crew:
+    """The `workers` partitions beside the default one, and the two barriers at which they start and join."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self.start, self.join = (
+            Shared(name, lambda shared, cta: NamedBarrier(shared, cta, None, workers + 1))
+            for name in ("the start of warp_specialize", "the end of warp_specialize")
+        )
+
+    def specialize(self, w: Warps, default: Body, partitions: tuple[Body, ...], captures: tuple[Any, ...]) -> Steps:
+        if not self.workers:
+            return (yield from default(w))
+        w.chip.tasks = [_with_arguments(body, captures) for body in partitions]
+        yield Signal(w.chip.cta[self.start])
+        results = yield from default(w)
+        yield Sync(w.chip.cta[self.join])
+        return results
+
+    def lead(self, w: Warps, kernel: Body, arguments: list[Any]) -> Steps:
+        def life() -> Steps:
+            yield from kernel(w, *arguments)
+            if self.workers:
+                w.chip.is_over = True
+                yield Signal(w.chip.cta[self.start])
+
+        return _live(w, life())
+
+    def serve(self, w: Warps, idx: int) -> Steps:
+        def life() -> Steps:
+            chip = w.chip
+            yield Sync(chip.cta[self.start])
+            while not chip.is_over:
+                if idx < len(chip.tasks):
+                    w.frames.clear()
+                    yield from chip.tasks[idx](w)
+                yield LaneWait("remote")
+                yield Signal(chip.cta[self.join])
+                yield Sync(chip.cta[self.start])
+
+        return _live(w, life())
+
+
+def _with_arguments(body: Body, arguments: tuple[Any, ...]) -> Callable[[Warps], Steps]:
+    return lambda w: body(w, *arguments)
+
+
+def _live(w: Warps, life: Steps) -> Steps:
+    yield _Begin()
+    try:
+        yield from life
+    except Violation as violation:
+        violation.steps = violation.steps or (Step(str(w.role), "is here", w.sites),)
+        raise
+    except NotModelled as error:
+        raise refusal(error, w.sites) from None
+    # Triton's own tutorials end on a store that nothing waits for, so that is an assumption and not a fault.
+    if w.unawaited_stores:
+        w.run.assumptions.add(OUTLIVES_STORES)
+        yield StoreWait(0)
+    w.is_leaving = True
+    for lane in w.in_flight:
+        if lane != "loads" or not w.run.tracker:
+            yield LaneWait(lane)

@@ -1,0 +1,158 @@
+"""What a run, a CTA and a role of a compiled kernel each keep, beside the machine's own state."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Hashable
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from tilesim.compiled.runtime.footprints import Footprint, MapSlot
+from tilesim.compiled.runtime.memory import GlobalMemory
+from tilesim.compiled.runtime.tracker import RESULT, AccessTracker, Use
+from tilesim.compiled.runtime.views import View
+from tilesim.compiled.ttgir.irtypes import Array, Shape
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import Actor, Op
+from tilesim.machine.sites import Site
+from tilesim.machine.state import Barrier, Counter, Cta, Role, Shared
+from tilesim.machine.violation import Violation
+
+Steps = Generator[Op, Any, Any]
+POISON = 0xFF  # NaN in every float type
+
+
+class Run:
+    """One run of one launch. `tracker` is there if the launch is checked, and `prints` is on for one run of several."""
+
+    def __init__(
+        self, grid: Shape, memory: GlobalMemory, sizes: tuple[int, int], tracker: AccessTracker | None, prints: bool
+    ) -> None:
+        self.grid, self.memory, self.sizes, self.tracker, self.prints = grid, memory, sizes, tracker, prints
+        self.chips: Shared[Chip] = Shared("memory", lambda _, cta: Chip(self, cta))
+        self.counters: dict[int, Counter] = {}
+        self.watched: dict[Counter, Array] = {}  # what roles spin on
+        self.responses: dict[Hashable, Shared[Any]] = {}
+        self.stored: set[Hashable] = set()
+        self.assumptions: set[str] = set()
+        self.read_register: Callable[[Role, str], int] | None = None
+
+    def program_id(self, cluster_idx: int, axis: int) -> int:
+        x, y, _ = self.grid
+        return (cluster_idx % x, cluster_idx // x % y, cluster_idx // (x * y))[axis]
+
+    def touch(self, machine: Machine, actor: Actor, footprint: Footprint, use: Use, state: int = RESULT) -> None:
+        """To be called for each access to global memory, and for a write once it is done."""
+        if self.tracker:
+            _place(machine, actor)
+            self.tracker.touch_global(machine, actor, footprint, use, state)
+        if use != "read":
+            if footprint.key not in self.stored:  # storing the same again and again is no progress
+                self.stored.add(footprint.key)
+                machine.stores += 1
+            if self.watched:
+                self.wake_spinners(machine)
+
+    def wake_spinners(self, machine: Machine) -> None:
+        for counter in [counter for counter, cell in self.watched.items() if int(cell[0]) != counter.value]:
+            counter.value = int(self.watched[counter][0])
+            waiters, counter.waiters = counter.waiters, []
+            for waiter in waiters:
+                assert waiter.op is not None
+                machine.driver.hold(waiter, waiter.op)
+
+
+class _LiveBarriers(dict[int, Barrier]):
+    def __missing__(self, _: int) -> Barrier:
+        raise Violation("barrier", "an mbarrier is used before its init or after its invalidate")
+
+
+class Chip:
+    """A CTA's shared and tensor memory. `barriers` go by their offsets."""
+
+    def __init__(self, run: Run, cta: Cta) -> None:
+        self.run, self.cta = run, cta
+        self.barriers = _LiveBarriers()
+        self.cells: dict[tuple[bool, int], Any] = {}
+        self.in_bounds: dict[int, dict[int, float]] = {}  # for a slot with a ragged tile: the real share, by stride
+        self.maps: dict[int, MapSlot] = {}
+        self.tasks: list[Callable[[Warps], Steps]] = []
+        self.fresh_accumulator = self.is_over = False
+        self._memories: dict[bool, Array] = {}
+        self._arrays: dict[View, Array] = {}
+
+    def peer(self, rank: int) -> Chip:
+        return self if rank == self.cta.rank else self.cta.peer(rank)[self.run.chips]
+
+    def array(self, view: View) -> Array:
+        if (array := self._arrays.get(view)) is None:
+            if view.in_tmem not in self._memories:
+                self._memories[view.in_tmem] = np.full(self.run.sizes[view.in_tmem], POISON, np.uint8)
+            array = self._arrays[view] = view.over(self._memories[view.in_tmem])
+        return array
+
+    def touch(self, machine: Machine, actor: Actor, view: View, writes: bool) -> None:
+        if tracker := self.run.tracker:
+            _place(machine, actor)
+            tracker.touch_chip(machine, actor, self.cta, self.cells, view, writes)
+
+    def note_bounds(self, view: View, footprint: Footprint, nbytes: int) -> None:
+        if footprint.nbytes < nbytes:
+            self.in_bounds[view.stage] = dict(zip(view.strides[::-1], footprint.shares()[::-1], strict=False))
+        elif self.in_bounds:
+            self.in_bounds.pop(view.stage, None)
+
+
+class Warps:
+    """The warps of one partition, as the machine's program. The translated code gets it as `w`.
+
+    `lines` gives the kernel's own lines for each line of that code.
+    """
+
+    machine: Machine
+    role: Role
+    gi_yieldfrom = None
+
+    def __init__(self, run: Run, cta: Cta, lines: list[tuple[Site, ...]], life: Callable[[Warps], Steps]) -> None:
+        self.run, self.chip, self.rank, self.lines = run, cta[run.chips], cta.rank, lines
+        self.memory, self.barriers = run.memory, self.chip.barriers
+        self.frames: list[FrameType] = []
+        self.in_flight = {"copies": 0, "loads": 0, "mmas": 0, "remote": 0}
+        self.copies_issued = 0
+        self.copy_groups: deque[int] = deque(maxlen=64)  # `copies_issued` at each commit
+        self.fetches: list[Footprint] = []  # loads into registers that nothing has used yet
+        self.unawaited_sums: deque[Array | None] = deque()
+        self.unawaited_stores = 0
+        self.unpublished: list[Footprint] = []
+        self.has_stored = True  # since its last MMA, so that the next one begins a tile
+        self.is_leaving = False
+        self.last_poll: tuple[object, int] | None = None
+        self.send = life(self).send
+
+    @property
+    def gi_frame(self) -> FrameType | None:
+        """The checker looks at a program's locals, to tell a loop that counts its polls from one that is stuck."""
+        return self.frames[-1] if self.frames else None
+
+    def leave(self) -> None:
+        """A function returns. The outermost stays on record, for what is reported at the role's exit."""
+        if len(self.frames) > 1:
+            self.frames.pop()
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return tuple(dict.fromkeys(site for frame in self.frames for site in self.lines[frame.f_lineno]))
+
+
+def _place(machine: Machine, actor: Actor) -> None:
+    """An access between two ops has to name its own line, in a run that keeps lines."""
+    observer: Any = machine.observer
+    if observer and observer.origin is not None and isinstance(actor, Role):
+        observer.origin = actor.step("")
+
+
+def warps_of(role: Role) -> Warps:
+    warps: Any = role.program
+    return warps  # type: ignore[no-any-return]

@@ -1,0 +1,156 @@
+"""TTGIR's types, and how their layouts divide a tensor among the CTAs of a cluster."""
+
+import ast
+import functools
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tilesim.compiled.ttgir.syntax import split_list, take_group
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]
+
+_DTYPES: dict[str, Any] = {
+    "i1": np.bool_,
+    **{f"{sign}i{bits}": f"int{bits}" for sign in ("", "s") for bits in (8, 16, 32, 64)},
+    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": ml_dtypes.bfloat16,
+    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
+    "f8E5M2": ml_dtypes.float8_e5m2,
+    "ptr": np.int64,
+}
+
+
+class NotModelled(Exception):
+    """Something in a kernel that the simulated GPU refuses. Whoever knows the op and its line reports it."""
+
+
+def dtype_of(element: str) -> np.dtype[Any]:
+    if element not in _DTYPES:
+        raise NotModelled(f"the type {element}")
+    dtype: np.dtype[Any] = np.dtype(_DTYPES[element])
+    return dtype
+
+
+@dataclass(frozen=True)
+class Type:
+    """`element` is "ptr" for pointers to `pointee`. `layout` is the encoding's text, with its aliases written out."""
+
+    kind: Literal["scalar", "tensor", "smem", "tmem", "descriptor"]
+    element: str
+    shape: Shape = ()
+    pointee: str = ""
+    layout: str = ""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtype_of(self.element)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element.startswith(("f", "bf"))
+
+    @property
+    def bits(self) -> int:
+        return 1 if self.element == "i1" else 8 * self.dtype.itemsize
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_type(text: str) -> Type:
+    head, bracket, rest = text.partition("<")
+    if not bracket:
+        return Type("scalar", text)
+    first, *others = split_list(rest[:-1])
+    if head == "!tt.ptr":
+        return Type("scalar", "ptr", pointee=first)
+    if first.startswith("tensor<"):
+        first, *others = split_list(first[len("tensor<") : -1])
+    sizes = re.match(r"(?:\d+x)*", first)
+    assert sizes is not None
+    element = parse_type(first[sizes.end() :])
+    kind: Any = "tensor" if head == "tensor" else "descriptor"
+    if head == "!ttg.memdesc":
+        kind = "tmem" if "#ttng.tensor_memory" in others else "smem"
+    shape = tuple(map(int, sizes[0].split("x")[:-1]))
+    return Type(kind, element.element, shape, element.pointee, others[0] if others else "")
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each CTA holds a box of size `local`, from its entry in `origins`. Ranks that differ only in the bits of
+    `copies` hold the same box."""
+
+    shape: Shape
+    local: Shape
+    origins: tuple[Shape, ...]
+    copies: int
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        return self.local == self.shape
+
+    @functools.cached_property
+    def elements(self) -> int:
+        return math.prod(self.local)
+
+    def box(self, rank: int) -> Box:
+        return tuple(slice(at, at + size) for at, size in zip(self.origins[rank], self.local, strict=True))
+
+    def holders(self, rank: int) -> list[int]:
+        return [other for other in range(len(self.origins)) if not (other ^ rank) & ~self.copies]
+
+    def covers(self, other: "Split") -> bool:
+        """Whether every CTA's box here contains its box there."""
+        ranks = range(len(self.origins))
+        pairs = (pair for rank in ranks for pair in zip(self.box(rank), other.box(rank), strict=True))
+        return all(mine.start <= theirs.start and theirs.stop <= mine.stop for mine, theirs in pairs)
+
+
+@functools.lru_cache(maxsize=4096)
+def split_of(type_: Type, ctas: int) -> Split:
+    shape, bits = type_.shape, ctas.bit_length() - 1
+    bases = [[0] * (len(shape) - len(basis)) + basis for basis in _bases(type_.layout)] if bits else []
+    bases += [[0] * len(shape)] * (bits - len(bases))
+    local = []
+    for axis, size in enumerate(shape):
+        steps = sorted(basis[axis] for basis in bases if basis[axis])
+        # A linear layout counts elements, and the others count boxes.
+        unit = 1 if " block = [" in type_.layout else max(1, size >> len(steps))
+        offsets = [step * unit for step in steps if step * unit < size]
+        local.append(size >> len(offsets))
+        if offsets != [local[-1] << i for i in range(len(offsets))]:
+            raise NotModelled("a layout that interleaves the CTAs of a cluster")
+        bases = [[*basis[:axis], basis[axis] * unit % size, *basis[axis + 1 :]] for basis in bases]
+    origins = tuple(
+        tuple(sum(basis[axis] for bit, basis in enumerate(bases) if rank >> bit & 1) for axis in range(len(shape)))
+        for rank in range(ctas)
+    )
+    return Split(shape, tuple(local), origins, sum(1 << bit for bit, basis in enumerate(bases) if not any(basis)))
+
+
+def _bases(layout: str) -> list[list[int]]:
+    """For each bit of a CTA's rank, how far it moves the box along each axis."""
+    if wrapper := re.match(r"#ttg\.(slice<\{dim|dot_op<\{opIdx) = (\d+), parent = ", layout):
+        bases, number = _bases(layout[wrapper.end() :]), int(wrapper[2])
+        if wrapper[1].startswith("slice"):
+            return [basis[:number] + basis[number + 1 :] for basis in bases]
+        return [[0 if axis == len(basis) - 1 - number else step for axis, step in enumerate(basis)] for basis in bases]
+    if found := re.search(r"(?:CGALayout| block) = ", layout):
+        listed: list[list[int]] = ast.literal_eval("[" + take_group(layout[found.end() :], "[")[0] + "]")
+        return listed
+    counts = [int(found[1]) if (found := re.search(rf"CTASplit{axis} = (\d+)", layout)) else 1 for axis in "MN"]
+    if min(counts) > 1:
+        raise NotModelled("tensor memory that is split along both M and N by CTASplit")
+    return [[(count == counts[0]) << bit, (count == counts[1]) << bit] for count in counts for bit in _bits(count)]
+
+
+def _bits(count: int) -> range:
+    return range(count.bit_length() - 1)

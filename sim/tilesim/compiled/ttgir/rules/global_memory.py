@@ -1,0 +1,200 @@
+"""Loads, stores and atomics in global memory, by pointer and by TMA, and the inline assembly that has effects."""
+
+import dataclasses
+
+from tilesim.compiled.runtime import atomics, barriers, cancel, pointers, probes, tma, transfers
+from tilesim.compiled.runtime.numbers import own_part
+from tilesim.compiled.runtime.transfers import Access
+from tilesim.compiled.ttgir import assembly
+from tilesim.compiled.ttgir.expressions import expression_of
+from tilesim.compiled.ttgir.flow import ATOMICS, is_poll
+from tilesim.compiled.ttgir.ir import Operation, Value
+from tilesim.compiled.ttgir.irtypes import NotModelled, Split, Type, parse_type
+from tilesim.compiled.ttgir.rules.on_chip import drain
+from tilesim.compiled.ttgir.writer import Writer, rule
+from tilesim.machine.accesses import Fence
+
+ACQUIRE, RELEASE, ACQUIRE_RELEASE = 2, 3, 4  # Triton's numbers
+_ORDERS = {"acquire": ACQUIRE, "volatile": ACQUIRE, "release": RELEASE}
+MAX_FLAGS = 64
+
+
+def _access(out: Writer, op: Operation, address: Value, moves: bool) -> Access:
+    dtype = parse_type(address.type.pointee).dtype
+    return Access(out.split(address), dtype, moves, op.sites, any(value in out.timings for value in op.operands))
+
+
+def _address(out: Writer, address: Value, mask: str) -> str:
+    return out.call(cancel.unless_masked, out.name(address), mask) if address in out.undefined else out.name(address)
+
+
+@rule("tt.load")
+def load(out: Writer, op: Operation) -> None:
+    (address,), masks, other = op.segments()
+    if is_poll(op) and (op in out.polls or not op.type.shape):
+        return _atomic(out, op, None, masks, [], ACQUIRE)
+    mask, wanted = out.optional(masks, "True"), op.results[0] in out.needed
+    fill = out.optional(other, "None") if wanted and op.type.element != "ptr" else "None"
+    loaded = out.call(transfers.load, "w", _access(out, op, address, wanted), _address(out, address, mask), mask, fill)
+    out.assign(out.call(pointers.from_addresses, loaded) if op.type.element == "ptr" and wanted else loaded)
+    return out.line(f"l{op.results[0].number} = w.fetches[-1]")
+
+
+@rule("tt.store")
+def store(out: Writer, op: Operation) -> None:
+    address, data, *masks = op.operands
+    if data.type.element == "ptr":
+        raise NotModelled("a store of pointers")
+    if out.is_fenced and not data.type.shape and not data.type.is_float:
+        return _atomic(out, op, atomics.overwrite, masks, [data], RELEASE)
+    drain(out, data)
+    mask, access = out.optional(masks, "True"), _access(out, op, address, True)
+    everywhere = op.attributes.get("ignore_cta", False)
+    stored = out.call(transfers.store, "w", access, _address(out, address, mask), data, mask, everywhere)
+    return out.line(f"yield {stored}" if data.type.shape else stored)
+
+
+@rule("ttg.async_copy_global_to_local")
+def copy(out: Writer, op: Operation) -> None:
+    (address,), (view,), masks, other = op.segments()
+    if not out.split(address).covers(out.split(view)):
+        raise NotModelled("a cp.async whose pointers and buffer are split differently among CTAs")
+    access = dataclasses.replace(_access(out, op, address, out.moves(view.type)), split=out.split(view))
+    mask, fill = out.optional(masks, "True"), out.optional(other, "None") if access.moves else "None"
+    out.line("yield " + out.call(transfers.Copy, "w", access, _address(out, address, mask), view, mask, fill))
+
+
+def _spec(out: Writer, op: Operation, address: Value, update: atomics.Update | None, order: int) -> atomics.Atomic:
+    """A kernel with a fence of its own is trusted to have it in the right places."""
+    access, order = _access(out, op, address, True), ACQUIRE_RELEASE if out.is_fenced else order
+    if op.name not in ATOMICS and op.name != "tt.store":  # lowering leaves these to every CTA that holds the address
+        access = dataclasses.replace(access, split=dataclasses.replace(access.split, copies=0))
+    is_used = op in out.polls or any(value in out.flow.used for value in op.results)
+    are_flags = access.dtype.kind == "i" and (
+        op in out.polls or (bool(out.polls) and access.split.elements <= MAX_FLAGS)
+    )
+    acquires, releases = order in (ACQUIRE, ACQUIRE_RELEASE), order in (RELEASE, ACQUIRE_RELEASE)
+    return atomics.Atomic(access, update, acquires, releases, is_used, are_flags)
+
+
+def _atomic(
+    out: Writer, op: Operation, update: atomics.Update | None, masks: list[Value], data: list[Value], order: int
+) -> None:
+    address, mask = op.operands[0], out.optional(masks, "True")
+    if address.type.element != "ptr":
+        raise NotModelled("inline assembly that takes an address as an integer")
+    for value in data:
+        drain(out, value)
+    spec = _spec(out, op, address, update, order)
+    turn = out.source_of([out.name(value) for value in out.turns[op]]) if op in out.turns else "None"
+    out.assign("yield from " + out.call(atomics.perform, "w", spec, _address(out, address, mask), mask, data, turn))
+    if spec.is_used and spec.access.split.copies:  # only the first of the CTAs that hold an element has done it
+        out.assign("yield from " + out.call(barriers.assemble, "w", f"v{op.results[0].number}", spec.access.split))
+
+
+@rule("tt.atomic_rmw", "tt.atomic_cas", "tt.atomic_load", "tt.atomic_store")
+def atomic(out: Writer, op: Operation) -> None:
+    count = {"tt.atomic_cas": 2, "tt.atomic_load": 0}.get(op.name, 1)
+    others: dict[str, atomics.Update] = {
+        "tt.atomic_cas": atomics.compare_and_swap,
+        "tt.atomic_store": atomics.overwrite,
+    }
+    update = atomics.READ_MODIFY_WRITES.get(op.attributes.get("atomic_rmw_op", 0)) or others.get(op.name)
+    _atomic(out, op, update, op.operands[1 + count :], op.operands[1 : 1 + count], op.attributes["sem"])
+
+
+@rule("tt.atomic_poll")
+def poll(out: Writer, op: Operation) -> None:
+    address, expected, *timeout = op.operands
+    spec = _spec(out, op, address, None, op.attributes["sem"])
+    out.assign(
+        "yield from " + out.call(atomics.poll_until, "w", spec, address, expected, out.optional(timeout, "None"))
+    )
+
+
+@rule(*assembly.OPS)
+def inline_assembly(out: Writer, op: Operation) -> None:
+    kind, detail = assembly.instruction_of(op)
+    if kind == "register":
+        return out.assign("yield from " + out.call(probes.read_register, "w", repr(detail), op.type))
+    if kind in ("load", "store", "add"):
+        update = {"store": atomics.overwrite, "add": atomics.READ_MODIFY_WRITES[4]}.get(kind)
+        return _atomic(out, op, update, [], op.operands[1:], _ORDERS.get(detail, 1))
+    if kind == "proxy-fence":
+        out.line(f"yield {out.bind(Fence())}")
+    if op.results:
+        dummy = Operation("ub.poison", results=op.results)
+        out.assign(str(expression_of(dummy, [], out.bind, False)))
+    return None
+
+
+@rule("ttg.global_scratch_alloc")
+def scratch(out: Writer, op: Operation) -> None:
+    out.assign(out.bind(pointers.Pointers(None, op.attributes["ttg.global_scratch_memory_offset"])))
+
+
+@rule("ttng.tensormap_create")
+def make_map(out: Writer, op: Operation) -> None:
+    (slot,), (base,), _, shape, strides, _ = op.segments()
+    kind = op.attributes["elem_type"], op.attributes["fill_mode"]
+    out.line(out.call(tma.make_map, "w", slot, base, shape, strides, *kind))
+
+
+@rule("ttng.reinterpret_tensor_descriptor")
+def use_map(out: Writer, op: Operation) -> None:
+    out.assign(out.call(tma.map_slot, "w", op.operands[0]))
+
+
+def _tma_access(out: Writer, op: Operation, descriptor: Type, view: Value, rank: int) -> Access:
+    """The buffer may leave out axes of size 1 that the descriptor's block has."""
+    split = out.split(view)
+    if len(split.shape) != rank:
+        ones, zeros = (1,) * (rank - len(split.shape)), (0,) * (rank - len(split.shape))
+        padded = Split(ones + split.shape, ones + split.local, tuple(zeros + at for at in split.origins), split.copies)
+        whole = Split(descriptor.shape, descriptor.shape, ((0,) * rank,) * out.ctas, split.copies)
+        split = whole if split.is_whole else padded
+    is_unsigned = descriptor.element.startswith("u") and op.name == "ttng.async_tma_reduce"
+    return Access(split, (descriptor if is_unsigned else view.type).dtype, out.moves(view.type), op.sites)
+
+
+def _footprint(out: Writer, op: Operation, corner: list[Value], view: Value, verb: str) -> tuple[Access, str]:
+    descriptor = op.operands[0]
+    access, current = _tma_access(out, op, descriptor.type, view, len(corner)), f"{out.use(descriptor)}.current"
+    if corner[0].type.shape:
+        return access, out.call(tma.rows, "w", access, current, *corner, repr(verb))
+    return access, out.call(tma.window, "w", access, current, corner, repr(verb))
+
+
+@rule("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
+def tma_load(out: Writer, op: Operation) -> None:
+    _, *corner, barrier, view, predicate = op.operands
+    if op.name != "ttng.async_tma_gather" and op.segments()[2]:
+        raise NotModelled("an im2col TMA load")
+    access, footprint = _footprint(out, op, corner, view, "reads")
+    routing = out.sharers(barrier), out.split(view).copies if op.attributes.get("multicast") else 0
+    with out.when(out.use(predicate)):
+        out.line("yield " + out.call(tma.TmaLoad, "w", access, footprint, view, barrier, *routing))
+
+
+@rule("ttng.async_tma_copy_local_to_global", "ttng.async_tma_scatter", "ttng.async_tma_reduce")
+def tma_store(out: Writer, op: Operation) -> None:
+    _, *corner, view = op.operands
+    update = atomics.TMA_REDUCTIONS.get(op.attributes.get("kind", 0))
+    if "kind" in op.attributes and update is None:
+        raise NotModelled("a TMA reduction that increments or decrements")
+    access, footprint = _footprint(out, op, corner, view, "writes")
+    out.line("yield " + out.call(tma.TmaStore, access, footprint, view, update))
+
+
+@rule("tt.print")
+def show(out: Writer, op: Operation) -> None:
+    attributes, types = op.attributes, tuple(value.type for value in op.operands)
+    options = repr(attributes["prefix"]), attributes["hex"], types, tuple(attributes["isSigned"])
+    out.line(out.call(probes.show, "w", *options, *op.operands))
+
+
+@rule("tt.assert")
+def require(out: Writer, op: Operation) -> None:
+    condition = op.operands[0]
+    own = out.call(own_part, condition, out.split(condition), "w.rank")
+    out.line(out.call(probes.require, own, repr(op.attributes["message"])))

@@ -1,0 +1,117 @@
+"""Multiplies, and the waits and commits that cover them."""
+
+import math
+from typing import Any
+
+from tilesim.compiled.runtime import tensor
+from tilesim.compiled.runtime.barriers import meet
+from tilesim.compiled.ttgir.ir import Operation, Value
+from tilesim.compiled.ttgir.writer import Writer, rule
+
+_MOVES = ("ttg.convert_layout", "ttg.local_alloc", "ttng.tmem_alloc", "tt.fp_to_fp", "arith.extf", "arith.truncf")
+_TURNS = ("tt.trans", "ttg.memdesc_trans")
+
+
+def _origin(out: Writer, operand: Value) -> tuple[str, bool]:
+    """The load or the buffer that an operand came from, and whether it has been transposed since."""
+    value, is_turned, buffer = operand, False, None
+    while True:
+        if buffer is None and value.type.kind == "smem":
+            buffer = out.name(value), is_turned
+        source = value.source
+        if source and source.name == "tt.load" and len(value.type.shape) > 1:
+            return f"l{value.number}", is_turned
+        if not (source and source.operands and source.name in (*_MOVES, *_TURNS, "ttg.local_load")):
+            return buffer or ("None", False)
+        value, is_turned = source.operands[0], is_turned != (source.name in _TURNS)
+
+
+def _useful(out: Writer, op: Operation) -> str:
+    return out.call(tensor.useful_share, "w.chip", out.dots[-1], *(_origin(out, x)[0] for x in op.operands[:2]))
+
+
+def _dot(out: Writer, op: Operation) -> tensor.Dot:
+    a, b, c = op.operands[:3]
+    splits = out.split(a), out.split(b), out.split(c)
+    unit: Any = "async" if op.name != "tt.dot" else "mma.sync" if "nvidia_mma" in c.type.layout else "fma"
+    dot = tensor.Dot(
+        unit=unit,
+        m=math.prod(splits[2].local[:-1]),
+        n=splits[2].local[-1],
+        k=a.type.shape[-1],
+        element=a.type.element,
+        itemsize=a.type.dtype.itemsize,
+        splits=splits,
+        dtype=c.type.dtype,
+        moves=out.arithmetic and (op.name == "ttng.tc_gen5_mma" or op.results[0] in out.needed),
+        is_tf32=unit != "fma",
+        is_unsigned=op.attributes.get("is_unsigned", False),
+        pair=op.attributes.get("two_ctas", False),
+        n_axis=-2 if _origin(out, b)[1] else -1,
+        sites=op.sites,
+    )
+    out.dots.append(dot)
+    return dot
+
+
+@rule("tt.dot")
+def multiply_registers(out: Writer, op: Operation) -> None:
+    out.assign("yield from " + out.call(tensor.multiply_registers, "w", _dot(out, op), *op.operands, _useful(out, op)))
+
+
+@rule("ttng.warp_group_dot")
+def wgmma(out: Writer, op: Operation) -> None:
+    uses_c = out.optional(op.operands[3:], "True")
+    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *op.operands[:3], uses_c, _useful(out, op)))
+    out.assign("t.result")
+    out.line("yield t")
+    if not op.attributes["isAsync"]:
+        out.line("yield " + out.call(tensor.wait_for_sums, "w", 0))
+
+
+@rule("ttng.warp_group_dot_wait")
+def wait_for_sums(out: Writer, op: Operation) -> None:
+    out.line("yield " + out.call(tensor.wait_for_sums, "w", op.attributes["pendings"]))
+    for operand, result in zip(op.operands, op.results, strict=True):
+        if result in out.needed:
+            out.assign(out.name(operand), result)
+
+
+def _leads(out: Writer) -> str:
+    return "not w.rank & 1" if out.pairs else "True"
+
+
+def _commit(out: Writer, op: Operation, barrier: Value, multicast: list[Value]) -> None:
+    """It reaches the pair, and every CTA that shares one of the `multicast` operands."""
+    spans = [out.split(view).copies | out.pairs for view in multicast if view.type.kind == "smem"] or [int(out.pairs)]
+    sharers = out.sharers(barrier)
+    reach = tuple(spans) if any(spans) or sharers else ()
+    out.line("yield " + out.call(tensor.CountedCommit, "w", barrier, sharers, reach, op.sites))
+
+
+@rule("ttng.tc_gen5_mma")
+def tcgen05(out: Writer, op: Operation) -> None:
+    (a,), (b,), (d,), _, (accumulates,), (predicate,), barriers, predicates = op.segments()
+    if op.attributes.get("syncs_cluster"):
+        out.line("yield from " + out.call(meet, "w"))
+    with out.when(out.use(predicate), _leads(out)):
+        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), a, b, d, accumulates, _useful(out, op)))
+        for barrier, signals in zip(barriers, predicates, strict=True):
+            with out.when(out.use(signals)):
+                _commit(out, op, barrier, [a, b] if op.attributes.get("multicast") else [])
+
+
+@rule("ttng.tc_gen5_commit")
+def commit(out: Writer, op: Operation) -> None:
+    (barrier,), predicate, multicast = op.segments()
+    with out.when(out.optional(predicate, "True"), _leads(out)):
+        _commit(out, op, barrier, multicast)
+
+
+@rule("ttng.tmem_copy")
+def copy_to_tensor_memory(out: Writer, op: Operation) -> None:
+    source, target, *barriers = op.operands
+    with out.when(_leads(out)):
+        out.line("yield " + out.call(tensor.TmemCopy, source, target, out.pairs, out.moves(source.type), op.sites))
+        for barrier in barriers:
+            _commit(out, op, barrier, [])

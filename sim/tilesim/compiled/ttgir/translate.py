@@ -1,0 +1,266 @@
+"""Translates a compiled kernel into Python generators that yield the machine's ops.
+
+Interpreting the IR op by op would cost several times as much in every k-step. None of the kernel's own text enters the
+source except as a quoted string.
+"""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from tilesim.compiled.runtime import barriers, cancel, numbers, tensor, transfers, views
+from tilesim.compiled.runtime.partitions import Body, Crew, refusal
+from tilesim.compiled.ttgir import assembly, rules
+from tilesim.compiled.ttgir.compiler import Compiled
+from tilesim.compiled.ttgir.expressions import expression_of
+from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
+from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
+from tilesim.compiled.ttgir.irtypes import NotModelled
+from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
+from tilesim.compiled.ttgir.writer import RULES, Writer
+from tilesim.machine.sites import Site
+
+__all__ = ["Code", "rules", "translate"]
+
+_COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
+_RETURNS = ("tt.return", "ttg.warp_yield", "ttg.warp_return", *(f"{name}.return" for name in _COMBINING))
+
+
+@dataclass(frozen=True)
+class Code:
+    """A translated kernel. `arithmetic` is on if it was asked for, or if the kernel steers by its own results."""
+
+    compiled: Compiled
+    kernel: Body
+    parameters: list[Value]
+    lines: list[tuple[Site, ...]]
+    crew: Crew
+    roles: list[str]
+    dots: list[tensor.Dot]
+    tmem_bytes: int
+    arithmetic: bool
+    spins: bool
+    reads_clock: bool
+    multipliers: int  # the partitions that share a tile's MMAs
+
+
+def translate(compiled: Compiled, arithmetic: bool) -> Code:
+    """Raises `InputError` with the op's name and line for anything that is not modelled, reachable or not."""
+    flow = Flow(compiled.module, _has_effect)
+    out = _Translator(compiled, flow, arithmetic or flow.steers_by_data())
+    try:
+        for name, function in flow.functions.items():
+            out.op = function
+            out.function(out.functions[name], function.regions[0])
+    except NotModelled as error:
+        raise refusal(error, out.op.sites) from None
+    exec(compile("\n".join(out.source), f"<{compiled.name}>", "exec"), out.namespace)
+    kernel: Any = out.namespace[out.functions[compiled.name]]
+    return Code(
+        compiled=compiled,
+        kernel=kernel,
+        parameters=flow.functions[compiled.name].regions[0][0].arguments,
+        lines=out.lines,
+        crew=out.crew,
+        roles=role_names(flow, compiled.is_gluon),
+        dots=out.dots,
+        tmem_bytes=out.tmem_bytes,
+        arithmetic=out.arithmetic,
+        spins=flow.spins(),
+        reads_clock=bool(out.timings),
+        multipliers=max(1, sum(any(op.name in DOTS for op in walk(region)) for region in partitions_of(flow))),
+    )
+
+
+def _has_effect(op: Operation) -> bool:
+    if op.name in assembly.OPS:
+        try:
+            return assembly.instruction_of(op).kind != "math"
+        except NotModelled:
+            return True
+    return op.name in RULES or op.name in ("tt.call", "ttg.warp_specialize")
+
+
+class _Translator(Writer):
+    def __init__(self, compiled: Compiled, flow: Flow, arithmetic: bool) -> None:
+        super().__init__(compiled, flow, arithmetic)
+        self.functions = {name: f"f{i}" for i, name in enumerate(flow.functions)}
+        self.crew = Crew(max((len(workers_of(op)) for op in flow.named("ttg.warp_specialize")), default=0))
+        self.fetching: set[Value] = set()
+        self.on_arrays = False
+        self.polls.update(flow.named("tt.atomic_poll"))
+        for region in (region for op in flow.ops for region in op.regions if region and region[0].ops):
+            for loop in loops_of(region):
+                polls, state = flow.polls_in(region, loop), flow.state_of(region, loop)
+                self.polls.update(polls)
+                if len(polls) == 1 and all(value.type.kind == "scalar" for value in state):
+                    self.turns[polls[0]] = state
+
+    def function(self, name: str, region: Region) -> None:
+        parameters = [f"v{value.number}" for value in region[0].arguments]
+        with self.block(f"def {name}({', '.join(['w', *parameters])})"):
+            self.line(f"w.frames.append({self.bind(sys._getframe)}())")
+            self.line("barriers, at = w.barriers, 0")
+            self.line("yield from ()")
+            if len(region) == 1:
+                self._ops(region[0], region)
+            else:
+                with self.block("while True"):
+                    self._blocks(region, 0, len(region) - 1, loops_of(region))
+
+    def _blocks(self, region: Region, first: int, last: int, loops: list[Loop]) -> None:
+        """Each block runs if `at` names it. A loop has its own `while`, so that a k-step tests only its blocks."""
+        at = first
+        while at <= last:
+            if loop := next((loop for loop in loops if loop.first == at and loop.last <= last), None):
+                if any(op in self.turns for block in region[at : loop.last + 1] for op in block.ops):
+                    self.line("w.last_poll = None")
+                with self.block(f"while {at} <= at <= {loop.last}"):
+                    self._blocks(region, at, loop.last, [other for other in loops if other != loop])
+                at = loop.last + 1
+            else:
+                with self.block(f"if at == {at}"):
+                    self._ops(region[at], region)
+                at += 1
+
+    def _ops(self, block: Block, region: Region) -> None:
+        for op in block.ops:
+            self.op = op
+            if self.fetching and (op is block.ops[-1] or op.regions or self.fetching.intersection(op.operands)):
+                self.fetching.clear()
+                self.line(f"if w.fetches: yield {self.call(transfers.Fetch, 'w')}")
+            self._require_awaited(op)
+            if op.successors:
+                self._branch(op, region)
+            elif op.name in _RETURNS:
+                self._return(op)
+            elif op.name == "ttg.warp_specialize":
+                self._specialize(op)
+            elif op.name == "tt.call":
+                callee = self.functions[op.attributes["callee"][1:].strip('"')]
+                self._assign_all(op, f"yield from {callee}({', '.join(['w', *map(self.name, op.operands)])})")
+            elif _has_effect(op):
+                for value in op.results:
+                    if value.type.element.endswith("token"):
+                        self.literals[value] = "None"
+                RULES[op.name](self, op)
+            else:
+                self._compute(op)
+            if op.name in ("tt.load", *ATOMICS):
+                self.fetching.update(op.results)
+
+    def _require_awaited(self, op: Operation) -> None:
+        if not op.successors and op.name not in ("ttng.warp_group_dot_wait", "arith.select"):
+            for i, value in enumerate(op.operands):
+                if value in self.unawaited and value in self.needed and not (op.name in DOTS and i == 2):
+                    self.line(self.call(tensor.require_awaited, "w", self.name(value)))
+
+    def _branch(self, op: Operation, region: Region) -> None:
+        if op.name not in ("cf.br", "cf.cond_br"):
+            raise NotModelled(op.name)
+        jumps = []
+        for block, values in op.edges():
+            pairs = [(a, b) for a, b in zip(block.arguments, values, strict=True) if a in self.needed]
+            targets, sources = (f"v{a.number}" for a, _ in pairs), (self.name(b) for _, b in pairs)
+            jumps.append(f"{', '.join(['at', *targets])} = {', '.join([str(region.index(block)), *sources])}")
+        if len(jumps) == 1:
+            self.line(jumps[0])
+        else:
+            self.line(f"if {self.use(op.operands[0])}: {jumps[0]}")
+            self.line(f"else: {jumps[1]}")
+
+    def _return(self, op: Operation) -> None:
+        if op.name == "tt.return" and self.pairs:  # lowering adds this one, before tensor memory is freed
+            ops = self.flow.ops
+            if ops[ops.index(op) - 1].name != "ttng.cluster_barrier":
+                self.line("yield from " + self.call(barriers.meet, "w"))
+        if not self.on_arrays:
+            self.line("w.leave()")
+        self.line(f"return {self.source_of([self.name(value) for value in op.operands])}")
+
+    def _assign_all(self, op: Operation, expression: str) -> None:
+        self.op = op
+        self.line("".join(f"v{value.number}, " for value in op.results) + "= " * bool(op.results) + expression)
+
+    def _specialize(self, op: Operation) -> None:
+        regions = [op.regions[0], *workers_of(op)]
+        names = [f"p{len(self.source)}_{i}" for i in range(len(regions))]
+        partitions, own = op.regions[1][0].ops[0].regions, self.warps
+        for name, region in zip(names, regions, strict=True):
+            self.op = op
+            self.warps = op.attributes["partitionNumWarps"][partitions.index(region)] if region in partitions else own
+            self.function(name, region)
+        self.warps = own
+        captures = [self.name(value) for value in op.regions[1][0].ops[0].operands]
+        self._assign_all(op, "yield from " + self.call(self.crew.specialize, "w", names[0], names[1:], captures))
+
+    def _compute(self, op: Operation) -> None:
+        """An op that is not needed is still translated, and then dropped, so that an unknown one is always refused."""
+        operands = [self._whole(op, value) for value in op.operands]
+        expression = self._expression(op, operands)
+        if expression is None:
+            raise NotModelled(op.name)
+        if op.name in ("arith.constant", "ub.poison"):
+            self.literals[op.results[0]] = expression
+        elif self.needed.intersection(op.results):
+            self.assign(self._unless_undefined(op, expression))
+
+    def _whole(self, op: Operation, value: Value) -> str:
+        """An operand, which is first put together from all CTAs if the op needs more of it than one holds."""
+        if self.ctas == 1 or value.type.kind != "tensor":
+            return self.name(value)
+        split = self.split(value)
+        if op.name == "ttg.convert_layout":
+            crosses = not split.covers(self.split(op.results[0]))
+        elif op.name in ("tt.reduce", "tt.scan", "tt.gather"):
+            crosses = split.local[op.attributes["axis"]] < split.shape[op.attributes["axis"]]
+        else:
+            crosses = op.name in ("tt.histogram", "tt.cat") and not split.is_whole
+        if not crosses:
+            return self.name(value)
+        self.line(f"x{value.number} = yield from " + self.call(barriers.assemble, "w", self.name(value), split))
+        return f"x{value.number}"
+
+    def _expression(self, op: Operation, operands: list[str]) -> str | None:
+        if op.name == "tt.get_program_id":
+            return f"w.run.program_id(w.chip.cta.cluster_idx, {op.attributes['axis']})"
+        if op.name == "tt.get_num_programs":
+            return f"w.run.grid[{op.attributes['axis']}]"
+        if op.name == "ttg.memdesc_index":
+            return f"{operands[0]}.slots[{operands[1]}]"
+        if op.name in views.OPS:
+            return f"{self.bind(views.Derived(op, self.ctas))}[{operands[0]}]"
+        if op.name in _COMBINING:
+            return self._combine(op, operands)
+        return expression_of(op, operands, self.bind, self.on_arrays)
+
+    def _combine(self, op: Operation, operands: list[str]) -> str:
+        (block, *more), name = op.regions[0], f"r{len(self.source)}"
+        if more or any(map(_has_effect, block.ops)) or op.attributes.get("pack", 1) > 1:
+            raise NotModelled(f"{op.name} of a function with branches, effects or packing")
+        self.needed.update(block.arguments)
+        with self.block(f"def {name}({', '.join(f'v{value.number}' for value in block.arguments)})"):
+            self.on_arrays = True
+            self._ops(block, op.regions[0])
+            self.on_arrays, self.op = False, op
+        shape, attributes = op.operands[0].type.shape, op.attributes
+        if op.name == "tt.reduce":
+            call = self.call(numbers.reduce, name, shape, attributes["axis"], *operands)
+        elif op.name == "tt.scan":
+            call = self.call(numbers.scan, name, shape, attributes["axis"], attributes["reverse"], *operands)
+        else:
+            call = f"{name}({', '.join(operands)})"
+        return call if len(op.results) > 1 else f"{call}[0]"
+
+    def _unless_undefined(self, op: Operation, expression: str) -> str:
+        is_choice = op.name == "arith.select" and op.operands[0].type.kind == "scalar"
+        doubtful = [value for value in op.operands[: 1 if is_choice else None] if value in self.undefined]
+        if not doubtful:
+            return expression
+        undefined = self.bind(cancel.UNDEFINED)
+        instead = undefined if len(op.results) == 1 else f"[{undefined}] * {len(op.results)}"
+        if op.name in ("arith.andi", "arith.ori") and op.type.element == "i1":
+            instead = self.call(cancel.decided, op.name == "arith.ori", *map(self.name, op.operands))
+        return (
+            f"{instead} if {' or '.join(f'{self.name(value)} is {undefined}' for value in doubtful)} else {expression}"
+        )

@@ -1,0 +1,127 @@
+"""The Python source that a kernel is translated to, and what the rules for its ops need to know."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from tilesim.compiled.runtime import cancel, views
+from tilesim.compiled.runtime.tensor import Dot
+from tilesim.compiled.ttgir import assembly
+from tilesim.compiled.ttgir.compiler import Compiled
+from tilesim.compiled.ttgir.flow import REGISTER_DOTS, Flow, data_of, is_bulk
+from tilesim.compiled.ttgir.ir import Operation, Value
+from tilesim.compiled.ttgir.irtypes import Split, Type, split_of
+from tilesim.compiled.ttgir.naming import buffer_names
+from tilesim.machine.sites import Site
+
+
+class Writer:
+    """`arithmetic` is whether tensors of data are computed and moved. `op` is the one being translated."""
+
+    def __init__(self, compiled: Compiled, flow: Flow, arithmetic: bool) -> None:
+        self.compiled, self.flow, self.arithmetic, self.ctas = compiled, flow, arithmetic, compiled.ctas
+        self.source: list[str] = []
+        self.lines: list[tuple[Site, ...]] = [()]
+        self.namespace: dict[str, object] = {}
+        self.literals: dict[Value, str] = {}
+        self.op, self.depth = compiled.module, 0
+        self.turns: dict[Operation, list[Value]] = {}  # for the one poll of a waiting loop, that loop's state
+        self.polls: set[Operation] = set()
+        self.dots: list[Dot] = []
+        self.tmem_bytes = 0
+        self.warps: int = compiled.module.attributes["ttg.num-warps"]  # of the partition being translated
+
+        self.needed = flow.needed(arithmetic)
+        self.undefined = flow.derived_from(flow.named("ttng.clc_get_program_id"))
+        self.sums = flow.derived_from(flow.named(*REGISTER_DOTS))
+        self.unawaited = flow.copies_of(op for op in flow.named("ttng.warp_group_dot") if op.attributes["isAsync"])
+        texts = {op: str(op.attributes["asm_string"]) for op in flow.named(*assembly.OPS)}
+        self.timings = flow.derived_from(op for op, text in texts.items() if assembly.VARYING.search(text))
+        self.is_fenced = any(assembly.FENCE.search(text) for text in texts.values())
+        self.pairs = any(op.attributes.get("two_ctas") for op in flow.ops)
+        self._names = buffer_names(flow, compiled.is_gluon)
+
+    def line(self, text: str) -> None:
+        self.source.append("    " * self.depth + text)
+        self.lines.append(self.op.sites)
+
+    @contextlib.contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(f"{head}:")
+        self.depth += 1
+        yield
+        self.depth -= 1
+
+    @contextlib.contextmanager
+    def when(self, *conditions: str) -> Iterator[None]:
+        """Guards what is written inside by the conditions that are not known to hold."""
+        open_ = [condition for condition in conditions if condition not in ("(1)", "True")]
+        with self.block(f"if {' and '.join(open_)}") if open_ else contextlib.nullcontext():
+            yield
+
+    def bind(self, thing: object) -> str:
+        name = f"c{len(self.namespace)}"
+        self.namespace[name] = thing
+        return name
+
+    def call(self, function: Callable[..., object], *arguments: object) -> str:
+        """Text among the arguments is source, values are the op's operands, and anything else is passed as it is."""
+        return f"{self.bind(function)}({', '.join(map(self.source_of, arguments))})"
+
+    def source_of(self, argument: object) -> str:
+        if isinstance(argument, Value):
+            return self.use(argument)
+        if isinstance(argument, list):
+            return f"({''.join(self.source_of(item) + ', ' for item in argument)})"
+        if isinstance(argument, str):
+            return argument
+        return repr(argument) if argument is None or isinstance(argument, int) else self.bind(argument)
+
+    def name(self, value: Value) -> str:
+        return self.literals.get(value) or (f"v{value.number}" if value in self.needed else "None")
+
+    def use(self, value: Value) -> str:
+        """An operand of an op with an effect, which must not be undefined."""
+        if value is data_of(self.op) and not self.moves(value.type):
+            return "None"
+        if value not in self.undefined:
+            return self.name(value)
+        if value is data_of(self.op) and self.op.name.startswith("ttg.local_"):
+            return self.call(cancel.or_garbage, self.name(value), value.type)
+        return self.call(cancel.defined, self.name(value))
+
+    def optional(self, values: list[Value], default: str) -> str:
+        return self.use(values[0]) if values else default
+
+    def assign(self, expression: str, *results: Value) -> None:
+        targets = ", ".join(f"v{value.number}" for value in results or self.op.results)
+        self.line(f"{targets} = {expression}" if targets else expression)
+
+    def moves(self, type_: Type) -> bool:
+        return self.arithmetic or not is_bulk(type_)
+
+    def split(self, value: Value) -> Split:
+        return split_of(value.type, self.ctas)
+
+    def sharers(self, barrier: Value) -> int:
+        return self.split(barrier).copies if self.compiled.shares_barriers else 0
+
+    def allocate(self, op: Operation) -> str:
+        offset = self.tmem_bytes if op.type.kind == "tmem" else op.attributes["allocation.offset"]
+        view = views.allocate(self._names[op], op.type, self.ctas, offset)
+        self.tmem_bytes += view.nbytes * view.in_tmem
+        self.literals[op.results[0]] = self.bind(view)
+        return self.literals[op.results[0]]
+
+
+Rule = Callable[[Writer, Operation], None]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Registers how the ops of these names, which have effects, are translated."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register

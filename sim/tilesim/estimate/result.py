@@ -1,0 +1,50 @@
+"""`estimate` detail: the closed form's result. Built-in designs only."""
+
+from tilesim.designs.build import Recipe
+from tilesim.errors import NotApplicable
+from tilesim.estimate.closed_form import solve
+from tilesim.estimate.plan import PERSISTENT, is_built_in, plan_of
+from tilesim.results.run import Result
+from tilesim.timing.costs import Costs
+from tilesim.timing.dispatch import seats_left
+from tilesim.timing.tally import Tally, result_of
+
+
+def estimate(recipe: Recipe) -> Result:
+    options, gpu, name = recipe.options, recipe.gpu, recipe.scheduler_name
+    if not is_built_in(recipe):
+        raise NotApplicable("detail estimate knows the built-in designs only; use detail tile")
+    if options.holds_for_a_while:
+        raise NotApplicable("detail estimate knows only SMs that are held throughout; use detail tile")
+    kernel, _ = recipe.build()
+    plan, space, grid = plan_of(recipe, kernel), kernel.tiles, kernel.grid or 0
+    solution = solve(gpu, plan)
+
+    # The solution is the busiest SM's time. The others have less to do, and then sit in the tail.
+    steps = sum(m * k for m, k in zip(space.tiles_m, space.k_steps, strict=True)) * space.tiles_n
+    busy = steps * Costs(kernel).mma_cycles / gpu.num_sms
+    usable = seats_left(kernel) * kernel.cluster.size / gpu.num_sms
+    used = min(usable, busy / solution.busy) if solution.busy else 0.0
+    idle = {cause: time * (usable if cause == "empty_tiles" else used) for cause, time in solution.idle.items()}
+    held = solution.cycles * options.busy_sms / gpu.num_sms
+    idle |= {"tail": solution.cycles - busy - held - sum(idle.values()), "held": held}
+
+    empty_ids = 0 if name in PERSISTENT else space.num_ids - space.num_work
+    launched = max(min(grid, plan.resident), plan.empty_launches) if plan.steals else grid
+    traffic = solution.traffic
+    tally = Tally(
+        detail="estimate",
+        cycles=solution.cycles,
+        busy=busy,
+        idle=idle,
+        clusters_launched=launched,
+        steals=grid - launched,
+        empty_ids=empty_ids,
+        l2_bytes=traffic.loaded + traffic.stored,
+        dram_bytes=traffic.loads_missed + traffic.stores_missed,
+        l2_hit_rate=1 - traffic.loads_missed / traffic.loaded if traffic.loaded else 0.0,
+        clears_workspace=plan.partials > 0,
+        busy_wait=0.0 if options.busy_sms else None,
+        notes=["This is a closed-form estimate, not a simulation."],
+    )
+    return result_of(recipe, kernel, tally, solution.clock_mhz)

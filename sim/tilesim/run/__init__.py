@@ -1,0 +1,1 @@
+"""Timing designs: `simulate` and `compare`."""

@@ -1,1 +1,0 @@
-"""Compiled Triton kernels as roles on the machine, and the device that Triton launches them on."""

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 import tilesim
+from tilesim.accuracy.tables import show_validation
 from tilesim.cli.output import stdout
-from tilesim.report.accuracy_tables import show_validation
 
 # For each table: whether rows of it are held out, its plot, and the columns to draw curves along.
 TABLES = {

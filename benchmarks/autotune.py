@@ -16,8 +16,8 @@ import timeit
 from pathlib import Path
 
 import tilesim
-from tilesim.formats.table import measured_us, read_table
-from tilesim.studies.sweep.names import CHOICES
+from tilesim.sweep.names import CHOICES
+from tilesim.tables.table import measured_us, read_table
 
 TABLES = ("b200_mainloop", "h100_schedulers", "gb300_clc_padding", "gluon_tutorials")
 SHUFFLES = 200

@@ -13,7 +13,7 @@ from typing import Any
 import yardstick
 
 import tilesim
-from tilesim.formats.table import read_table
+from tilesim.tables.table import read_table
 
 LARGEST = 12
 

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import tilesim
+from tilesim.accuracy.tables import show_calibration
 from tilesim.cli.output import stdout
 from tilesim.gpus import Source, files
-from tilesim.report.accuracy_tables import show_calibration
 
 FOLDER = Path(files.__file__).parent
 SAMPLE = 150

@@ -1,6 +1,6 @@
 """A cycle-level simulator and checker for GPU GEMM tile schedulers. Designs are written with `tilesim.designs`."""
 
-from tilesim.api.accuracy import (
+from tilesim.accuracy.api import (
     Calibration,
     Predictions,
     Validation,
@@ -10,18 +10,18 @@ from tilesim.api.accuracy import (
     validate,
     write_report,
 )
-from tilesim.api.autotune import perf_model
-from tilesim.api.checking import check, plot_violation, replay, save_replay
-from tilesim.api.measured import MeasuredPair, compare_measured, plot_measured
-from tilesim.api.sweeps import load_sweep, plot_sweep, sweep
-from tilesim.api.timing import compare, plot, simulate, write_trace
+from tilesim.autotune.api import perf_model
+from tilesim.check.api import check, plot_violation, replay, save_replay
 from tilesim.compiled.device.session import SimulatedGpu, simulated_gpu
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.check import CheckResult
 from tilesim.results.run import Comparison, Result
-from tilesim.studies.sweep.ranking import Sweep
+from tilesim.run.api import compare, plot, simulate, write_trace
+from tilesim.run.measured import MeasuredPair, compare_measured, plot_measured
+from tilesim.sweep.ranking import Sweep
+from tilesim.sweep.sweep import load_sweep, plot_sweep, sweep
 
 __all__ = [
     "GPU_NAMES",

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 import tilesim
-from tilesim.report.sweep_tables import show_sweep
+from tilesim.sweep.tables import show_sweep
 
 GRID = "sweep --gpu b200 --m 512:2048:x2 --n 1024,4096 --k 2048 --scheduler static,stream-k --detail estimate"
 

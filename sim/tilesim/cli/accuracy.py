@@ -9,17 +9,17 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.api import accuracy as api
+from tilesim.accuracy import api as api
+from tilesim.accuracy.predictions_file import predictions_text
+from tilesim.accuracy.tables import show_calibration, show_validation
 from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, stdout, tell
 from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
 from tilesim.errors import InputError
 from tilesim.files import check_output, write_text
-from tilesim.formats.predictions import predictions_text
 from tilesim.machine.violation import Violation
-from tilesim.report.accuracy_tables import show_calibration, show_validation
-from tilesim.report.figures import check_image_path
-from tilesim.report.text import printable
+from tilesim.plotting.figures import check_image_path
+from tilesim.plotting.text import printable
 from tilesim.work.options import canonical_key
 
 _TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."

@@ -8,9 +8,9 @@ import typer
 
 from tilesim.cli.flags import JsonFlag
 from tilesim.cli.output import print_json, stdout
-from tilesim.formats.starter import write_starter
 from tilesim.gpus import GPU_NAMES, load_gpu
-from tilesim.report.terminal import say, show_gpu, show_gpus
+from tilesim.run.starter import write_starter
+from tilesim.run.tables import say, show_gpu, show_gpus
 
 
 def new(

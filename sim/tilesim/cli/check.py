@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.api import checking as api
+from tilesim.check import api as api
+from tilesim.check.tables import show_verdict
 from tilesim.checking.space import TIMING_ONLY
 from tilesim.cli.flags import JsonFlag, ScenarioArgument, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, progress, stdout, tell
 from tilesim.errors import InputError
-from tilesim.report.figures import check_image_path
-from tilesim.report.verdict import show_verdict
+from tilesim.plotting.figures import check_image_path
 from tilesim.results.check import CheckResult
 
 

@@ -17,8 +17,8 @@ from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, simul
 from tilesim.errors import InputError
 from tilesim.files import read_text
 from tilesim.machine.violation import Violation
-from tilesim.report.terminal import say, show_result
 from tilesim.results.run import Result
+from tilesim.run.tables import say, show_result
 from tilesim.work.options import Options
 
 MAX_DRAWN = 8

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.formats.columns import WORDS
+from tilesim.tables.columns import WORDS
 from tilesim.work.moe import Layer
 from tilesim.work.options import Options
 

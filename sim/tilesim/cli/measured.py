@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.api import measured as api
 from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, progress, stdout, tell
 from tilesim.cli.timing import TimelineFiles, WindowFlag
 from tilesim.machine.violation import Violation
-from tilesim.report.terminal import say, show_table
-from tilesim.report.text import microseconds
+from tilesim.plotting.text import microseconds
+from tilesim.run import measured as api
+from tilesim.run.tables import say, show_table
 
 PROBLEM = ("shape", "m", "n", "k", "batch", "groups", "group_axis", "capacity", "padding")  # the trace's to say
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
-from tilesim.report.terminal import say
-from tilesim.report.text import printable
+from tilesim.plotting.text import printable
+from tilesim.run.tables import say
 
 VIOLATION, BAD_INPUT, INCOMPLETE = 1, 2, 3
 

@@ -8,16 +8,16 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tilesim.api import sweeps as api
 from tilesim.cli.flags import JsonFlag, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, stdout, tell
 from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
 from tilesim.errors import InputError
 from tilesim.files import check_output
-from tilesim.formats.sweep_file import is_sweep_file
-from tilesim.report.figures import check_image_path
-from tilesim.report.sweep_tables import TOP, show_sweep
-from tilesim.studies.sweep.names import canonical_name
+from tilesim.plotting.figures import check_image_path
+from tilesim.sweep import sweep as api
+from tilesim.sweep.journal import is_sweep_file
+from tilesim.sweep.names import canonical_name
+from tilesim.sweep.tables import TOP, show_sweep
 from tilesim.work.options import Options
 
 _SWITCHES = {"--" + name.replace("_", "-") for name, field in Options.model_fields.items() if field.annotation is bool}

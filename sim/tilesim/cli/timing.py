@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.api import timing as api
 from tilesim.cli.flags import JsonFlag, ScenarioArgument, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, progress, stdout, tell
 from tilesim.errors import InputError
-from tilesim.formats.scenario import read_scenario
 from tilesim.machine.violation import Violation
-from tilesim.report.figures import check_image_path
-from tilesim.report.terminal import say, show_comparison, show_result
+from tilesim.plotting.figures import check_image_path
 from tilesim.results.run import Result
+from tilesim.run import api as api
+from tilesim.run.tables import say, show_comparison, show_result
+from tilesim.tables.scenario import read_scenario
 
 PlotFlag = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the per-SM timeline: .png, .svg or .pdf.")]
 TraceFlag = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a trace for Perfetto.")]

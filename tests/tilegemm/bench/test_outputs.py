@@ -15,8 +15,8 @@ from tilegemm.bench.cases import HOPPER_SCHEDULERS, TARGET_SUITES, plan_jobs, va
 from tilegemm.bench.jobs import DEFAULT, LIBRARY, Card, Job, Outcome, Problem
 from tilegemm.bench.journal import Journal, write_whole
 from tilegemm.bench.operands import copies_needed, make_operands
-from tilesim.formats.table import read_table
-from tilesim.studies.predict import prepare
+from tilesim.accuracy.predict import prepare
+from tilesim.tables.table import read_table
 
 CARD = Card("Made-up H100", "GPU-0", "h100", 132, 80, list(HOPPER_SCHEDULERS), {"torch": "0"}, {"max_sm_mhz": 1755.0})
 H100_JOBS = plan_jobs(132, HOPPER_SCHEDULERS)

@@ -1,0 +1,1 @@
+"""Simulated against measured times: `predict`, `validate` and `calibrate`."""

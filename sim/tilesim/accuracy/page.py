@@ -1,0 +1,55 @@
+"""A validation as one HTML page that needs no other file."""
+
+import base64
+import html
+import io
+from typing import TYPE_CHECKING
+
+from tilesim.accuracy.results import Validation
+from tilesim.accuracy.tables import LEGEND, TextTable, describe_regrets, error_table, worst_table
+from tilesim.plotting.figures import DPI
+from tilesim.plotting.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1300px; margin: 2em auto; padding: 0 1em }
+h1 { font-size: 1.4em }
+img { max-width: 100% }
+table { border-collapse: collapse; margin: 1.5em 0; font-variant-numeric: tabular-nums }
+th, td { padding: 0.2em 0.8em; text-align: right; border-bottom: 1px solid #ddd; white-space: pre-wrap }
+th:first-child, td:first-child { text-align: left }
+"""
+
+
+def validation_page(validation: Validation, figure: "Figure") -> str:
+    image = io.BytesIO()
+    figure.savefig(image, dpi=DPI, format="png")
+    encoded = base64.b64encode(image.getvalue()).decode()
+    title = f"{validation.table}: mean error {validation.mape:.1f}% on {validation.rows:,} rows"
+    notes = [describe_regrets(validation), *(f"Note: {note}." for note in validation.notes)]
+    parts = [
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width">',
+        _element("title", title),
+        f"<style>{STYLE}</style>\n</head>\n<body>",
+        _element("h1", title),
+        _table(error_table(validation)),
+        _element("p", LEGEND),
+        *(_element("p", note) for note in notes if note),
+        f'<img alt="Predicted against measured times" src="data:image/png;base64,{encoded}">',
+        _table(worst_table(validation)),
+        "</body>\n</html>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{html.escape(printable(text))}</{tag}>"
+
+
+def _table(table: TextTable) -> str:
+    rows = [("th", table.header), *(("td", row) for row in table.rows)]
+    lines = ("<tr>" + "".join(_element(tag, cell) for cell in cells) + "</tr>" for tag, cells in rows)
+    return "<table>\n" + "\n".join(lines) + "\n</table>"

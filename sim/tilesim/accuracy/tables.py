@@ -1,0 +1,126 @@
+"""The tables of a validation and of a calibration, for the terminal and for HTML alike."""
+
+import statistics
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from rich.console import Console
+
+from tilesim.accuracy.results import Calibration, Errors, Group, Validation
+from tilesim.plotting.text import microseconds
+from tilesim.run.tables import paragraph, say, show_table
+
+LEGEND = (
+    "Errors are in percent of the measured time; a bias above zero is too slow. Rank is Spearman's correlation. "
+    "The roofline is overhead + max(flops / rate, bytes / bandwidth), fitted for each GPU to these same rows."
+)
+SHOWN_GROUPS = 6
+
+
+class TextTable(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def _figures(errors: Errors) -> list[str]:
+    rank = "" if errors.rank_correlation is None else f"{errors.rank_correlation:.3f}"
+    return [
+        f"{errors.rows:,}",
+        f"{errors.mape:.1f}",
+        f"{errors.median:.1f}",
+        f"{errors.p90:.1f}",
+        f"{errors.bias:+.1f}",
+        rank,
+    ]
+
+
+def error_table(validation: Validation) -> TextTable:
+    groups: list[tuple[str, Group]] = [("all rows", validation.overall)]
+    for what, each in (
+        ("gpu ", validation.by_gpu),
+        ("", validation.by_regime),
+        ("scheduler ", validation.by_scheduler),
+    ):
+        groups += [(f"  {what}{name}", group) for name, group in each.items() if len(each) > 1]
+    rows = [[name, *_figures(g.errors), f"{g.roofline.mape:.1f}" if g.roofline else ""] for name, g in groups]
+    if roofline := validation.overall.roofline:
+        rows.append(["fitted roofline", *_figures(roofline), ""])
+    return TextTable(["error %", "rows", "mean", "median", "p90", "bias", "rank", "roofline mean"], rows)
+
+
+def varying_keys(validation: Validation) -> list[str]:
+    keys = dict.fromkeys(key for point in validation.points for key in point.given)
+    return [key for key in keys if len({point.given.get(key) for point in validation.points}) > 1]
+
+
+def describe_row(given: Mapping[str, Any], keys: list[str]) -> str:
+    """The parameters among `keys`, briefly."""
+    parts, is_dense = [], all(axis in given and axis in keys for axis in "mnk")
+    for key in (key for key in keys if key in given):
+        value = str(given[key])
+        if key == "groups" and len(sizes := value.split()) > SHOWN_GROUPS:
+            value = " ".join(sizes[:SHOWN_GROUPS]) + " ..."
+        if is_dense and key in "mnk":
+            parts += ["x".join(str(given[axis]) for axis in "mnk")] * (key == "m")
+        else:
+            parts.append(value if key in ("gpu", "dtype", "scheduler") else f"{key} {value}")
+    return ", ".join(parts)
+
+
+def worst_table(validation: Validation) -> TextTable:
+    keys = varying_keys(validation)
+    rows = [
+        [
+            ": ".join(filter(None, (point.place.rpartition(", ")[2], describe_row(point.given, keys)))),
+            microseconds(point.measured_us),
+            microseconds(point.predicted_us),
+            f"{point.error:+.1f}",
+        ]
+        for point in validation.worst
+    ]
+    return TextTable(["worst rows", "measured us", "predicted us", "error %"], rows)
+
+
+def describe_regrets(validation: Validation) -> str:
+    if not (regrets := validation.regrets):
+        return ""
+    return (
+        f"Problems measured in several configurations: {len(regrets):,}. The predicted best is "
+        f"{statistics.mean(regrets):.1f}% slower than the measured best on average, and {max(regrets):.1f}% at worst."
+    )
+
+
+def show_validation(console: Console, validation: Validation) -> None:
+    paragraph(console, f"{validation.table}: mean error {validation.mape:.1f}% on {validation.rows:,} rows", "bold")
+    for table in (error_table(validation), worst_table(validation)):
+        say(console)
+        show_table(console, *table)
+    say(console)
+    if regrets := describe_regrets(validation):
+        paragraph(console, regrets)
+    paragraph(console, LEGEND, "dim")
+
+
+def show_calibration(console: Console, calibration: Calibration) -> None:
+    scores = [
+        [
+            score.table,
+            f"{score.fitted_rows:,}",
+            f"{score.after.rows:,} {'held-out' if score.is_held_out else 'in-sample'}",
+            *(f"{error:.1f}" for error in (score.before.mape, score.after.mape, score.after.median, score.after.p90)),
+        ]
+        for score in calibration.scores
+    ]
+    show_table(console, ["error %", "rows fitted", "rows scored", "mean before", "mean after", "median", "p90"], scores)
+    constants = [
+        [c.name, f"{c.before:g}", f"{c.after:g}", f"{c.spread:.1f}", "at a bound" * c.at_bound]
+        for c in calibration.fitted
+    ]
+    if constants:
+        say(console)
+        show_table(console, ["fitted constant", "before", "after", "+/- %", ""], constants)
+    if calibration.undetermined:
+        say(console)
+        paragraph(
+            console, f"The rows cannot determine these, which stay as they were: {', '.join(calibration.undetermined)}."
+        )

@@ -1,0 +1,1 @@
+"""Pruning for Triton's autotuner."""

@@ -1,0 +1,1 @@
+"""`tilesim.check`: the search for hangs, races and lost work, with its replay files, tables and plot."""

@@ -1,1 +1,0 @@
-"""Tables and scenario files, in and out."""

@@ -1,0 +1,1 @@
+"""What several features share to draw figures and to write to the terminal."""

@@ -1,1 +1,0 @@
-"""Results for people: terminal tables, plots and traces."""

@@ -1,0 +1,201 @@
+"""Results as terminal tables."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from tilesim.gpus import Gpu
+from tilesim.gpus.description import FIGURES
+from tilesim.plotting.text import describe_problem, describe_settings, megabytes, microseconds, printable, shared_config
+from tilesim.results.run import IDLE_CAUSES, Comparison, Result
+
+TEXT_WIDTH = 110
+BAR_WIDTH = 30
+
+
+def say(console: Console, text: object = "", style: str = "") -> None:
+    """Prints text as it is: no markup, and no line breaks of its own."""
+    console.print(Text(printable(text), style=style), soft_wrap=True)
+
+
+def paragraph(console: Console, text: str, style: str = "") -> None:
+    width = min(console.width, TEXT_WIDTH) if console.is_terminal else TEXT_WIDTH
+    say(console, textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False), style)
+
+
+def show_table(
+    console: Console, header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)
+) -> None:
+    """Prints a table whole, even on a narrow terminal. The columns not in `left` are aligned right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(header), collapse_padding=True)
+    for i, title in enumerate(header):
+        table.add_column(Text(title), justify="left" if i in left else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
+    console.print(table, width=table.width, crop=False)
+
+
+def _show_setup(console: Console, results: Sequence[Result]) -> None:
+    config = shared_config(results)
+    paragraph(console, describe_problem(config), "bold")
+    paragraph(console, describe_settings(config), "dim")
+    say(console)
+
+
+def _shares(result: Result) -> dict[str, float]:
+    return {"tensor cores busy": result.tensor_busy_us} | {IDLE_CAUSES[c]: us for c, us in result.idle_us.items()}
+
+
+def show_result(console: Console, result: Result) -> None:
+    _show_setup(console, [result])
+    rows = [
+        ("scheduler", result.scheduler),
+        ("time", f"{microseconds(result.time_us)} us = {result.cycles:,} cycles at {result.clock_mhz:,.0f} MHz"),
+        ("useful work", f"{result.tflops:,.1f} TFLOP/s, tensor cores busy {result.tensor_utilisation:.1%}"),
+        ("tiles", f"{result.tiles:,} in {result.waves:.2f} waves, and {result.empty_tiles:,} empty"),
+        ("clusters", f"{result.clusters_launched:,} launched, {result.steals:,} steals"),
+        ("SMs", f"room for {result.occupancy} CTA{'s' * (result.occupancy > 1)} each, {result.stranded_sms} stranded"),
+        ("memory", f"L2 hit rate {result.l2_hit_rate:.1%}, DRAM {megabytes(result.dram_bytes)}"),
+    ]
+    if result.busy_wait_us is not None:
+        rows.append(("other kernel", f"waited {microseconds(result.busy_wait_us)} us for its SMs"))
+    if result.assumptions:
+        rows.append(("assumes", "; ".join(result.assumptions)))
+    show_table(console, ("", ""), rows, left=(0, 1))
+    say(console)
+    bar = "#" if console.options.ascii_only else "\u2588"
+    shares = [(name, us) for name, us in _shares(result).items() if us or name != IDLE_CAUSES["held"]]
+    lines = [
+        (n, microseconds(us), f"{us / result.time_us:.1%}", bar * round(BAR_WIDTH * us / result.time_us))
+        for n, us in shares
+    ]
+    total = ("total", microseconds(result.time_us), "100.0%", "")
+    show_table(console, ("an average SM's time", "us", "share", ""), [*lines, total], left=(0, 3))
+    say(console)
+    paragraph(console, result.limit, "bold")
+    for note in result.notes:
+        paragraph(console, note, "dim")
+
+
+def show_comparison(console: Console, comparison: Comparison) -> None:
+    if comparison:
+        _show_setup(console, comparison)
+        _show_figures(console, comparison)
+        say(console)
+        _show_breakdowns(console, comparison)
+        say(console)
+        for result in comparison:
+            paragraph(console, f"{result.name}: {result.limit}")
+        if caveats := [caveat for result in comparison for caveat in result.caveats]:
+            say(console)
+            for caveat in caveats:
+                paragraph(console, caveat, "yellow")
+        _show_own_settings(console, comparison)
+    for reason, names in _grouped((entry.reason, entry.name) for entry in comparison.untimed if not entry.violation):
+        paragraph(console, f"{names}: not applicable: {reason}.", "dim")
+    for entry in comparison.violations:
+        say(console)
+        say(console, f"{entry.name} has no time.", "bold red")
+        say(console, entry.violation)
+
+
+def _grouped(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Each text once, with the names that it goes for."""
+    names: dict[str, dict[str, None]] = {}
+    for text, name in pairs:
+        names.setdefault(text, {})[name] = None
+    return [(text, ("; " if "," in "".join(group) else ", ").join(group)) for text, group in names.items() if text]
+
+
+def _show_figures(console: Console, results: Comparison) -> None:
+    def best_for(result: Result) -> float:
+        problem = describe_problem(result.config)
+        return min(other.time_us for other in results if describe_problem(other.config) == problem)
+
+    waits = any(result.busy_wait_us is not None for result in results)
+    header = ["scheduler", "time us", "x best", "TFLOP/s", "cycles", "waves", "launched", "steals", "L2 hit", "DRAM"]
+    rows = [
+        [
+            r.name,
+            microseconds(r.time_us),
+            f"{r.time_us / best_for(r):.2f}",
+            f"{r.tflops:,.0f}",
+            f"{r.cycles:,}",
+            f"{r.waves:.2f}",
+            f"{r.clusters_launched:,}",
+            f"{r.steals:,}",
+            f"{r.l2_hit_rate:.0%}",
+            megabytes(r.dram_bytes),
+            *(["" if r.busy_wait_us is None else microseconds(r.busy_wait_us)] if waits else []),
+        ]
+        for r in results
+    ]
+    show_table(console, header + ["other kernel waited us"] * waits, rows)
+
+
+def _show_breakdowns(console: Console, results: Comparison) -> None:
+    causes = [cause for cause in IDLE_CAUSES if cause != "held" or any(r.idle_us[cause] for r in results)]
+    rows = [
+        [r.name, f"{r.tensor_utilisation:.1%}", *(f"{r.idle_us[cause] / r.time_us:.1%}" for cause in causes)]
+        for r in results
+    ]
+    show_table(console, ["tensor-core time", "busy", *(cause.replace("_", " ") for cause in causes)], rows)
+
+
+def _show_own_settings(console: Console, results: Comparison) -> None:
+    shared = shared_config(results)
+
+    def own(result: Result) -> list[tuple[str, str]]:
+        differing = {key: value for key, value in shared_config([result]).items() if key not in shared}
+        labelled = result.case.split(", ")
+        differing = {key: value for key, value in differing.items() if f"{key} {value}" not in labelled}
+        lines = [describe_settings(differing), *(f"assumes that {text}" for text in result.assumptions), *result.notes]
+        return [(line, result.scheduler if i else result.name) for i, line in enumerate(lines)]
+
+    lines = _grouped(pair for result in results for pair in own(result))
+    if lines:
+        say(console)
+    for text, names in lines:
+        paragraph(console, f"{names}: {text}", "dim")
+
+
+def show_gpus(console: Console, gpus: Sequence[Gpu]) -> None:
+    header = (
+        "gpu",
+        "arch",
+        "SMs",
+        "boost MHz",
+        "bf16 TFLOP/s at boost",
+        "L2 MB",
+        "DRAM TB/s",
+        "SMs in clusters of 2, 4, 8",
+    )
+    rows = [
+        (
+            gpu.name,
+            gpu.arch,
+            gpu.num_sms,
+            f"{gpu.boost_mhz:g}",
+            f"{gpu.num_sms * gpu.flops_per_cycle * gpu.boost_mhz / 1e6:,.0f}",
+            f"{gpu.l2_mb:g}",
+            f"{gpu.dram_peak_tbps:g}",
+            ", ".join(str(gpu.max_clusters(size) * size) for size in (2, 4, 8)),
+        )
+        for gpu in gpus
+    ]
+    show_table(console, header, rows, left=(0, 1))
+
+
+def show_gpu(console: Console, gpu: Gpu) -> None:
+    say(console, f"{gpu.name}: {gpu.arch}, {gpu.num_sms} SMs in GPCs of {' '.join(map(str, gpu.gpc_sms))}", "bold")
+    rows = [
+        (key, gpu.num_sms if key == "gpc_sms" else f"{getattr(gpu, key):g}", source.kind, source.source)
+        for key in FIGURES
+        if (source := gpu.sources.get(key))
+    ]
+    show_table(console, ("figure", "value", "kind", "source"), rows, left=(0, 2, 3))

@@ -1,0 +1,184 @@
+"""The timeline: what each SM's tensor core did, and one SM's slots and roles close up."""
+
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from tilesim.errors import InputError
+from tilesim.plotting.figures import label
+from tilesim.plotting.text import describe_problem, microseconds, shared_config
+from tilesim.results.run import IDLE_CAUSES, Result
+from tilesim.results.timeline import Timeline
+
+# The Okabe-Ito palette, which readers with colour blindness can tell apart.
+COLOURS = {
+    "mma": "#009e73",
+    "launch": "#8c8c8c",
+    "loads": "#e69f00",
+    "epilogue": "#56b4e9",
+    "scheduler": "#cc79a7",
+    "empty_tiles": "#d55e00",
+    "tail": "#ececec",
+    "held": "#33334d",
+}
+TRACK_COLOURS = {"load": COLOURS["loads"], "mma": COLOURS["mma"], "store": COLOURS["epilogue"], "role": "#c9c9d6"}
+MARKS = {
+    "launch": ("cluster launch", "#222222", ">"),
+    "steal": ("steal", "#0072b2", "d"),
+    "empty": ("empty tile", "#8a2a00", "x"),
+}
+MAX_PANELS = 32
+MAX_MARKS_ON_ROWS = 700
+COLUMNS = 1500  # about the plot's width in pixels: finer detail is merged
+ZOOM_STEPS = 40
+MAX_STRIPES = 32
+
+Window = tuple[float, float]
+Box = list[tuple[float, float]]
+
+
+def timeline_figure(results: Sequence[Result], window: Window | None = None) -> Figure:
+    """One panel for each result on a common time axis, and below each its close-up, if it recorded one."""
+    if not 0 < len(results) <= MAX_PANELS:
+        raise InputError(f"a plot takes 1 to {MAX_PANELS} results, not {len(results)}")
+    panels = [
+        (result, zoom) for result in results for zoom in (False, True)[: 1 + (result.recorded().zoom_sm is not None)]
+    ]
+    height = 4.2 if len(results) == 1 else 1.9
+    heights = [0.9 + 0.2 * len(_track_names(result.recorded())) if zoom else height for result, zoom in panels]
+    figure = Figure(figsize=(12, sum(heights) + 1.2), layout="constrained")
+    whole = window or (0.0, max(result.time_us for result in results))
+    grid = figure.subplots(len(panels), 1, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (result, zoom) in zip(grid, panels, strict=True):
+        if zoom:
+            _draw_tracks(axes, result, window)
+        else:
+            draw_sms(axes, result, whole)
+        axes.tick_params(labelsize=8)
+        axes.spines[["top", "right"]].set_visible(False)
+    grid[-1].set_xlabel("simulated time (us)")
+    figure.suptitle(label(describe_problem(shared_config(results))), fontsize=11)
+    add_legend(figure, results)
+    return figure
+
+
+def add_legend(figure: Figure, results: Sequence[Result]) -> None:
+    names = {"mma": "MMA", **IDLE_CAUSES}
+    handles: list[Patch | Line2D] = [
+        Patch(color=colour, label=names[kind])
+        for kind, colour in COLOURS.items()
+        if kind != "held" or any(result.idle_us["held"] for result in results)
+    ]
+    handles += [
+        Line2D([], [], color=c, marker=m, linestyle="", markersize=5, label=name) for name, c, m in MARKS.values()
+    ]
+    figure.legend(
+        handles=handles,
+        loc="outside lower center",
+        ncols=len(handles),
+        frameon=False,
+        fontsize=8,
+        columnspacing=1,
+        handlelength=1.2,
+    )
+
+
+def box(begin: float, end: float, row: float, height: float = 1.0) -> Box:
+    top, bottom = row - height / 2, row + height / 2
+    return [(begin, top), (end, top), (end, bottom), (begin, bottom)]
+
+
+def _stripes(begin: float, end: float, busy: float, pixel: float) -> list[tuple[str, float, float]]:
+    """A mainloop's stalls, spread evenly over it in stripes that are wide enough to see."""
+    count = max(1, min(MAX_STRIPES, int((end - begin) * min(busy, 1 - busy) / (4 * pixel))))
+    width, pieces = (end - begin) / count, []
+    for left in (begin + i * width for i in range(count)):
+        pieces += [("mma", left, left + busy * width), ("loads", left + busy * width, left + width)]
+    return pieces
+
+
+def draw_sms(axes: Axes, result: Result, window: Window) -> None:
+    """Each colour's area is its share of the time."""
+    timeline = result.recorded()
+    runs: dict[str, list[list[float]]] = {kind: [] for kind in COLOURS}
+    last: dict[tuple[str, int], list[float]] = {}
+    edges, pixel = [], (window[1] - window[0]) / COLUMNS
+    for span in timeline.spans:
+        begin, end = timeline.us(span.begin), timeline.us(span.end)
+        pieces = [(span.kind, begin, end)]
+        if span.kind == "mma":
+            pieces = _stripes(begin, end, span.busy / (span.end - span.begin), pixel)
+            if end - begin > 6 * pixel:
+                edges.append([(begin, span.sm - 0.5), (begin, span.sm + 0.5)])
+        for kind, start, stop in pieces:
+            run = last.get((kind, span.sm))
+            if run and 0 <= start - run[1] + 1e-9 < 1e-6:
+                run[1] = stop
+            elif stop > start:
+                runs[kind].append([start, stop, span.sm])
+                last[kind, span.sm] = runs[kind][-1]
+    axes.fill_between([0, timeline.launch_us], -0.5, timeline.num_sms - 0.5, color=COLOURS["launch"], linewidth=0)
+    for kind in reversed(COLOURS):
+        boxes = [box(*run) for run in runs[kind] if run[1] > window[0] and run[0] < window[1]]
+        axes.add_collection(
+            PolyCollection(boxes, facecolors=COLOURS[kind], linewidths=0, antialiaseds=False, rasterized=True)
+        )
+    axes.add_collection(LineCollection(edges, colors="white", linewidths=0.5, rasterized=True))
+    _draw_marks(axes, timeline, window)
+
+    axes.set_xlim(*window)
+    axes.set_yticks([0, timeline.num_sms // 2, timeline.num_sms - 1])
+    axes.set_ylabel("SM", fontsize=9)
+    title = f"{result.name}: {microseconds(result.time_us)} us, {result.tflops:,.0f} TFLOP/s.  {result.limit}"
+    axes.set_title(label(textwrap.fill(title, 165)), loc="left", fontsize=9)
+
+
+def _draw_marks(axes: Axes, timeline: Timeline, window: Window) -> None:
+    """Each kind has a strip above the SMs. Where they are few, they are marked on their SM's row as well."""
+    pitch, spacing = timeline.num_sms * 0.055, (window[1] - window[0]) / 400
+    visible = [(mark, at) for mark in timeline.marks if window[0] <= (at := timeline.us(mark.at)) <= window[1]]
+    for strip, (kind, (_, colour, marker)) in enumerate(MARKS.items()):
+        own = [(at, mark.sm) for mark, at in visible if mark.kind == kind]
+        times = list({round(at / spacing): at for at, _ in own}.values())
+        axes.scatter(times, [(strip - 2.8) * pitch] * len(times), s=9, color=colour, marker=marker, linewidths=0.6)
+        if 0 < len(own) <= MAX_MARKS_ON_ROWS:
+            axes.scatter([at for at, _ in own], [sm for _, sm in own], s=3, color=colour, marker=marker, linewidths=0.4)
+    axes.set_ylim(timeline.num_sms - 0.5, -3.5 * pitch)
+
+
+def _track_names(timeline: Timeline) -> list[str]:
+    kinds = {span.track: span.kind == "role" for span in timeline.tracks if span.sm == timeline.zoom_sm}
+    return sorted(kinds, key=lambda name: (kinds[name], name.partition("[")[0], len(name), name))
+
+
+def _draw_tracks(axes: Axes, result: Result, window: Window | None) -> None:
+    timeline = result.recorded()
+    names = _track_names(timeline)
+    spans = [span for span in timeline.tracks if span.sm == timeline.zoom_sm]
+    if window is None:
+        ends = sorted({span.end for span in spans if span.kind == "mma"})
+        window = (0.0, timeline.us(ends[ZOOM_STEPS]) if len(ends) > 2 * ZOOM_STEPS else result.time_us)
+    boxes, colours = [], []
+    for span in spans:
+        begin, end, row = timeline.us(span.begin), timeline.us(span.end), names.index(span.track)
+        if end > window[0] and begin < window[1]:
+            boxes.append(box(begin, end, row, 0.8))
+            colours.append(TRACK_COLOURS[span.kind])
+            left, right = max(begin, window[0]), min(end, window[1])
+            if span.kind == "role" and (right - left) / (window[1] - window[0]) > 0.0052 * len(span.label):
+                axes.text((left + right) / 2, row, label(span.label), ha="center", va="center", fontsize=6)
+    axes.add_collection(
+        PolyCollection(boxes, facecolors=colours, edgecolors="white", linewidths=0.4 * (len(boxes) < 3000))
+    )
+    axes.set_xlim(*window)
+    axes.set_ylim(max(1, len(names)) - 0.5, -0.5)
+    axes.set_yticks(range(len(names)), [label(name) for name in names])
+    key = "a slot is being loaded (orange), multiplied (green) or stored (blue); a role is in a blocking op (grey)"
+    axes.set_title(
+        label(f"{result.name}, SM {timeline.zoom_sm}: {key if names else 'nothing ran here'}"), loc="left", fontsize=9
+    )

@@ -1,1 +1,0 @@
-"""A grid of runs: `plan` lays it out, `run` works through it, and `ranking` says what won."""

@@ -1,0 +1,1 @@
+"""Reading what people bring: sheets, their columns, scenarios, and the files of other tools."""

@@ -1,0 +1,217 @@
+"""A table of GEMMs, one a row, with or without measured times."""
+
+import contextlib
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilesim.errors import InputError, unknown
+from tilesim.tables import aiconfigurator, columns, cutlass
+from tilesim.tables.lists import name_columns
+from tilesim.tables.numbers import decimal_mark, parse_number, plain
+from tilesim.tables.scenario import located
+from tilesim.tables.sheet import SHAPE, Sheet, read_sheet
+from tilesim.work.options import parse_options
+from tilesim.work.problem import problem_of
+
+TableSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
+_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "auto")
+_SIZES = ("m", "n", "k", "shape", "groups")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`place` names it in messages. `fault` says why it gives no parameters, and `failure` why it has no time."""
+
+    place: str
+    cells: list[str]
+    parameters: dict[str, object]
+    fault: str = ""
+    failure: str = ""
+    stages_may_not_fit: bool = False  # another library's count, beside its own smaller epilogue buffers
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    header: list[str]
+    rows: list[Row]
+    marks: list[str | None]  # each column's decimal mark
+    is_profile: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def keeping(self, rows: Iterable[Row], note: str = "") -> "Table":
+        return dataclasses.replace(self, rows=list(rows), notes=self.notes + [note] * bool(note))
+
+    def where(self, conditions: Mapping[str, object]) -> "Table":
+        """The rows that have, in each of these columns, the value or one of the values between commas."""
+        rows, keys = self.rows, [columns.key_of(name) for name in self.header]
+        for name, wanted in conditions.items():
+            if columns.key_of(name) not in keys:
+                raise unknown("column", name, self.header)
+            i, values = keys.index(columns.key_of(name)), [part.strip().lower() for part in str(wanted).split(",")]
+            rows = [row for row in rows if row.cells[i].lower() in values]
+            if not rows:
+                raise InputError(f"{self.name} has no row left with {name} = {wanted}")
+        return self.keeping(rows)
+
+
+def read_table(source: TableSource, decimal: str | None = None, lists_groups: bool = False) -> Table:
+    """With `lists_groups`, the numbers on a line with no header are the groups of one GEMM."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
+    sheet, folder = _sheet_of(source)
+    try:
+        name_columns(sheet, lists_groups, decimal)
+        return _Reader(sheet, folder, decimal).table()
+    except InputError as error:
+        raise InputError(f"{sheet.name}: {error}") from None
+
+
+def measured_us(table: Table, column: str | None, unit: str | None) -> list[float | None]:
+    """Each row's time, or `None` where it has none."""
+    if table.is_profile and column is None:
+        column, unit = cutlass.TIME_COLUMN, unit or cutlass.TIME_UNIT
+    try:
+        i, unit = columns.find_times(table.header, column, unit)
+    except InputError as error:
+        raise InputError(f"{table.name}: {error}") from None
+
+    def time_us(row: Row) -> float | None:
+        if row.fault or row.failure or row.cells[i].lower() in _BLANKS:
+            return None
+        try:
+            value = parse_number(row.cells[i], table.marks[i])
+            if not 1e-12 <= value <= 1e15:
+                raise InputError(f"{row.cells[i]!r} is not a time or rate above zero")
+            if unit in columns.US_PER_UNIT:
+                return value * columns.US_PER_UNIT[unit]
+            problem = problem_of(parse_options(row.parameters))
+            return (problem.asked or problem).flops / value / columns.FLOPS_PER_US[unit]
+        except InputError as error:
+            raise InputError(f"{row.place}, column {table.header[i]}: {error}") from None
+
+    return [time_us(row) for row in table.rows]
+
+
+def _sheet_of(source: TableSource) -> tuple[Sheet, Path]:
+    if isinstance(source, str) and source.startswith(aiconfigurator.PREFIX):
+        return aiconfigurator.read_package(source), Path()
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        is_parquet = path.suffix.lower() == ".parquet"
+        return aiconfigurator.read_parquet(path) if is_parquet else read_sheet(path), path.parent
+    records = source.to_dict("records") if hasattr(source, "to_dict") else list(source)  # a pandas DataFrame
+    if not all(isinstance(record, Mapping) for record in records):
+        raise InputError("a table is a path, a DataFrame, or a list of dicts with one for each row")
+    header = list(dict.fromkeys(key for record in records for key in record))
+    rows = [[_text(key, record.get(key)) for key in header] for record in records]
+    return Sheet("the table", list(map(str, header)), list(enumerate(rows, 1))), Path()
+
+
+def _text(key: str, value: object) -> str:
+    value = getattr(value, "tolist", lambda: value)()
+    if isinstance(value, list | tuple):
+        return (" " if columns.parameter_of(str(key)) == "groups" else "x").join(map(str, value))
+    return "" if value is None else str(value)
+
+
+class _Reader:
+    def __init__(self, sheet: Sheet, folder: Path, decimal: str | None) -> None:
+        self.sheet, self.folder, header = sheet, folder, sheet.header
+        self.keys = [columns.key_of(name) for name in header]
+        self.is_profile = cutlass.is_profile(self.keys)
+        self.names = [columns.parameter_of(name) for name in header]
+        for name in filter(None, self.names):
+            if self.names.count(name) > 1:
+                raise InputError(f"{self.names.count(name)} columns give {name}; keep one")
+        for line, cells in sheet.rows:
+            if len(cells) > len(header):
+                raise InputError(
+                    f"line {line} has {len(cells)} values for {len(header)} columns; quote a value that holds a comma"
+                )
+            cells += [""] * (len(header) - len(cells))
+        shown = [
+            None if name == "groups" else decimal_mark((cells[i] for _, cells in sheet.rows), name in columns.WHOLE)
+            for i, name in enumerate(self.names)
+        ]
+        everywhere = set(filter(None, shown))
+        common = everywhere.pop() if len(everywhere) == 1 and sheet.decimal is None else sheet.decimal
+        self.marks = [decimal or mark or common for mark in shown]
+
+    def table(self) -> Table:
+        sheet, notes = self.sheet, list(self.sheet.notes)
+        sized = [i for i, name in enumerate(self.names) if name in _SIZES]
+        rows = []
+        for line, cells in sheet.rows:
+            filled = [cell for cell in cells if cell]
+            has_no_size = bool(sized) and not any(cells[i][:1].isdigit() or cells[i][:1] in tuple("[+-") for i in sized)
+            if filled and columns.is_total(filled[0]) and (has_no_size or len(filled[0].split()) == 1):
+                notes.append(f"passed over line {line}, which is a total")
+            elif has_no_size and filled and (len(filled) == 1 or filled[0].startswith("# ")):
+                notes.append(f"passed over line {line}, which gives no size: {filled[0][:40]!r}")
+            else:
+                rows.append(self._row(line, cells))
+        if not rows:
+            raise InputError("it has no rows")
+        unused = [
+            title
+            for title, name in zip(sheet.header, self.names, strict=True)
+            if title and not (name or columns.is_known(title) or columns.unit_of(title) or columns.is_output(title))
+        ]
+        unused = [title for title in unused if columns.key_of(title) not in columns.LABELS]
+        if unused and not self.is_profile:
+            notes.append(f"these columns are not parameters, and change no prediction: {', '.join(unused)}")
+        return Table(sheet.name, sheet.header, rows, self.marks, self.is_profile, notes)
+
+    def _row(self, line: int, cells: list[str]) -> Row:
+        place, by_key = f"{self.sheet.name}, line {line}", dict(zip(self.keys, cells, strict=True))
+        failure = cutlass.failure(by_key) if self.is_profile else ""
+        try:
+            if self.is_profile:
+                given = cutlass.parameters(
+                    by_key, lambda key: self._number(by_key[key], self.keys.index(key), key != "beta")
+                )
+                given["gpu"] = self._value(cells, self.names.index("gpu")) if "gpu" in self.names else None
+            else:
+                given = {name: self._value(cells, i) for i, name in enumerate(self.names) if name}
+        except InputError as error:
+            return Row(place, cells, {}, str(error), failure)
+        parameters = {name: value for name, value in given.items() if value is not None}
+        return Row(place, self._with_points(cells), parameters, "", failure, self.is_profile)
+
+    def _number(self, cell: str, i: int, whole: bool) -> float:
+        try:
+            return parse_number(cell, self.marks[i], whole)
+        except InputError as error:
+            raise InputError(f"column {self.sheet.header[i]}: {error}") from None
+
+    def _value(self, cells: list[str], i: int) -> object:
+        name, cell = self.names[i], cells[i]
+        if cell.lower() in _BLANKS:
+            return None
+        if name in columns.WHOLE:
+            return (
+                int(cell) if cell.isascii() and cell.isdigit() and len(cell) < 19 else int(self._number(cell, i, True))
+            )
+        if name in columns.REAL:
+            return self._number(cell, i, False)
+        if name == "shape" and SHAPE.fullmatch(cell):
+            parts = cell.lower().replace("\u00d7", "x").split("x")
+            sizes = (re.sub(r"[.,](?=\d{3}\b)", "", part.strip()) for part in parts)  # a size has no three decimals
+            return "x".join(plain(self._number(size, i, True)) for size in sizes)
+        return located(str(name), cell, self.folder)
+
+    def _with_points(self, cells: list[str]) -> list[str]:
+        """The cells, with numbers as a plain CSV has them, where the file's are written another way."""
+        written = list(cells)
+        for i, (name, cell) in enumerate(zip(self.names, cells, strict=True)):
+            is_foreign = "," in cell or (self.marks[i] == "," and "." in cell)
+            if (name in columns.WHOLE and not cell.isdigit()) or (is_foreign and (not name or name in columns.REAL)):
+                with contextlib.suppress(InputError):
+                    text = plain(parse_number(cell, self.marks[i], name in columns.WHOLE))
+                    written[i] = text + "0" * (len(text.partition(".")[2]) == 3)  # 1.234 would read two ways
+        return written

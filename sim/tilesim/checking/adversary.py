@@ -82,8 +82,8 @@ class Adversary(Stepper):
         ids, is_last = pending[:1] if IN_ORDER in self.assumptions else pending, len(pending) == 1
         options = list(filter(None, map(self._atomic_option, self.atomics)))
         for who, jobs in self.requests:
-            options += [Option("grant", (who, idx), jobs, idx, is_last) for idx in ids]
-        options += [Option("fail", who, jobs) for who, jobs in self.requests]
+            options += [Option("grant", (who, idx), idx, is_last, jobs) for idx in ids]
+        options += [Option("fail", who, request=jobs) for who, jobs in self.requests]
         can_launch = bool(pending) and len(machine.clusters) < self.seats
         is_stuck = not options and not self.runnable and not (can_launch and ALL_RESIDENT in self.assumptions)
         if is_stuck and machine.clusters:
@@ -96,21 +96,21 @@ class Adversary(Stepper):
                     "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT.",
                 )
             raise hang
-        return [Option("launch", idx, None, idx, is_last) for idx in ids if can_launch] + options
+        return [Option("launch", idx, idx, is_last) for idx in ids if can_launch] + options
 
     def _atomic_option(self, role: Role, is_last_try: bool = False) -> Option | None:
         op, spin = role.op, self.roles[role].spin
         assert isinstance(op, CounterOp)
         fact = (self.who(role), op.counter.name, self.versions.get(op.counter, 0))
         if isinstance(op, SpinUntil):
-            return Option("atomic", fact, role) if op.counter.value >= op.value else None
+            return Option("atomic", fact, role=role) if op.counter.value >= op.value else None
         if not spin or not spin.repeats(role, op, self._effects(role)):
-            return Option("atomic", fact, role)
+            return Option("atomic", fact, role=role)
         may_end = not spin.was_allowed and (is_last_try or spin.counts_its_polls(role, op))
-        return Option("spin", fact, role) if may_end else None
+        return Option("spin", fact, role=role) if may_end else None
 
     def _effects(self, role: Role) -> int:
-        return role.note.effects if self.observer else 0
+        return self.observer.threads[role].effects if self.observer else 0
 
     def take(self, option: Option) -> None:
         self.taken.append(option)
@@ -119,11 +119,11 @@ class Adversary(Stepper):
         if option.kind == "launch":
             self.launch(option.idx)
         elif option.kind in ("grant", "fail"):
-            self.requests = [request for request in self.requests if request[1] is not option.subject]
-            answer(self.machine, option.subject, option.idx if option.kind == "grant" else None)
-            self.runnable.extend(option.subject)
-        else:
-            self._do_atomic(option.subject, persist=option.kind == "spin")
+            self.requests = [request for request in self.requests if request[1] is not option.request]
+            answer(self.machine, option.request, option.idx if option.kind == "grant" else None)
+            self.runnable.extend(option.request)
+        elif option.role:
+            self._do_atomic(option.role, persist=option.kind == "spin")
 
     def _do_atomic(self, role: Role, persist: bool) -> None:
         progress = self.roles[role]
@@ -133,7 +133,7 @@ class Adversary(Stepper):
             assert isinstance(op, CounterOp)
             spin.record(role, op, self._effects(role))
             if self.observer:
-                self.contention.record(op, self.observer.event(role), role.note.clock)
+                self.contention.record(op, *self.observer.stamp(role))
             if op.updated(op.counter.value) is not None:
                 self.versions[op.counter] = self.versions.get(op.counter, 0) + 1
             self.atomics.remove(role)

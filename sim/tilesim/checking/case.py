@@ -99,7 +99,7 @@ class Run:
         coverage.cluster_sizes.add(self.kernel.cluster.size)
         if observer := adversary.observer:
             coverage.most_pieces = max(coverage.most_pieces, observer.most_pieces)
-            for ring, wrapped in observer.wrapped.items():
+            for ring, wrapped in observer.rings():
                 coverage.rings[ring] = wrapped or coverage.rings.get(ring, False)
 
 

@@ -2,34 +2,46 @@
 
 import random
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
+
+from tilesim.machine.atomics import CounterOp
+from tilesim.machine.op import Job
+from tilesim.machine.state import Role
+
+Request = Sequence[Job]  # an open `try_cancel`, with a job for each CTA that gets the response
 
 
 class Option(NamedTuple):
     """One thing that may happen next. Two runs that took the same set of `fact`s, in any order, are in the same state.
 
-    `subject` is the role or the request concerned, `idx` a cluster id, and `is_last` whether no other id is left.
+    `idx` is a cluster id, `is_last` whether no other is left, and `role` the one that does an atomic or spins.
     """
 
     kind: Literal["launch", "grant", "fail", "atomic", "spin"]
     fact: Hashable
-    subject: Any = None
     idx: int = -1
     is_last: bool = False
+    request: Request = ()
+    role: Role | None = None
+
+    @property
+    def op(self) -> CounterOp:
+        assert self.role and isinstance(self.role.op, CounterOp)
+        return self.role.op
 
     def __str__(self) -> str:
         if self.kind == "launch":
             return f"cluster {self.idx} launches"
         if self.kind == "grant":
-            return f"{describe_request(self.subject)} is granted id {self.idx}"
+            return f"{describe_request(self.request)} is granted id {self.idx}"
         if self.kind == "fail":
-            return f"{describe_request(self.subject)} fails, although ids are still pending"
+            return f"{describe_request(self.request)} fails, although ids are still pending"
         if self.kind == "spin":
-            return f"{self.subject} keeps polling, and nothing else moves"
-        return f"{self.subject} does {self.subject.op} and finds {self.subject.op.counter.value}"
+            return f"{self.role} keeps polling, and nothing else moves"
+        return f"{self.role} does {self.op} and finds {self.op.counter.value}"
 
 
-def describe_request(jobs: Sequence[Any]) -> str:
+def describe_request(jobs: Request) -> str:
     buffer = getattr(jobs[0].op, "buffer", None)
     return f"a try_cancel by {jobs[0].role}" + (f" into {buffer}" if buffer else "")
 

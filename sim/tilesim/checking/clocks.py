@@ -6,19 +6,21 @@ proxy as well. Joining two clocks is `|`.
 
 from typing import NamedTuple
 
+from tilesim.checking.log import Entry
 from tilesim.machine.op import Actor, Job
-from tilesim.machine.violation import Step, Violation
+from tilesim.machine.violation import Kind, Step, Violation
 
 HAPPENED, VISIBLE, FENCED = 0, 1, 2
 ALL_EVENTS = int("001" * 4096, 2)
+Origin = Entry | Step | None
 
 
 class Event(NamedTuple):
-    """`bit` is its lowest bit in a clock. `origin` is the driver's name for the op behind it, if it keeps any."""
+    """`bit` is its lowest bit in a clock. `origin` is the op behind it and its line, in a run that keeps a log."""
 
     bit: int
     actor: Actor
-    origin: object
+    origin: Origin
 
     def is_in(self, clock: int, sense: int = HAPPENED) -> bool:
         return bool(clock >> (self.bit + sense) & 1)
@@ -33,11 +35,11 @@ class Hazard(Violation):
 
 
 def hazard(
-    kind: str, message: str, subject: object, early: tuple[Event, str], late: tuple[Event, str] | None
+    kind: Kind, message: str, subject: object, early: tuple[Event, str], late: tuple[Event, str] | None
 ) -> Hazard:
     """Each side is an event and a verb for it."""
     steps = tuple(_step(*side) for side in (early, late) if side)
-    found = Hazard(kind, message, steps)  # type: ignore[arg-type]
+    found = Hazard(kind, message, steps)
     found.early, found.late, found.subject = early[0], late[0] if late else None, subject
     return found
 
@@ -45,7 +47,7 @@ def hazard(
 def _step(event: Event, verb: str) -> Step:
     actor = event.actor
     what = f"issued {actor.op}, which {verb}" if isinstance(actor, Job) else verb
-    return Step(str(actor.role), what, getattr(event.origin, "stack", ()))
+    return Step(str(actor.role), what, event.origin.stack if event.origin else ())
 
 
 class Clocks:

@@ -1,6 +1,6 @@
 """What a run exercised: which rings wrapped, and how many pieces a tile was reduced from."""
 
-from typing import Any
+from collections.abc import Iterator
 
 from tilesim.checking.happens_before import HappensBefore
 from tilesim.machine.op import Actor
@@ -12,27 +12,23 @@ from tilesim.work.tiles import Tile
 class CoveringObserver(HappensBefore):
     def __init__(self) -> None:
         super().__init__()
-        self.wrapped: dict[str, bool] = {}
         self.most_pieces = 1
         self._writers: dict[GlobalBuffer, set[int]] = {}
         self._pieces: dict[Tile, set[int]] = {}
 
-    def first_use(self, thing: Any, note: Any) -> Any:
-        if isinstance(thing, Placed) and thing.idx is not None:
-            self.wrapped.setdefault(thing.shared.name, False)
-        return super().first_use(thing, note)
-
-    def flipped(self, barrier: Barrier) -> None:
-        super().flipped(barrier)
-        if barrier.phase == 2 and barrier.idx is not None:
-            self.wrapped[barrier.shared.name] = True
+    def rings(self) -> Iterator[tuple[str, bool]]:
+        """For each slot that was used, the name of its ring and whether it was used again."""
+        for place in self.phases:
+            if isinstance(place, Placed) and place.idx is not None:
+                yield place.shared.name, isinstance(place, Barrier) and place.phase > 1
+        for cell, shadow in self.shadows.items():
+            if isinstance(cell, Placed) and cell.idx is not None:
+                yield cell.shared.name, shadow.num_writes > 1
 
     def accessed(self, actor: Actor, cell: Cell, write: bool) -> None:
         super().accessed(actor, cell, write)
         if isinstance(cell, GlobalBuffer):
             self._count_pieces(actor, cell, write)
-        elif write and cell.note.num_writes == 2 and isinstance(cell, Placed) and cell.idx is not None:
-            self.wrapped[cell.shared.name] = True
 
     def _count_pieces(self, actor: Actor, cell: GlobalBuffer, write: bool) -> None:
         """A tile's pieces are the clusters whose partial sums of it were read, and those that read them."""

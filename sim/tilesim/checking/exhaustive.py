@@ -37,7 +37,7 @@ class _Path:
     def _branch(self, options: Sequence[Option]) -> int:
         tree, new = self.tree, []
         atomics = (i for i, option in enumerate(options) if option.kind == "atomic")
-        settled = [i for i in atomics if options[i].subject.op.counter.name not in tree.contended]
+        settled = [i for i in atomics if options[i].op.counter.name not in tree.contended]
         for i in settled[:1] or range(len(options)):
             if (key := self._after(options[i])) not in tree.seen:
                 tree.seen.add(key)

@@ -45,7 +45,7 @@ def check_invariants(invariants: Sequence[Invariant], kernel: Kernel, adversary:
         kernel,
         [Executed(*entry.who[:3], entry.op) for entry in adversary.log or () if entry.kind == "runs"],
         [option.idx for option in taken if option.kind == "launch"],
-        [(option.subject[0].role.cta.cluster_idx, option.idx) for option in taken if option.kind == "grant"],
+        [(option.request[0].role.cta.cluster_idx, option.idx) for option in taken if option.kind == "grant"],
         dict(output.complete) if output else {},
     )
     for invariant in invariants:

@@ -17,12 +17,12 @@ class Signal(NamedTuple):
 
 
 class Phases:
-    """A barrier's note. Named and cluster barriers use `signal` and `flip` too."""
+    """One barrier's recent signals and waits. Named and cluster barriers use `signal` and `flip` too."""
 
     __slots__ = ("before_last", "init", "last", "released", "signals", "waits")
 
-    def __init__(self) -> None:
-        self.init: Event | None = None  # where the design initialises it itself
+    def __init__(self, init: Event | None = None) -> None:
+        self.init = init  # where the design initialises it itself
         self.signals: list[Signal] = []  # of the running phase
         self.last: list[Signal] = []
         self.before_last: list[Signal] = []

@@ -3,10 +3,11 @@
 from tilesim.checking.clocks import FENCED, VISIBLE, Event, hazard
 from tilesim.machine.op import Job
 from tilesim.machine.state import Buffer, Cell
+from tilesim.machine.violation import Kind
 
 
 class Shadow:
-    """A cell's note: its last write, and the reads since."""
+    """A cell's last write, and the reads since."""
 
     __slots__ = ("num_writes", "reads", "write")
 
@@ -32,6 +33,7 @@ def _is_async(event: Event) -> bool:
 
 
 def _require_order(cell: Cell, early: Event, early_writes: bool, late: Event, late_writes: bool, clock: int) -> None:
+    kind: Kind
     if not early.is_in(clock, VISIBLE):
         why = "only a relaxed atomic lies between them" if early.is_in(clock) else "nothing orders them"
         kind, message = "race", f"{{}} and {{}} of {cell} can overlap: {why}"

@@ -1,7 +1,5 @@
 """Tells a role that spins on global flags from one that is getting somewhere."""
 
-from typing import Any
-
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.sites import suspended_at
 from tilesim.machine.state import Counter, Role
@@ -42,9 +40,9 @@ def _changes(op: CounterOp) -> bool:
     return op.updated(op.counter.value) not in (None, op.counter.value)
 
 
-def _locals(program: Any) -> object:
+def _locals(program: object) -> object:
     found = []
     while (frame := getattr(program, "gi_frame", None)) is not None:
         found.append([item for item in frame.f_locals.items() if isinstance(item[1], int | float)])
-        program = program.gi_yieldfrom
+        program = getattr(program, "gi_yieldfrom", None)
     return found

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tilesim.checking.choices import Request
 from tilesim.checking.coverage import CoveringObserver
 from tilesim.checking.log import Log, Who
 from tilesim.checking.spins import Spin
@@ -15,14 +16,12 @@ from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op
 from tilesim.machine.state import Cta, Role
 
-Request = Sequence[Job]
-
 
 class _Progress:
     __slots__ = ("lanes", "ops", "spin", "value")
 
     def __init__(self) -> None:
-        self.value: Any = None  # to send into the program
+        self.value: object = None  # to send into the program
         self.ops = 0
         self.spin: Spin | None = None
         self.lanes: dict[str, deque[Job]] = {}  # unfinished jobs that must keep their order

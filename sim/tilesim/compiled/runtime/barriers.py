@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tilesim.checking.happens_before import HappensBefore
 from tilesim.checking.phases import Phases, Signal
 from tilesim.compiled.runtime import pointers
 from tilesim.compiled.runtime.numbers import own_part
@@ -39,7 +40,8 @@ def initialise(w: Warps, view: View, count: int, sharers: int) -> None:
         invalidate(w, view)
         cta = w.chip.cta
         barrier = Barrier(view.shared, cta, view.idx, count << sharers.bit_count())
-        barrier.note = _Phases() if w.machine.observer else None
+        if isinstance(observer := w.machine.observer, HappensBefore):
+            observer.phases[barrier] = _Phases()
         w.barriers[view.offset] = cta[view.shared][view.idx] = barrier
 
 

@@ -16,9 +16,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import tilesim
-from tilesim.checking.case import Case, Run
-from tilesim.checking.harm import Scrambler
-from tilesim.checking.space import Space
+from tilesim.checking.cases.case import Case, Run
+from tilesim.checking.cases.space import Space
+from tilesim.checking.witness import Interleaver
 
 # Each module, and the designs that run it.
 TARGETS = {
@@ -164,7 +164,8 @@ def show_harmless(mutant: Mutant, drawn: list[Case], max_tiles: int) -> None:
     """Raises unless the mutant passes exhaustively, and ends properly in op-by-op interleavings with no analysis."""
     with mutant.applied():
         for seed, case in enumerate(drawn):
-            Scrambler(case, (), None, False, seed, None).run()
+            unstarted = Run(case).adversary
+            Interleaver(unstarted.machine.launch, unstarted, seed).run()
         for design in mutant.designs:
             if not (result := tilesim.check(**design, exhaustive=True, max_tiles=max_tiles)):
                 raise AssertionError(f"{mutant.name}: {result.verdict}")

@@ -11,10 +11,10 @@ from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from tilesim.checking.case import Case
-from tilesim.checking.invariants import History, Invariant
-from tilesim.checking.space import Space
-from tilesim.checking.strategies import cases_in
+from tilesim.checking.cases.case import Case
+from tilesim.checking.cases.invariants import History, Invariant
+from tilesim.checking.cases.space import Space
+from tilesim.checking.cases.strategies import cases_in
 from tilesim.machine.launch import Assumption
 
 __all__ = ["Case", "History", "cases"]

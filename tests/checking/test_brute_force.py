@@ -7,8 +7,8 @@ from collections import Counter
 from checking.interleavings import BYTES, is_safe, random_protocol
 from helpers import NO_OUTPUT
 from tilesim import Violation
-from tilesim.checking.case import Case
-from tilesim.checking.exhaustive import all_runs
+from tilesim.checking.cases.case import Case
+from tilesim.checking.cases.exhaustive import all_runs
 from tilesim.designs import Arrive, AtomicAdd, Block, Expect, Fence, Load, Read, SpinUntil, Wait, Write
 
 

@@ -4,8 +4,8 @@ import pytest
 
 import tilesim
 from helpers import SCHEDULERS
-from tilesim.checking.case import Case
-from tilesim.checking.exhaustive import all_runs
+from tilesim.checking.cases.case import Case
+from tilesim.checking.cases.exhaustive import all_runs
 
 RINGS = {"a", "b", "full", "empty", "staging", "acc", "acc_full", "acc_empty"}
 

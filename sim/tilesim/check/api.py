@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilesim.check import check as checking
 from tilesim.check.replay import write_replay
-from tilesim.checking.invariants import Invariant
+from tilesim.checking.cases.invariants import Invariant
 from tilesim.designs.catalogue import find_function
 from tilesim.errors import InputError
 from tilesim.machine.launch import Assumption

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tilesim.check.replay import read_replay
-from tilesim.checking.case import Case, Run
-from tilesim.checking.explain import explain
-from tilesim.checking.invariants import Invariant
-from tilesim.checking.search import OutOfTime, Search
-from tilesim.checking.space import Space
+from tilesim.checking.cases.case import Case, Run, finding_of
+from tilesim.checking.cases.invariants import Invariant
+from tilesim.checking.cases.search import OutOfTime, Search
+from tilesim.checking.cases.space import Space
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS, find
 from tilesim.errors import DesignError, InputError, NotApplicable
@@ -155,7 +154,7 @@ def replay(path: str | os.PathLike[str]) -> CheckResult:
 
 def _explain(case: Case) -> Finding | None:
     try:
-        return explain(case)
+        return finding_of(case)
     except DesignError as error:
         given = {key: value for key, value in case.parameters.items() if key != "scheduler" and value}
         shown = (f"{k} {'x'.join(map(str, v)) if k in ('tile', 'cluster') else v}" for k, v in given.items())  # type: ignore[call-overload]

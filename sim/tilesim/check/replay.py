@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from tilesim.checking.case import Case
+from tilesim.checking.cases.case import Case
 from tilesim.designs import catalogue
 from tilesim.errors import InputError, from_validation
 from tilesim.files import check_format, read_text, write_text

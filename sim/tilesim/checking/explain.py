@@ -1,61 +1,48 @@
-"""From a failing case to a report that a person can read."""
+"""From a failing run to a report that a person can read."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tilesim.checking.adversary import Adversary
-from tilesim.checking.case import Case, Run
 from tilesim.checking.clocks import Hazard
-from tilesim.checking.harm import find_harm
 from tilesim.checking.log import Entry, subject_key
+from tilesim.checking.witness import find_witness
 from tilesim.machine.atomics import AtomicAdd
 from tilesim.machine.diagnosis import live_roles
-from tilesim.machine.op import Job
+from tilesim.machine.launch import Launch
 from tilesim.machine.values import Response
 from tilesim.machine.violation import Violation
-from tilesim.results.check import Finding, TraceStep
+from tilesim.results.check import TraceStep
 
 RECENT_STEPS = 8
 MAX_TRACE_STEPS = 2000
 HANGS = ("deadlock", "livelock")
 
 
-def explain(case: Case) -> Finding | None:
-    """Runs the case again with a log. Where it only shows a hazard, looks for an interleaving that does harm."""
-    run = Run(case, logged=True)
-    try:
-        run.finish()
-    except Violation as error:
-        violation = error
-    else:
-        return None
-    shown: Adversary = run.adversary
+class Explanation(NamedTuple):
+    violation: Violation
+    cause: Violation | None
+    witness: Violation | None
+    choices: tuple[str, ...]
+    trace: tuple[TraceStep, ...]
+
+
+def explain(violation: Violation, shown: Adversary, relaunch: Callable[[], Launch]) -> Explanation:
+    """`shown` is the logged run that raised `violation`. Where that is only a hazard, this looks for a witness."""
     _locate(violation, shown)
     subjects = _subjects(violation, shown)
-    cause, harm, ended_in = None, None, violation
+    cause, witness, ended_in = None, None, violation
     if isinstance(violation, Hazard) or violation.kind == "barrier":
         early = violation.early if isinstance(violation, Hazard) else None
-        victim = early.origin.who if early and isinstance(early.origin, Entry) else None
-        wanted = [option.fact for option in run.adversary.taken]
-        if found := find_harm(case, wanted, victim, bool(early and isinstance(early.actor, Job))):
+        if found := find_witness(shown, relaunch, early):
             ended_in, shown = found
             _locate(ended_in, shown)
             if violation.kind == "barrier" and ended_in.kind in HANGS:  # what its author would see is the hang
                 cause, violation = violation, ended_in
             elif ended_in.message != violation.message:
-                harm = ended_in
-    parameters = case.recipe.parameters(run.kernel)
-    return Finding(
-        violation=violation,
-        cause=cause,
-        harm=harm,
-        parameters={key: value for key, value in parameters.items() if key not in ("launch", "l2")},
-        seats=case.seats,
-        num_ids=run.kernel.tiles.num_ids,
-        num_work=run.kernel.tiles.num_work,
-        choices=tuple(shown.story),
-        trace=_trace(shown, ended_in, subjects),
-        case=case.with_choices(run.adversary.script),
-    )
+                witness = ended_in
+    return Explanation(violation, cause, witness, tuple(shown.story), _trace(shown, ended_in, subjects))
 
 
 def _locate(violation: Violation, adversary: Adversary) -> None:

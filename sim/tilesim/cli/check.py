@@ -10,7 +10,7 @@ import typer
 
 from tilesim.check import api as api
 from tilesim.check.tables import show_verdict
-from tilesim.checking.space import TIMING_ONLY
+from tilesim.checking.cases.space import TIMING_ONLY
 from tilesim.cli.flags import JsonFlag, ScenarioArgument, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, progress, stdout, tell
 from tilesim.errors import InputError

@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tilesim.checking.adversary import Adversary
+from tilesim.checking.cases.invariants import Invariant, check_invariants
 from tilesim.checking.choices import AlreadySeen, Chooser, Scripted
-from tilesim.checking.invariants import Invariant, check_invariants
+from tilesim.checking.explain import explain
 from tilesim.checking.log import Log
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import InputError
 from tilesim.machine.launch import Assumption, Launch
-from tilesim.results.check import Coverage
+from tilesim.machine.violation import Violation
+from tilesim.results.check import Coverage, Finding
 from tilesim.work.config import cluster_of
 from tilesim.work.options import parse_options
 
 MAX_GRID = 2000
+TIMING_MODES = ("launch", "l2")
 BASE_STEPS, STEPS_PER_K_STEP, STEPS_PER_TILE = 20_000, 200, 1000  # many times what a design that ends takes
 
 
@@ -47,9 +50,7 @@ class Case:
 
     def check(self) -> None:
         """Runs the case, and raises a `Violation` with a full report if it fails."""
-        from tilesim.checking.explain import explain  # which needs this module
-
-        if finding := explain(self):
+        if finding := finding_of(self):
             raise finding.as_violation()
 
 
@@ -68,7 +69,7 @@ class Run:
             case.seats,
             self.assumptions,
             chooser or Scripted(case.choices, case.seed),
-            max_steps=step_limit(self.kernel, launch),
+            max_steps=_step_limit(self.kernel, launch),
             log=Log() if logged or self.invariants else None,
         )
 
@@ -103,6 +104,21 @@ class Run:
                 coverage.rings[ring] = wrapped or coverage.rings.get(ring, False)
 
 
-def step_limit(kernel: Kernel, launch: Launch) -> int:
+def finding_of(case: Case) -> Finding | None:
+    """Runs the case with a log, and reports on it if it fails."""
+    run = Run(case, logged=True)
+    try:
+        run.finish()
+    except Violation as error:
+        violation, cause, witness, choices, trace = explain(error, run.adversary, lambda: case.recipe.build()[1])
+    else:
+        return None
+    parameters = {key: value for key, value in case.recipe.parameters(run.kernel).items() if key not in TIMING_MODES}
+    sizes = case.seats, run.kernel.tiles.num_ids, run.kernel.tiles.num_work
+    repeatable = case.with_choices(run.adversary.script)
+    return Finding(violation, cause, witness, parameters, *sizes, choices=choices, trace=trace, case=repeatable)
+
+
+def _step_limit(kernel: Kernel, launch: Launch) -> int:
     work = STEPS_PER_K_STEP * kernel.tiles.total_k_steps + STEPS_PER_TILE * max(launch.grid, kernel.tiles.num_ids)
     return BASE_STEPS + work * kernel.cluster.size

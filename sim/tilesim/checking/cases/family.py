@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
-from tilesim.checking.case import Case
-from tilesim.checking.space import SETTINGS, Parameters, Space
+from tilesim.checking.cases.case import Case
+from tilesim.checking.cases.space import SETTINGS, Parameters, Space
 from tilesim.work.config import ClusterShape, TileShape
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of

@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tilesim.checking.case import Case
-from tilesim.checking.invariants import Invariant
+from tilesim.checking.cases.case import Case
+from tilesim.checking.cases.invariants import Invariant
 from tilesim.designs.build import resolve
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.machine.launch import Assumption

@@ -1,13 +1,14 @@
-"""Drives a run in which happens-before found a hazard to the harm that it can do: a hang, or a wrong output."""
+"""Looks for a witness to a hazard: an interleaving in which it ends in a hang or a wrong output."""
 
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 from tilesim.checking.adversary import Adversary
-from tilesim.checking.case import Case, step_limit
 from tilesim.checking.choices import Option, Scripted
-from tilesim.checking.log import Log, Who
+from tilesim.checking.clocks import Event
+from tilesim.checking.log import Entry, Log
 from tilesim.errors import DesignError
+from tilesim.machine.launch import Launch
 from tilesim.machine.op import Actor, AsyncOp, Job
 from tilesim.machine.violation import Violation
 
@@ -16,19 +17,20 @@ REORDER_CHANCE = 0.02
 WORST_FIRST = ("deadlock", "livelock", "wrong-tile", "lost-tile", "repeated-tile")
 
 
-class Scrambler(Adversary):
-    """Interleaves single ops and jobs by random priorities, with no happens-before, and makes the `wanted` choices.
+class Interleaver(Adversary):
+    """Interleaves single ops and jobs by random priorities, with no happens-before, and makes `original`'s choices.
 
-    The op `victim`, or with `of_job` its job, is held back for as long as anything else can move.
+    The op or job behind the event `delayed` is held back for as long as anything else can move.
     """
 
     def __init__(
-        self, case: Case, wanted: Sequence[Hashable], victim: Who | None, of_job: bool, seed: int, log: Log | None
+        self, launch: Launch, original: Adversary, seed: int, delayed: Event | None = None, log: Log | None = None
     ) -> None:
-        kernel, launch = case.recipe.build()
-        assumptions, limit = kernel.assumptions - case.dropped, step_limit(kernel, launch)
-        super().__init__(launch, case.seats, assumptions, Scripted(), max_steps=limit, log=log, watch=False)
-        self.wanted, self.victim, self.of_job, self.random = list(wanted), victim, of_job, random.Random(seed)
+        seats, assumptions, limit = original.seats, original.assumptions, original.max_steps
+        super().__init__(launch, seats, assumptions, Scripted(), max_steps=limit, log=log, watch=False)
+        self.wanted, self.random = [option.fact for option in original.taken], random.Random(seed)
+        self.victim = delayed.origin.who if delayed and isinstance(delayed.origin, Entry) else None
+        self.of_job = bool(delayed and isinstance(delayed.actor, Job))
         self.priorities: dict[Actor | None, float] = {}  # `None` stands for the next choice
 
     def start(self, jobs: Sequence[Job], op: AsyncOp) -> None:
@@ -70,17 +72,17 @@ def _is_own_commit(job: Job) -> bool:
     return job.op.trails and job.cta is job.role.cta
 
 
-def find_harm(
-    case: Case, wanted: Sequence[Hashable], victim: Who | None, of_job: bool
+def find_witness(
+    original: Adversary, relaunch: Callable[[], Launch], early: Event | None
 ) -> tuple[Violation, Adversary] | None:
-    """The worst outcome of some scrambled runs, with the logged run that shows it. Every other run is undirected."""
+    """The worst outcome of some random interleavings, and the logged run that shows it. Half of them delay `early`."""
 
     def attempt(seed: int, log: Log | None = None) -> tuple[Violation, Adversary] | None:
-        scrambler = Scrambler(case, wanted, victim if seed % 2 == 0 else None, of_job, seed, log)
+        interleaver = Interleaver(relaunch(), original, seed, None if seed % 2 else early, log)
         try:
-            scrambler.run()
+            interleaver.run()
         except Violation as violation:
-            return violation, scrambler
+            return violation, interleaver
         except DesignError:  # garbage upset the design's own code, which hardware would not notice
             pass
         return None

@@ -7,8 +7,8 @@ from typing import Any
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from tilesim.checking.case import Case
-from tilesim.checking.space import Space
+from tilesim.checking.cases.case import Case
+from tilesim.checking.cases.space import Space
 from tilesim.errors import DesignError, InputError
 
 MAX_SCRIPTED = 24

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from tilesim.checking.case import Case, Run
+from tilesim.checking.cases.case import Case, Run
 from tilesim.checking.choices import AlreadySeen, Option
 
 Key = tuple[frozenset[Hashable], frozenset[Hashable]]

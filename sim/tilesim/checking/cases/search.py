@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from tilesim.checking.case import Case, Run
-from tilesim.checking.exhaustive import all_runs
-from tilesim.checking.family import family
-from tilesim.checking.space import Space
+from tilesim.checking.cases.case import Case, Run
+from tilesim.checking.cases.exhaustive import all_runs
+from tilesim.checking.cases.family import family
+from tilesim.checking.cases.space import Space
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.machine.launch import ALL_RESIDENT, Assumption
 from tilesim.machine.violation import Violation
@@ -36,7 +36,7 @@ class Search:
     def generate(self, space: Space, num_cases: int, seed: int) -> None:
         import hypothesis
 
-        from tilesim.checking.strategies import cases_in
+        from tilesim.checking.cases.strategies import cases_in
 
         shrink_by = 0.0
 

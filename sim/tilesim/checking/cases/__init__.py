@@ -1,0 +1,1 @@
+"""Generates, runs and shrinks small cases of a design. The rest of the checker knows only the machine."""

@@ -13,7 +13,8 @@ from tilesim.accuracy.measured import Measured, sample, split
 from tilesim.accuracy.predict import Task, rank, run_tasks
 from tilesim.accuracy.results import Calibration, Errors, Fitted, Score
 from tilesim.errors import InputError, unknown
-from tilesim.estimate.plan import Plan, is_built_in
+from tilesim.estimate.plan import Plan
+from tilesim.estimate.scope import why_no_estimate
 from tilesim.gpus import Gpu, Source
 from tilesim.gpus.bounds import ALL_BOUNDS, BOUNDS, DATASHEET_BOUNDS, MAX_FITTED
 from tilesim.workers import Progress, map_rows
@@ -78,10 +79,8 @@ def calibrate(base: Gpu, tables: Mapping[str, list[Measured]], settings: Setting
 
 
 def _require_closed_form(task: Task) -> None:
-    if not is_built_in(task.recipe({})) or task.options.holds_for_a_while:
-        raise InputError(
-            f"{task.row.place}: calibrate fits built-in designs only, with no SMs held or with them held throughout"
-        )
+    if reason := why_no_estimate(task.recipe({})):
+        raise InputError(f"{task.row.place}: calibrate fits estimates, and there is none since {reason}")
 
 
 def _score(rows: Sequence[Measured], gpu: Gpu, settings: Settings) -> Errors:

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilesim.designs.build import resolve
+from tilesim.designs.catalogue import built_in_name, find
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, bf16_flops, is_built_in, plan_of
+from tilesim.estimate.plan import Plan, bf16_flops, plan_of
+from tilesim.estimate.scope import why_unknown
 from tilesim.gpus import Gpu
 from tilesim.work.options import Options, parse_options
 from tilesim.work.problem import DTYPE_BYTES, Problem, problem_of
@@ -43,6 +45,10 @@ class Shortlist(NamedTuple):
     parameters: list[dict[str, Any]]
     plan: Plan
     times_us: np.ndarray
+
+
+def is_static(options: Options) -> bool:
+    return built_in_name(find("scheduler", options.scheduler)[1]) == "static"
 
 
 def shortlist(gpu: Gpu, options: Options, count: int) -> Shortlist:
@@ -108,9 +114,9 @@ def _catalogue(limits: _Limits, fixed_items: tuple[tuple[str, Any], ...]) -> Cat
         except InputError as error:
             refusals.append(error)
             continue
-        if not is_built_in(recipe):
+        if why_unknown(recipe):
             raise InputError("a tile is picked for the built-in pipelines only; give one")
-        plan = plan_of(recipe, kernel)
+        plan = plan_of(kernel)
         if "stages" in fixed or plan.stages >= MIN_STAGES:
             plans.append(plan._replace(stages=fixed.get("stages", min(plan.stages, MAX_STAGES))))
             parameters.append(configuration | {"stages": plans[-1].stages})
@@ -125,7 +131,7 @@ def _catalogue(limits: _Limits, fixed_items: tuple[tuple[str, Any], ...]) -> Cat
 def _choices(catalogue: Catalogue, problem: Problem, options: Options) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each kernel worth ranking: its place in the catalogue, whether it is swapped, and its slices of K."""
     given, fields = options.model_fields_set, catalogue.fields
-    is_plain = not problem.is_grouped and options.scheduler == "static"
+    is_plain = not problem.is_grouped and is_static(options)
     swaps = [options.swap_ab] if "swap_ab" in given or problem.is_grouped else [False, True]
     cuts = [options.k_slices] if "k_slices" in given or not is_plain else SLICES
     heights, widths = fields["tile_m"] * fields["cluster_m"], fields["tile_n"] * fields["cluster_n"]

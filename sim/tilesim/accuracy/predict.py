@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.accuracy.candidates import Shortlist, catalogue_for, shortlist
+from tilesim.accuracy.candidates import Shortlist, catalogue_for, is_static, shortlist
 from tilesim.accuracy.results import Prediction, Predictions
 from tilesim.designs.build import Recipe, resolve
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, is_built_in, plan_of
+from tilesim.estimate.plan import Plan, plan_of
+from tilesim.estimate.scope import why_unknown
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
@@ -87,7 +88,7 @@ def _launchable(task: Task) -> Task:
     options = task.options
     if options.tile is None:
         problem_of(options)
-        if options.scheduler == "static" and not options.busy_sms:
+        if is_static(options) and not options.busy_sms:
             catalogue_for(load_gpu(options.gpu), options)
         else:
             rank(task, 1)
@@ -104,7 +105,7 @@ def _launchable(task: Task) -> Task:
 def rank(task: Task, count: int) -> Shortlist:
     """The kernels that the row allows, fastest first by the closed form. With a tile given, that is its own."""
     options, gpu = task.options, load_gpu(task.options.gpu)
-    if options.tile is None and options.scheduler == "static" and not (options.groups or options.busy_sms):
+    if options.tile is None and is_static(options) and not (options.groups or options.busy_sms):
         return shortlist(gpu, options, count)
     choices = [{}] if options.tile else shortlist(gpu, options, WIDER * max(count, FINALISTS)).parameters
     plans: dict[int, Plan] = {}
@@ -116,10 +117,10 @@ def rank(task: Task, count: int) -> Shortlist:
         except InputError as error:
             refusals.append(error)
             continue
-        if not is_built_in(recipe):  # then the static scheduler's order stands
+        if why_unknown(recipe):  # then the static scheduler's order stands
             recipe = task.recipe({**picked, "scheduler": "static", "pipeline": None})
             kernel = recipe.build()[0]
-        plans[i] = plan_of(recipe, kernel)
+        plans[i] = plan_of(kernel)
     if not plans:
         raise refusals[0]
     fields = np.array(list(plans.values()), float)

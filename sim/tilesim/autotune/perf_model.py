@@ -9,7 +9,8 @@ from tilesim.designs.build import resolve
 from tilesim.designs.resources import KIB, MAX_CTAS_PER_SM
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, is_built_in, plan_of
+from tilesim.estimate.plan import Plan, plan_of
+from tilesim.estimate.scope import why_no_estimate
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.tables.columns import WORDS
 from tilesim.work.config import MMA_K_BYTES
@@ -43,8 +44,8 @@ class PerfModel:
         gpu, self._gpu = self.given.pop("gpu", None), None
         self._constant = {key: value for key, value in self.given.items() if not _reads_arguments(key, value)}
         options = parse_options(self._constant)
-        if not is_built_in(resolve(options)) or options.holds_for_a_while:
-            raise InputError("a perf_model knows the built-in designs only, and SMs that are held throughout")
+        if reason := why_no_estimate(resolve(options)):
+            raise InputError(f"a perf_model gives estimates, and there is none since {reason}")
         if gpu is not None:
             self._gpu = self._suitable(load_gpu(gpu))
 
@@ -165,9 +166,8 @@ def _plan(gpu: Gpu, options: Options, num_warps: int | None) -> Plan:
     changes |= {"tile": (rows, n, depth * ceil_div(k, depth)), "stages": 2, "swizzle": options.swizzle or 1}
     if options.stages is None:
         changes |= {"gpu": gpu, "stages": None}
-    recipe = resolve(options.model_copy(update=changes))
-    kernel, _ = recipe.build()
-    plan, problem = plan_of(recipe, kernel), problem_of(options)
+    kernel, _ = resolve(options.model_copy(update=changes)).build()
+    plan, problem = plan_of(kernel), problem_of(options)
 
     stages = options.stages or int(plan.stages)
     smem_bytes = stages * (m + n // (1 + options.pair_mma)) * k * element

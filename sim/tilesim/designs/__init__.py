@@ -9,6 +9,7 @@ from tilesim.designs.pipelines.tmem import EpilogueWorker, MmaWorker, Tmem
 from tilesim.designs.queue import QueueProducer, TileQueue
 from tilesim.designs.reduction import Reduction
 from tilesim.designs.ring import RingState
+from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import NotApplicable
 from tilesim.machine.accesses import Fence, Read, Write
 from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
@@ -33,6 +34,6 @@ __all__ = [
     "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer",
     "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Require", "Response", "RingState",
     "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync",
-    "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work", "Worker", "Write",
-    "plan_stream_k", "split_range",
+    "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work", "WorkSharing", "Worker",
+    "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim.designs.catalogue import PIPELINES, SCHEDULERS, Design, find
+from tilesim.designs.catalogue import PIPELINES, SCHEDULERS, Design, built_in_name, find
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.parts import Pipeline, Scheduler
 from tilesim.errors import InputError
@@ -16,6 +16,7 @@ from tilesim.machine.sites import raised_at
 from tilesim.machine.violation import Violation
 from tilesim.machine.watchdog import watchdog
 from tilesim.work.options import Options
+from tilesim.work.tiles import TileSpace
 
 SET_UP_PATIENCE = 3  # a host may take a while to plan its schedule
 
@@ -35,9 +36,10 @@ class Recipe:
     def is_whole_design(self) -> bool:
         return not inspect.isclass(self.scheduler)
 
-    def build(self, **changes: Any) -> tuple[Kernel, Launch]:
-        """Declares the design, with `changes` to the options."""
+    def build(self, tiles: TileSpace | None = None, **changes: Any) -> tuple[Kernel, Launch]:
+        """Declares the design, with `changes` to the options. `tiles` takes the place of the problem's own."""
         kernel = Kernel(self.gpu, self.options.model_copy(update=changes) if changes else self.options)
+        kernel.tiles = tiles or kernel.tiles
         try:
             is_built_in = self.scheduler_name in SCHEDULERS and self.pipeline_name in PIPELINES
             with contextlib.nullcontext() if is_built_in else watchdog(lambda: None, SET_UP_PATIENCE):
@@ -89,6 +91,6 @@ def resolve(options: Options) -> Recipe:
     gpu = load_gpu(options.gpu)
     pipeline = options.pipeline or ("tmem" if gpu.is_blackwell else "cooperative")
     pipeline_name, pipeline_class = find("pipeline", pipeline)
-    if isinstance(pipeline, str):
-        options = options.model_copy(update={"pipeline": pipeline_name})
+    if known := built_in_name(pipeline_class) or (isinstance(pipeline, str) and pipeline_name):
+        options = options.model_copy(update={"pipeline": known})  # the default tile depends on it
     return Recipe(options, gpu, *find("scheduler", options.scheduler), pipeline_name, pipeline_class)

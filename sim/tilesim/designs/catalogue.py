@@ -40,6 +40,20 @@ PIPELINES: dict[str, type[Pipeline]] = {"cooperative": Cooperative, "ping-pong":
 Design = Callable[[Kernel], object]  # a Scheduler or Pipeline class, or a function that declares a whole design
 
 
+def overrides(design: type, base: type) -> list[str]:
+    """The methods and attributes of `base` that its subclass replaces, itself or through a mixin."""
+    added = {name: value for cls in design.__mro__ if cls not in base.__mro__ for name, value in vars(cls).items()}
+    return [name for name, value in added.items() if hasattr(base, name) and (callable(value) or name[:2] != "__")]
+
+
+def built_in_name(design: Design) -> str | None:
+    """The built-in scheduler or pipeline that `design` is, or is a subclass of that overrides nothing."""
+    for name, built_in in (*SCHEDULERS.items(), *PIPELINES.items()):
+        if isinstance(design, type) and issubclass(design, built_in) and not overrides(design, built_in):
+            return name
+    return None
+
+
 def names_a_file(name: str) -> bool:
     return ".py:" in name or name.endswith(".py")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from tilesim.designs.resources import Resources
 from tilesim.errors import InputError, NotApplicable
@@ -29,11 +29,15 @@ from tilesim.work.options import Options
 from tilesim.work.problem import ceil_div, problem_of
 from tilesim.work.tiles import TileSpace
 
-if TYPE_CHECKING:
-    from tilesim.designs.parts import Pipeline, Scheduler
-
 BARRIER_BYTES = 8
 TMEM_LANES = 128
+
+
+class PipelineTraits(Protocol):
+    """What a scheduler may ask of the pipeline."""
+
+    num_workers: int
+    can_reduce: bool
 
 
 class Kernel:
@@ -44,8 +48,8 @@ class Kernel:
     multiplies nothing sets `stores_output` to false.
     """
 
-    pipeline: Pipeline
-    scheduler: Scheduler
+    pipeline: PipelineTraits
+    scheduler: object  # a `Scheduler`, which `scheduler_of` gives as one
 
     def __init__(self, gpu: Gpu, options: Options) -> None:
         self.gpu, self.options = gpu, options

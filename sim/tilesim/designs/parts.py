@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import cast
 
+from tilesim.designs.epilogue import TileResult
 from tilesim.designs.kernel import Kernel
+from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import DesignError
 from tilesim.machine.control import Compute
 from tilesim.machine.launch import Assumption
 from tilesim.machine.machine import defined_at, design_error
 from tilesim.machine.state import Cta, Program
 from tilesim.work.tiles import Work
-
-if TYPE_CHECKING:
-    from tilesim.designs.epilogue import TileResult
 
 
 class Worker:
@@ -45,10 +44,10 @@ class Pipeline:
         kernel = self.kernel
 
         def program(cta: Cta) -> Program:
-            worker = make(cta)
-            tiles = kernel.scheduler.tiles(cta, worker)
+            worker, scheduler = make(cta), scheduler_of(kernel)
+            tiles = scheduler.tiles(cta, worker)
             if tiles is None:
-                raise _gives_no_ops(kernel.scheduler.tiles, "`yield from worker.run(work)`")
+                raise _gives_no_ops(scheduler.tiles, "`yield from worker.run(work)`")
             yield from tiles
             yield from worker.tail()
 
@@ -57,9 +56,10 @@ class Pipeline:
 
     def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
         """Hands a multiplied tile to the scheduler."""
-        ops = self.kernel.scheduler.finish(cta, work, result)
+        scheduler = scheduler_of(self.kernel)
+        ops = scheduler.finish(cta, work, result)
         if ops is None:
-            raise _gives_no_ops(self.kernel.scheduler.finish, "`yield from result.store()`")
+            raise _gives_no_ops(scheduler.finish, "`yield from result.store()`")
         return ops
 
 
@@ -87,6 +87,17 @@ class Scheduler:
         """Runs in the epilogue once `work` is multiplied. A scheduler that cuts tiles along K reduces here."""
         return result.store()
 
+    def work_sharing(self) -> WorkSharing:
+        """Optional: a description of what the other methods do, for estimates and extrapolation.
+
+        A subclass that overrides anything has no description until it supplies this method again.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no work_sharing(self) method")
+
     def search_groups(self) -> Compute:
         """The time that it takes to find which group an id belongs to. Other problems decode for free."""
         return Compute(self.kernel.gpu.group_search_cycles if self.kernel.problem.is_grouped else 0)
+
+
+def scheduler_of(kernel: Kernel) -> Scheduler:
+    return cast(Scheduler, kernel.scheduler)

@@ -1,20 +1,18 @@
-"""A built-in design reduced to the counts that the closed form needs. None depends on a constant that is fitted."""
+"""A design reduced to the counts that the closed form needs. None depends on a constant that is fitted."""
 
 import heapq
 import itertools
 import math
 from typing import NamedTuple
 
-from tilesim.designs.build import Recipe
-from tilesim.designs.catalogue import PIPELINES, SCHEDULERS
 from tilesim.designs.kernel import Kernel
+from tilesim.designs.pipelines.hopper import PingPong
+from tilesim.designs.sharing import WorkSharing
+from tilesim.estimate.scope import sharing_of
 from tilesim.timing.arithmetic import Value
 from tilesim.timing.costs import rotated_operand
 from tilesim.timing.dispatch import seats_left
-from tilesim.work.partition import plan_stream_k
 from tilesim.work.problem import Problem, ceil_div
-
-PERSISTENT = ("static", "atomic", "split-k", "stream-k")
 
 
 class Plan(NamedTuple):
@@ -79,10 +77,6 @@ class Plan(NamedTuple):
     drain_batch: Value = 1
 
 
-def is_built_in(recipe: Recipe) -> bool:
-    return recipe.scheduler_name in SCHEDULERS and recipe.pipeline_name in PIPELINES
-
-
 def bf16_flops(problem: Problem) -> float:
     """The useful work, in flops that take as long as bf16's."""
     return (problem.asked or problem).flops * problem.element_bytes / 2
@@ -93,17 +87,17 @@ def summed_bytes(kernel: Kernel) -> int:
     return asked.out_bytes * (1 + asked.accumulate) if asked and kernel.options.k_slices > 1 else 0
 
 
-def plan_of(recipe: Recipe, kernel: Kernel) -> Plan:
-    problem, space, options, name = kernel.problem, kernel.tiles, kernel.options, recipe.scheduler_name
+def plan_of(kernel: Kernel) -> Plan:
+    problem, space, options, sharing = kernel.problem, kernel.tiles, kernel.options, sharing_of(kernel)
     groups = max(1, sum(1 for rows in space.rows if rows))
-    shares = _shares(name, kernel)
+    shares = _shares(sharing, kernel)
     seats, grid = max(1, seats_left(kernel)), kernel.grid or 0
     turns = int(shares.pop("turns", 1))
-    room = min(kernel.resources.occupancy, turns if name in PERSISTENT else ceil_div(max(1, grid), seats))
+    room = min(kernel.resources.occupancy, turns if sharing.is_persistent else ceil_div(max(1, grid), seats))
     occupancy = shares["pieces"] / ceil_div(int(shares["pieces"]), room)  # on average, since the last round is not full
-    empty_ids = 0 if name in PERSISTENT else space.num_ids - space.num_work
-    failing = min(empty_ids, seats * room) * options.drain_batch  # each draining cluster's last batch
-    has_spare_accumulator = recipe.pipeline_name == "ping-pong" or kernel.used.get("acc_stages", 1) != 1
+    empty_ids = 0 if sharing.is_persistent else space.num_ids - space.num_work
+    failing = min(empty_ids, seats * room) * sharing.drain_batch  # each draining cluster's last batch
+    has_spare_accumulator = isinstance(kernel.pipeline, PingPong) or kernel.used.get("acc_stages", 1) != 1
     return Plan(
         tile_m=kernel.tile.m,
         tile_n=kernel.tile.n,
@@ -114,7 +108,7 @@ def plan_of(recipe: Recipe, kernel: Kernel) -> Plan:
         pair=kernel.pair_mma,
         subtiles=vars(kernel.pipeline)["epilogue"].parts,
         staged=options.epilogue == "staged",
-        overlaps=occupancy > 1 or (name != "per-tile" and has_spare_accumulator),
+        overlaps=occupancy > 1 or (sharing.next_tile != "launch" and has_spare_accumulator),
         groups=groups,
         rows=max(1, sum(space.rows) / groups),
         columns=space.columns,
@@ -135,22 +129,22 @@ def plan_of(recipe: Recipe, kernel: Kernel) -> Plan:
         occupancy=occupancy,
         other_sms=options.busy_sms + empty_ids * kernel.cluster.size,
         turns=ceil_div(turns, room),
-        relaunches=name == "per-tile",
-        draws=name == "atomic",
-        steals=name.startswith("clc"),
-        searches=problem.is_grouped and name != "per-tile",
+        relaunches=sharing.next_tile == "launch",
+        draws=sharing.next_tile == "atomic",
+        steals=sharing.next_tile == "steal",
+        searches=problem.is_grouped and sharing.next_tile != "launch",
         workspace_bytes=kernel.workspace_bytes,
         resident=seats * room,
-        empty_launches=empty_ids * (name in ("per-tile", "clc-exit")),
-        empty_steals=empty_ids * (name == "clc"),
-        empty_drains=(empty_ids + failing) * (name == "clc-drain"),
+        empty_launches=empty_ids * (sharing.on_empty == "exit"),
+        empty_steals=empty_ids * (sharing.on_empty == "steal"),
+        empty_drains=(empty_ids + failing) * (sharing.on_empty == "drain"),
         pads_tail=problem.padding == "tail",
-        drain_batch=options.drain_batch,
+        drain_batch=sharing.drain_batch,
         **shares,
     )
 
 
-def _shares(name: str, kernel: Kernel) -> dict[str, float]:
+def _shares(sharing: WorkSharing, kernel: Kernel) -> dict[str, float]:
     """How the scheduler shares out the k-steps."""
     space, grid, seats = kernel.tiles, kernel.grid or 0, max(1, seats_left(kernel))
     work, longest = space.num_work, max(space.k_steps)
@@ -161,11 +155,10 @@ def _shares(name: str, kernel: Kernel) -> dict[str, float]:
     def whole(workers: int, pieces: int) -> dict[str, float]:
         return {"workers": workers, "pieces": pieces, "steps": max(pieces * steps, longest), "waves": work / workers}
 
-    if name not in PERSISTENT or name == "atomic":
+    if sharing.next_tile != "stride":
         return whole(min(seats, grid, work), ceil_div(work, min(seats, grid, work)))
     workers = min(seats, grid)
-    if name == "split-k":
-        splits = int(str(kernel.used["splits"]))
+    if (splits := sharing.splits) > 1:
         filled = max(1, min(splits, math.ceil(steps)))
         pieces, turns = _longest_queue(work * filled, grid // splits * filled, seats)  # an empty split exits at once
         workers = min(workers, work * splits)
@@ -179,8 +172,7 @@ def _shares(name: str, kernel: Kernel) -> dict[str, float]:
             "chain": filled - 1,
             "reductions": (pieces - turns) * min(1.0, (filled - 1) / 2),
         }
-    plan = plan_stream_k(work, space.k_steps[0], kernel.max_workers, kernel.options.min_k_steps)
-    if name == "stream-k" and plan.num_tiles:
+    if (plan := sharing.stream_k) and plan.num_tiles:
         rest, cuts, turns = (work - plan.num_tiles) // grid, plan.cuts, ceil_div(max(plan.num_units, 1), seats)
         shared = max(end - begin for begin, end in itertools.pairwise(cuts))
         pieces = (rest + math.ceil(shared / steps)) * turns

@@ -1,9 +1,10 @@
-"""`estimate` detail: the closed form's result. Built-in designs only."""
+"""`estimate` detail: the closed form's result."""
 
 from tilesim.designs.build import Recipe
 from tilesim.errors import NotApplicable
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import PERSISTENT, is_built_in, plan_of
+from tilesim.estimate.plan import plan_of
+from tilesim.estimate.scope import sharing_of, why_no_estimate
 from tilesim.results.run import Result
 from tilesim.timing.costs import Costs
 from tilesim.timing.dispatch import seats_left
@@ -11,13 +12,11 @@ from tilesim.timing.tally import Tally, result_of
 
 
 def estimate(recipe: Recipe) -> Result:
-    options, gpu, name = recipe.options, recipe.gpu, recipe.scheduler_name
-    if not is_built_in(recipe):
-        raise NotApplicable("detail estimate knows the built-in designs only; use detail tile")
-    if options.holds_for_a_while:
-        raise NotApplicable("detail estimate knows only SMs that are held throughout; use detail tile")
+    options, gpu = recipe.options, recipe.gpu
+    if reason := why_no_estimate(recipe):
+        raise NotApplicable(f"there is no estimate, since {reason}; use detail slot")
     kernel, _ = recipe.build()
-    plan, space, grid = plan_of(recipe, kernel), kernel.tiles, kernel.grid or 0
+    plan, space, grid = plan_of(kernel), kernel.tiles, kernel.grid or 0
     solution = solve(gpu, plan)
 
     # The solution is the busiest SM's time. The others have less to do, and then sit in the tail.
@@ -29,7 +28,7 @@ def estimate(recipe: Recipe) -> Result:
     held = solution.cycles * options.busy_sms / gpu.num_sms
     idle |= {"tail": solution.cycles - busy - held - sum(idle.values()), "held": held}
 
-    empty_ids = 0 if name in PERSISTENT else space.num_ids - space.num_work
+    empty_ids = 0 if sharing_of(kernel).is_persistent else space.num_ids - space.num_work
     launched = max(min(grid, plan.resident), plan.empty_launches) if plan.steals else grid
     traffic = solution.traffic
     tally = Tally(

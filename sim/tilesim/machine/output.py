@@ -49,6 +49,8 @@ class Output:
 
     def check_complete(self) -> None:
         lost = self.tiles.num_tiles - len(self.complete)
+        if lost < 0:
+            raise Violation("repeated-tile", f"the kernel stored {-lost} tiles beyond its {self.tiles.num_tiles}")
         if lost:
             first = next(tile for tile in self.tiles.real_tiles() if tile not in self.complete)
             how = "only partly stored" if first in self._begun else "never stored"

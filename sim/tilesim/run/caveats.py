@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from tilesim.designs.build import Recipe
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import is_built_in, plan_of
+from tilesim.estimate.plan import plan_of
+from tilesim.estimate.scope import why_no_estimate
 from tilesim.gpus import Gpu
 from tilesim.results.run import Result
 
@@ -29,7 +30,7 @@ def caveats(winner: Run, rivals: Sequence[Run]) -> tuple[str, ...]:
         )
 
     behind = [rival for rival in rivals if leads[rival[1].name] > TIE_PERCENT]
-    tested = [rival for rival in behind if _has_closed_form(winner[0]) and _has_closed_form(rival[0])]
+    tested = [rival for rival in behind if not (why_no_estimate(winner[0]) or why_no_estimate(rival[0]))]
     resting: dict[tuple[str, ...], list[str]] = {}
     for rival in tested:
         if guesses := _decisive_guesses(winner, rival):
@@ -52,10 +53,6 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, (separator.join(names[:-1]), names[-1])))
 
 
-def _has_closed_form(recipe: Recipe) -> bool:
-    return is_built_in(recipe) and not recipe.options.holds_for_a_while
-
-
 def _guesses(gpu: Gpu) -> list[str]:
     return [name for name, source in gpu.sources.items() if source.kind == "guess" and name != "gpc_sms"]
 
@@ -63,7 +60,7 @@ def _guesses(gpu: Gpu) -> list[str]:
 def _decisive_guesses(winner: Run, rival: Run) -> tuple[str, ...]:
     """The closed form says how each simulated time would move. A guess decides if it takes much of the lead, and
     leaves it within the model's error."""
-    gpu, plans = winner[0].gpu, [plan_of(recipe, recipe.build()[0]) for recipe, _ in (winner, rival)]
+    gpu, plans = winner[0].gpu, [plan_of(recipe.build()[0]) for recipe, _ in (winner, rival)]
 
     def ratio(changes: Mapping[str, float]) -> float:
         ahead, behind = (solve(gpu.model_copy(update=changes), plan).time_us for plan in plans)

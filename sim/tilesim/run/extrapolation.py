@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 from tilesim.designs.build import Recipe
 from tilesim.designs.kernel import Kernel
-from tilesim.estimate.plan import PERSISTENT, is_built_in
+from tilesim.errors import DesignError
+from tilesim.estimate.scope import sharing_of, why_unknown
 from tilesim.machine.launch import Launch
+from tilesim.machine.violation import Violation
+from tilesim.results.run import Result
 from tilesim.timing.costs import Costs
 from tilesim.timing.tally import Tally
 from tilesim.work.problem import ceil_div
@@ -40,13 +43,31 @@ class Sample(NamedTuple):
         return self.first + 2 * self.steady
 
 
+class CannotCut(Exception):
+    """The design does not run a grid's first tiles as it would run them within the whole."""
+
+
+def falling_back(recipe: Recipe, run: Callable[[Recipe], Result]) -> Result:
+    """`run(recipe)`. If it asks for extrapolation and its design does not allow that, a full run that says why."""
+    if not recipe.options.extrapolate:
+        return run(recipe)
+    if not (reason := why_unknown(recipe)):
+        try:
+            return run(recipe)
+        except CannotCut:
+            reason = f"{recipe.scheduler_name} does not run the first tiles alone as it runs them all"
+    result = run(dataclasses.replace(recipe, options=recipe.options.model_copy(update={"extrapolate": False})))
+    return dataclasses.replace(result, notes=(*result.notes, f"It ran in full, since {reason}."))
+
+
 def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
     """`None` unless extrapolation is asked for, applies, and saves time."""
     space, options = kernel.tiles, kernel.options
-    if not options.extrapolate or not is_built_in(recipe) or kernel.problem.is_grouped or options.busy_sms:
+    if not options.extrapolate or why_unknown(recipe) or kernel.problem.is_grouped or options.busy_sms:
         return None
-    if recipe.scheduler_name in PERSISTENT:
-        wave = (kernel.grid or 1) // int(str(kernel.used.get("splits", 1)))
+    sharing = sharing_of(kernel)
+    if sharing.is_persistent:
+        wave = (kernel.grid or 1) // sharing.splits
     else:
         wave = kernel.gpu.max_clusters(kernel.cluster.size) * kernel.resources.occupancy
     if space.num_work <= MIN_WAVES * wave:
@@ -61,7 +82,7 @@ def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
     is_padded = space.columns > ceil_div(space.tiles_n, kernel.cluster.n)
     is_padded |= space.rows[0] > ceil_div(space.tiles_m[0], kernel.cluster.m)
     # Where a tile is shorter than a steal, clusters drift out of step over many more waves than are sampled.
-    steals = recipe.scheduler_name.startswith("clc")
+    steals = sharing.next_tile == "steal"
     drifts = steals and space.k_steps[0] * Costs(kernel).mma_cycles < kernel.gpu.clc_latency_cycles
     if (is_padded or drifts) and space.num_work * kernel.cluster.size <= MAX_FULL_TILES:
         return None
@@ -71,17 +92,17 @@ def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
 def extend_roughly(kernel: Kernel, sample: Sample, run: Callable[[int | None], Tally]) -> Tally:
     """From the two shortest runs. `run` takes the number of work tiles, or `None` for all."""
     count = sample.first + sample.steady
-    return _extend(kernel, sample, count, run(sample.first), run(count))
+    return _extend(kernel, sample, count, _run_first(run, sample.first), _run_first(run, count))
 
 
 def run_sampled(kernel: Kernel, sample: Sample, run: Callable[[int | None], Tally]) -> Tally:
     """Doubles the steady part until that no longer moves the answer."""
     total, size = kernel.tiles.num_work, kernel.cluster.size
-    short, count = run(sample.first), sample.first + sample.steady
+    short, count = _run_first(run, sample.first), sample.first + sample.steady
     answer = extend_roughly(kernel, sample, run)
     while True:
         count = 2 * count - sample.first
-        earlier, answer = answer, _extend(kernel, sample, count, short, run(count))
+        earlier, answer = answer, _extend(kernel, sample, count, short, _run_first(run, count))
         doubt, following = abs(answer.cycles / earlier.cycles - 1), 2 * count - sample.first
         if doubt > SETTLED and total * size <= MAX_FULL_TILES:
             return run(None)
@@ -92,8 +113,15 @@ def run_sampled(kernel: Kernel, sample: Sample, run: Callable[[int | None], Tall
             return answer
 
 
-def cut_short(kernel: Kernel, launch: Launch, num_work: int) -> Launch:
-    """Leaves the kernel only its first work tiles. The built-in schedulers read the count as they run."""
+def _run_first(run: Callable[[int | None], Tally], num_work: int) -> Tally:
+    try:
+        return run(num_work)
+    except (Violation, DesignError) as error:  # the cut may have caused it, so only a full run can report it
+        raise CannotCut from error
+
+
+def cut_short(recipe: Recipe, kernel: Kernel, num_work: int) -> tuple[Kernel, Launch]:
+    """The design, declared afresh for the kernel's first work tiles, so that its constructor sees only those."""
     space, shape = copy.copy(kernel.tiles), kernel.cluster
     space.num_tiles = sum(
         space.is_real(Tile(work.group, work.m + i, work.n + j))
@@ -102,9 +130,11 @@ def cut_short(kernel: Kernel, launch: Launch, num_work: int) -> Launch:
         for j in range(shape.n)
     )
     space.num_work = space.num_ids = num_work
-    kernel.tiles = space
-    kernel.grid = kernel.scheduler.grid()
-    return dataclasses.replace(launch, grid=kernel.grid, tiles=space)
+    short, launch = recipe.build(space, detail=kernel.options.detail)
+    if sharing_of(short) != (sharing := sharing_of(kernel)) or (sharing.is_persistent and short.grid != kernel.grid):
+        raise CannotCut
+    short.workspace_bytes = kernel.workspace_bytes  # what fits L2 follows from the whole problem
+    return short, launch
 
 
 def _extend(kernel: Kernel, sample: Sample, count: int, short: Tally, long: Tally) -> Tally:

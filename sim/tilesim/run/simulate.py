@@ -9,12 +9,13 @@ from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import CLOCK_ROUNDS, solve
-from tilesim.estimate.plan import bf16_flops, is_built_in, plan_of
+from tilesim.estimate.plan import bf16_flops, plan_of
 from tilesim.estimate.result import estimate
+from tilesim.estimate.scope import why_unknown
 from tilesim.machine.violation import Violation
 from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
-from tilesim.run.extrapolation import Sample, cut_short, extend_roughly, plan_sample, run_sampled
+from tilesim.run.extrapolation import Sample, cut_short, extend_roughly, falling_back, plan_sample, run_sampled
 from tilesim.timing.clock import loaded_clock_mhz
 from tilesim.timing.costs import Costs, load_latency
 from tilesim.timing.driver import TimingDriver
@@ -48,6 +49,10 @@ def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
         if recording:
             raise InputError("an estimate has no timeline to plot or trace; use detail tile or slot")
         return estimate(recipe)
+    return falling_back(recipe, lambda recipe: _run_at(recipe, detail, recording))
+
+
+def _run_at(recipe: Recipe, detail: str, recording: Recording | None) -> Result:
     if detail == "slot":
         return _run(recipe, "slot", recording)
     try:
@@ -102,7 +107,7 @@ def _run_once(
 ) -> Tally:
     kernel, launch = recipe.build(detail=detail)
     if num_work is not None:
-        launch = cut_short(kernel, launch, num_work)
+        kernel, launch = cut_short(recipe, kernel, num_work)
     timeline = None
     if recording:
         timeline = Timeline(kernel.gpu.num_sms, recording.zoom_sm, recording.all_roles and detail == "tile")
@@ -151,8 +156,8 @@ def _guess_clock_mhz(recipe: Recipe, kernel: Kernel) -> float:
     the tensor cores from their peak.
     """
     static = dataclasses.replace(recipe, scheduler_name="static", scheduler=SCHEDULERS["static"])
-    if is_built_in(static) and not recipe.is_whole_design:
-        return float(solve(kernel.gpu, plan_of(static, static.build()[0])).clock_mhz)
+    if not why_unknown(static) and not recipe.is_whole_design:
+        return float(solve(kernel.gpu, plan_of(static.build()[0])).clock_mhz)
     gpu, space, problem, costs = kernel.gpu, kernel.tiles, kernel.problem, Costs(kernel)
     waves = ceil_div(space.num_work, gpu.max_clusters(kernel.cluster.size))
     steps = space.total_k_steps / max(1, space.num_work)

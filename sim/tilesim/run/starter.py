@@ -44,5 +44,7 @@ def write_starter(path: Path, built_in: str | None, overwrite: bool) -> str:
         scheduler = SCHEDULERS[built_in]
         source = Path(inspect.getfile(scheduler)).read_text(encoding="utf-8")
         source = re.sub(rf"^class {scheduler.__name__}\b", f"class {name}", source, flags=re.MULTILINE)
+        # The description, which comes last, would go stale with the first edit.
+        source = re.sub(r",\s+WorkSharing\b", "", source.partition("\n    def work_sharing(")[0])
     write_text(path, source)
     return f"{path}:{name}"

@@ -3,7 +3,7 @@
 The first tile is drawn too. That costs one round trip, and a cluster that launches late holds no tile back.
 """
 
-from tilesim.designs import AtomicAdd, Cta, Kernel, Program, Scheduler, TileQueue, Worker
+from tilesim.designs import AtomicAdd, Cta, Kernel, Program, Scheduler, TileQueue, Worker, WorkSharing
 
 
 class Atomic(Scheduler):
@@ -30,3 +30,6 @@ class Atomic(Scheduler):
             yield from out.publish(space.work(idx))
         yield from out.close()
         yield from out.tail()
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("atomic")

@@ -21,6 +21,7 @@ from tilesim.designs import (
     TryCancel,
     Wait,
     Worker,
+    WorkSharing,
 )
 
 
@@ -64,3 +65,6 @@ class Clc(Scheduler):
         response = yield Read(cta[self.response])
         yield Fence()  # the next response is an async write to the bytes just read
         return response.cluster_idx if response.granted else None
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("steal", on_empty="steal")

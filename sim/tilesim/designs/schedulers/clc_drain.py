@@ -16,6 +16,7 @@ from tilesim.designs import (
     Skip,
     TryCancel,
     Wait,
+    WorkSharing,
 )
 from tilesim.designs.schedulers.clc import Clc
 
@@ -62,3 +63,6 @@ class ClcDrain(Clc):
                 else:
                     all_granted = False
             yield Fence()
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("steal", on_empty="drain", drain_batch=self.kernel.options.drain_batch)

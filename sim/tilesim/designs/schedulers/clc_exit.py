@@ -3,7 +3,7 @@
 It is correct, since the hardware launches the remaining ids, but each empty one costs a whole cluster launch.
 """
 
-from tilesim.designs import Cta, Program, Skip, Worker
+from tilesim.designs import Cta, Program, Skip, Worker, WorkSharing
 from tilesim.designs.schedulers.clc import Clc
 
 
@@ -29,3 +29,6 @@ class ClcExit(Clc):
             yield from out.acquire()
         yield from out.close()
         yield from out.tail()
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("steal", on_empty="exit")

@@ -1,6 +1,6 @@
 """One cluster for each tile id: the hardware's launch queue is the scheduler."""
 
-from tilesim.designs import Cta, Program, Scheduler, Skip, Worker
+from tilesim.designs import Cta, Program, Scheduler, Skip, Worker, WorkSharing
 
 
 class PerTile(Scheduler):
@@ -13,3 +13,6 @@ class PerTile(Scheduler):
             yield Skip(cta.cluster_idx)
         else:
             yield from worker.run(work)
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("launch")

@@ -11,6 +11,7 @@ from tilesim.designs import (
     TileResult,
     Work,
     Worker,
+    WorkSharing,
     split_range,
 )
 
@@ -44,3 +45,6 @@ class SplitK(Scheduler):
 
     def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
         return self.reduction.finish(work, result)
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("stride", splits=self.splits)

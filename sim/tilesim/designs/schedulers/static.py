@@ -1,6 +1,6 @@
 """A persistent grid in which cluster w takes tiles w, w + grid, w + 2 grid, and so on."""
 
-from tilesim.designs import Cta, Program, Scheduler, Worker
+from tilesim.designs import Cta, Program, Scheduler, Worker, WorkSharing
 
 
 class Static(Scheduler):
@@ -12,3 +12,6 @@ class Static(Scheduler):
         for idx in range(cta.cluster_idx, space.num_work, self.grid()):
             yield from worker.run(space.work(idx))
             yield self.search_groups()
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("stride")

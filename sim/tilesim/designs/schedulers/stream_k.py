@@ -11,6 +11,7 @@ from tilesim.designs import (
     TileResult,
     Work,
     Worker,
+    WorkSharing,
     plan_stream_k,
 )
 
@@ -40,3 +41,6 @@ class StreamK(Scheduler):
 
     def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
         return self.reduction.finish(work, result)
+
+    def work_sharing(self) -> WorkSharing:
+        return WorkSharing("stride", stream_k=self.plan)

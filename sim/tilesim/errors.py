@@ -1,7 +1,8 @@
 """Errors that are the user's to mend. The command line prints them without a traceback and exits with status 2."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 
@@ -41,3 +42,13 @@ def from_validation(error: ValidationError) -> InputError:
         else:
             lines.append(cause)
     return InputError("\n".join(dict.fromkeys(lines)))
+
+
+@contextlib.contextmanager
+def prefixed(place: object) -> Iterator[None]:
+    """Starts the message of an input error in the block with where it arose: a file, a line or a column."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"{place}: {error}",)
+        raise

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import json
 import os
 import tomllib
 from collections.abc import Iterator
@@ -11,6 +12,9 @@ from typing import Any
 from tilesim.errors import InputError
 
 MAX_TEXT_BYTES = 4 << 20
+IMAGE_FORMATS = (".png", ".svg", ".pdf")
+
+PathLike = str | os.PathLike[str]
 
 
 def encoding_of(start: bytes) -> str:
@@ -52,18 +56,29 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     return table
 
 
+def read_json(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> Any:
+    text = read_text(path, max_bytes)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+
+
 def check_format(path: Path, found: object, newest: int) -> None:
     if found not in range(1, newest + 1):
         raise InputError(f"{path} has format {found!r}, and this tilesim reads up to format {newest}")
 
 
-def check_output(path: str | os.PathLike[str] | None, *tables: object) -> None:
+def check_image_path(path: PathLike | None) -> None:
+    if path is not None and Path(path).suffix.lower() not in IMAGE_FORMATS:
+        raise InputError(f"cannot plot to {path}: its name must end in one of {', '.join(IMAGE_FORMATS)}")
+
+
+def check_output(path: PathLike | None, *tables: object) -> None:
     """Refuses a path that cannot be written, before the work that would be lost."""
     if path is None:
         return
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not an ordinary file")
+    target = _target(path)
     folder = next(parent for parent in target.parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write {path}: {folder} is not a folder that can be written to")
@@ -73,11 +88,9 @@ def check_output(path: str | os.PathLike[str] | None, *tables: object) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: PathLike) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` only if the block succeeds."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise InputError(f"cannot write {path}: it is not an ordinary file")
+    target = _target(path)
     draft = target.with_name(f".{os.getpid()}.{target.name}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -90,6 +103,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
+def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def _target(path: PathLike) -> Path:
+    """The file that writing to `path` would change."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InputError(f"cannot write {path}: it is not an ordinary file")
+    return target

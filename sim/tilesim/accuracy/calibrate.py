@@ -4,19 +4,23 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tilesim.accuracy.errors import errors_of
-from tilesim.accuracy.fit import Objective, determined, fit, spreads
-from tilesim.accuracy.measured import Measured, sample, split
-from tilesim.accuracy.predict import Task, rank, run_tasks
+from tilesim.accuracy.fit import Objective, determined, likeliest, spreads
+from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
+from tilesim.accuracy.predict import Task, rank, read_rows, run_tasks
 from tilesim.accuracy.results import Calibration, Errors, Fitted, Score
 from tilesim.errors import InputError, unknown
 from tilesim.estimate.plan import Plan
 from tilesim.estimate.scope import why_no_estimate
-from tilesim.gpus import Gpu, Source
+from tilesim.files import PathLike, check_output, write_text
+from tilesim.gpus import Gpu, Source, load_gpu
 from tilesim.gpus.bounds import ALL_BOUNDS, BOUNDS, DATASHEET_BOUNDS, MAX_FITTED
+from tilesim.gpus.files import description_text
+from tilesim.tables.table import TableSource
 from tilesim.workers import Progress, map_rows
 
 MAX_ROWS = 3000  # of each table, in the fit
@@ -41,7 +45,50 @@ class Settings:
     progress: Progress | None
 
 
-def check_constants(names: Sequence[str]) -> None:
+def calibrate(
+    *tables: TableSource,
+    gpu: PathLike | Gpu,
+    out: PathLike | None = None,
+    fit: str | Sequence[str] | None = None,
+    hold_out: bool = True,
+    sample: int = 200,
+    seed: int = 0,
+    where: Mapping[str, object] | None = None,
+    time_column: str | None = None,
+    time_unit: str | None = None,
+    decimal: str | None = None,
+    skip_bad: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    **parameters: Any,
+) -> Calibration:
+    """Refits the description `gpu` to the tables' times, and writes it to `out`.
+
+    `fit` names the constants that may move. Of those, the ones that the rows cannot determine stay as they are. With
+    `hold_out`, a quarter of the shapes only score the result. `sample` rows of each table are simulated in each pass.
+    """
+    constants = fit.replace(",", " ").replace("-", "_").split() if isinstance(fit, str) else fit
+    if constants is not None:
+        _check_constants(constants)
+    if not tables:
+        raise InputError("calibrate needs at least one table")
+    if out is not None and Path(out).suffix.lower() != ".toml":
+        raise InputError(f"cannot write {out}: a description's name must end in .toml")
+    check_output(out, *tables)
+    base, notes, rows = load_gpu(gpu), list[str](), dict[str, list[Measured]]()
+    for source in tables:
+        table = read_rows(source, where, decimal, {**parameters, "gpu": base}, one_gpu=True)
+        found, said = measured_rows(table, time_column, time_unit, skip_bad)
+        rows.setdefault(table.name, []).extend(found)
+        notes += said
+    name = f"{base.name}-calibrated" if out is None else Path(out).stem
+    calibration = _calibration(name, base, rows, Settings(constants, hold_out, sample, seed, jobs, progress), notes)
+    if out is not None:
+        write_text(out, description_text(calibration.gpu))
+    return calibration
+
+
+def _check_constants(names: Sequence[str]) -> None:
     for name in names:
         if name not in ALL_BOUNDS:
             raise unknown("constant to fit", name, ALL_BOUNDS)
@@ -49,18 +96,21 @@ def check_constants(names: Sequence[str]) -> None:
         raise InputError(f"fit takes 1 to {MAX_FITTED} constants, not {len(names)}")
 
 
-def calibrate(base: Gpu, tables: Mapping[str, list[Measured]], settings: Settings, notes: list[str]) -> Calibration:
+def _calibration(
+    new_name: str, base: Gpu, tables: Mapping[str, list[Measured]], settings: Settings, notes: list[str]
+) -> Calibration:
     for row in (row for rows in tables.values() for row in rows):
         _require_closed_form(row.task)
     parts = {name: split(rows) if settings.holds_out else (rows, []) for name, rows in tables.items()}
-    fitting = _Fitting(base, [sample(fitted, MAX_ROWS, settings.seed) for fitted, _ in parts.values()], settings)
+    fitting = _Fitting(base, [sample_of(fitted, MAX_ROWS, settings.seed) for fitted, _ in parts.values()], settings)
     values = fitting.run()
 
     source = Source(kind="fitted", source=", ".join(Path(name).name for name in tables))
-    gpu = base.replace(**values).model_copy(update={"sources": base.sources | dict.fromkeys(values, source)})
+    labels = {"name": new_name, "bases": (base.name, *base.bases)}
+    gpu = base.replace(**values).model_copy(update=labels | {"sources": base.sources | dict.fromkeys(values, source)})
     scores = []
     for (name, (fitted, held)), used in zip(parts.items(), fitting.tables, strict=True):
-        rows = sample(held or fitted, settings.sample, settings.seed)
+        rows = sample_of(held or fitted, settings.sample, settings.seed)
         before, after = (_score(rows, each, settings) for each in (base, gpu))
         scores.append(Score(name, len(used), bool(held), before, after))
     if held_out := [score.after for score in scores if score.is_held_out]:
@@ -132,7 +182,7 @@ class _Fitting:
         self.objective.plans = self._rank(values)
         for _ in range(2):
             self.objective.corrections = self._corrections(values)
-            values = fit(self.objective, list(values), values)
+            values = likeliest(self.objective, list(values), values)
         return {name: float(f"{value:.{DIGITS}g}") for name, value in values.items()}
 
     def _rank(self, values: Mapping[str, float]) -> Plan:
@@ -148,7 +198,7 @@ class _Fitting:
         names = determined(
             self.objective, list(dict.fromkeys([*first, *self.candidates])), values, self.limit, least, first
         )
-        return fit(self.objective, names, values)
+        return likeliest(self.objective, names, values)
 
     def _doubt_datasheet(self, values: dict[str, float]) -> dict[str, float]:
         """Frees the clock, then DRAM's peak, and keeps each only if it explains much that nothing else could."""
@@ -168,7 +218,7 @@ class _Fitting:
         corrections, first = np.ones(len(self.rows)), 0
         for rows in self.tables:
             own = range(first, first := first + len(rows))
-            chosen = np.array(sample(own, settings.sample, settings.seed))
+            chosen = np.array(sample_of(own, settings.sample, settings.seed))
             ratios = _simulate([self.rows[i] for i in chosen], gpu, settings, "Refining") / closed_us[chosen]
             distances = np.abs(np.log(closed_us[own, None] / closed_us[chosen]))
             corrections[own] = np.median(ratios[np.argsort(distances, kind="stable")[:, :NEIGHBOURS]], axis=1)

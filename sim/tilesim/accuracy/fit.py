@@ -92,7 +92,7 @@ def determined(
     return chosen
 
 
-def fit(objective: Objective, names: Sequence[str], values: Mapping[str, float]) -> dict[str, float]:
+def likeliest(objective: Objective, names: Sequence[str], values: Mapping[str, float]) -> dict[str, float]:
     """The likeliest values, searched from `values`. A weak pull towards the base settles what the rows leave open."""
     if not names:
         return {}

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from tilesim.accuracy.predict import Task, notes_on, prepare
 from tilesim.errors import InputError
-from tilesim.gpus import Gpu
 from tilesim.tables.table import Table, measured_us
 from tilesim.work.options import sizes_of
 
@@ -20,21 +19,6 @@ MANY_FAMILIES = 100
 class Measured(NamedTuple):
     task: Task
     time_us: float
-
-
-def rows_of_gpu(table: Table, gpu: Gpu) -> Table:
-    """Of a table with several GPUs, the rows of this one, or else of the nearest that it is based on."""
-    names = [str(row.parameters.get("gpu", "")).lower() for row in table.rows]
-    present = sorted(set(names) - {""})
-    if len(present) < 2:
-        return table
-    name = next((name for name in (gpu.name.lower(), *gpu.bases) if name in present), None)
-    if name is None:
-        raise InputError(
-            f"{table.name} has rows for {', '.join(present)}, but none for {gpu.name}; choose with --where gpu=NAME"
-        )
-    rows = [row for row, own in zip(table.rows, names, strict=True) if own in (name, "")]
-    return table.keeping(rows, f"took the {len(rows):,} rows of {table.name} for {name}")
 
 
 def measured_rows(
@@ -80,7 +64,7 @@ def _shape(task: Task) -> tuple[object, ...]:
     return sizes["n"], sizes["k"], options.tile or "", options.groups or sizes["m"], options.batch
 
 
-def sample(rows: Sequence[T], count: int | None, seed: int) -> list[T]:
+def sample_of(rows: Sequence[T], count: int | None, seed: int) -> list[T]:
     """At most `count` of the rows, in their order."""
     if count is not None and count < 1:
         raise InputError(f"sample must be at least 1, not {count}")

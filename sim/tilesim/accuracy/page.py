@@ -2,16 +2,14 @@
 
 import base64
 import html
-import io
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
+from tilesim.accuracy.plot import plot_validation
 from tilesim.accuracy.results import Validation
 from tilesim.accuracy.tables import LEGEND, TextTable, describe_regrets, error_table, worst_table
-from tilesim.plotting.figures import DPI
+from tilesim.files import PathLike, write_text
+from tilesim.plotting.figures import png_of
 from tilesim.plotting.text import printable
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1300px; margin: 2em auto; padding: 0 1em }
@@ -23,10 +21,9 @@ th:first-child, td:first-child { text-align: left }
 """
 
 
-def validation_page(validation: Validation, figure: "Figure") -> str:
-    image = io.BytesIO()
-    figure.savefig(image, dpi=DPI, format="png")
-    encoded = base64.b64encode(image.getvalue()).decode()
+def write_report(validation: Validation, path: PathLike, *, along: Sequence[str] | None = None) -> None:
+    """Writes the tables and plots as one HTML page that needs no other file."""
+    encoded = base64.b64encode(png_of(plot_validation(validation, along=along))).decode()
     title = f"{validation.table}: mean error {validation.mape:.1f}% on {validation.rows:,} rows"
     notes = [describe_regrets(validation), *(f"Note: {note}." for note in validation.notes)]
     parts = [
@@ -42,7 +39,7 @@ def validation_page(validation: Validation, figure: "Figure") -> str:
         _table(worst_table(validation)),
         "</body>\n</html>\n",
     ]
-    return "\n".join(parts)
+    write_text(path, "\n".join(parts))
 
 
 def _element(tag: str, text: str) -> str:

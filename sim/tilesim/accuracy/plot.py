@@ -13,7 +13,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from tilesim.accuracy.results import Group, Point, Validation
 from tilesim.accuracy.tables import describe_row, varying_keys
 from tilesim.errors import InputError
-from tilesim.plotting.figures import COLOURS, label
+from tilesim.files import PathLike
+from tilesim.plotting.figures import COLOURS, finish_figure, label
 from tilesim.work.options import canonical_key
 
 PANEL_INCHES = (5.4, 4.4)
@@ -28,9 +29,11 @@ _DEPENDENT = {
 Curve = list[Point]
 
 
-def validation_figure(validation: Validation, along: Sequence[str] | None = None) -> Figure:
-    """`along` names the columns to draw curves along. By default they are all that have some."""
-    curves = _panels(validation, along)
+def plot_validation(
+    validation: Validation, path: PathLike | None = None, *, along: Sequence[str] | None = None
+) -> Figure:
+    """Draws predicted against measured, with curves along the columns of `along`, or along all that vary."""
+    curves = _panels(validation, [along] if isinstance(along, str) else along)
     count = 2 + len(curves)
     columns = 2 if count in (2, 4) else 3
     rows = math.ceil(count / columns)
@@ -46,7 +49,7 @@ def validation_figure(validation: Validation, along: Sequence[str] | None = None
     roofline = validation.overall.roofline
     title = f"{validation.table.rpartition('/')[2]}: mean error {validation.mape:.1f}% on {validation.rows:,} rows"
     figure.suptitle(label(title + (f"; a fitted roofline has {roofline.mape:.1f}%" if roofline else "")), weight="bold")
-    return figure
+    return finish_figure(figure, path)
 
 
 def _series(validation: Validation) -> list[tuple[str, Group, list[Point], str]]:

@@ -10,17 +10,19 @@ import numpy as np
 
 from tilesim.accuracy.candidates import Shortlist, catalogue_for, is_static, shortlist
 from tilesim.accuracy.results import Prediction, Predictions
+from tilesim.accuracy.tables import predictions_text
 from tilesim.designs.build import Recipe, resolve
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.estimate.closed_form import solve
 from tilesim.estimate.plan import Plan, plan_of
 from tilesim.estimate.scope import why_unknown
+from tilesim.files import PathLike, check_output, write_text
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
 from tilesim.run.simulate import check_recipe, simulate
-from tilesim.tables.table import Row, Table
-from tilesim.work.options import Options, overlay, parse_options
+from tilesim.tables.table import Row, Table, TableSource, read_table
+from tilesim.work.options import Options, canonical_key, parse_options
 from tilesim.work.problem import problem_of
 from tilesim.workers import Progress, map_rows
 
@@ -46,19 +48,20 @@ class Task:
         return resolve(self.options.model_copy(update={key: getattr(parsed, key) for key in picked}))
 
 
-def with_parameters(table: Table, parameters: Mapping[str, Any]) -> Table:
-    """The table with `parameters` on top of every row, as flags go on top of a scenario."""
-    parse_options(parameters)
-    return table.keeping(
-        row if row.fault else dataclasses.replace(row, parameters=_overlaid(row, parameters)) for row in table.rows
-    )
-
-
-def _overlaid(row: Row, parameters: Mapping[str, Any]) -> dict[str, object]:
-    try:
-        return overlay(row.parameters, parameters)
-    except InputError as error:
-        raise InputError(f"{row.place}: {error}") from None
+def read_rows(
+    source: TableSource,
+    where: Mapping[str, object] | None,
+    decimal: str | None,
+    parameters: Mapping[str, Any],
+    one_gpu: bool,
+) -> Table:
+    """The rows that `where` keeps, with `parameters` on top. With `one_gpu`, only those of the GPU given."""
+    given = {canonical_key(key): value for key, value in parameters.items() if value is not None}
+    table = read_table(source, decimal, lists_groups={"n", "k"} <= set(given)).where(where or {})
+    if "gpu" in given:
+        given["gpu"] = load_gpu(given["gpu"])
+        table = table.of_gpu(given["gpu"]) if one_gpu else table
+    return table.changed(given)
 
 
 def prepare(rows: Sequence[Row], skip_bad: bool) -> list[Task | Prediction]:
@@ -131,9 +134,8 @@ def rank(task: Task, count: int) -> Shortlist:
 
 def predict_row(task: Task) -> Prediction:
     try:
-        runs = [(simulate(task.recipe(picked)), picked) for picked in _finalists(task)]
-    except InputError as error:
-        raise type(error)(f"{task.row.place}: {error}") from None
+        with prefixed(task.row.place):
+            runs = [(simulate(task.recipe(picked)), picked) for picked in _finalists(task)]
     except Violation as violation:
         violation.add_note(task.row.place)
         raise
@@ -166,12 +168,33 @@ def run_tasks(tasks: Sequence[Task], jobs: int | None, progress: Progress | None
     ]
 
 
-def predict(table: Table, skip_bad: bool, jobs: int | None, progress: Progress | None) -> Predictions:
-    prepared = prepare(table.rows, skip_bad)
+def predict(
+    table: TableSource,
+    out: PathLike | None = None,
+    *,
+    where: Mapping[str, object] | None = None,
+    decimal: str | None = None,
+    skip_bad: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    **parameters: Any,
+) -> Predictions:
+    """Simulates each row, and writes the table with `predicted_us` to `out`. Measured times play no part.
+
+    A table is the path of a CSV or Parquet file, `aiconfigurator:GPU`, a DataFrame or a list of dicts. Other keywords
+    are parameters, which go on top of every row. A row that gives no tile gets the fastest of a library's kernels.
+    With `skip_bad`, one that cannot run gets a reason in place of a result. `jobs` caps the cores used.
+    """
+    check_output(out, table)
+    read = read_rows(table, where, decimal, parameters, one_gpu=False)
+    prepared = prepare(read.rows, skip_bad)
     tasks = [entry for entry in prepared if isinstance(entry, Task)]
     done = iter(run_tasks(tasks, jobs, progress, "Simulating"))
     rows = [next(done) if isinstance(entry, Task) else entry for entry in prepared]
-    return Predictions(table.header, rows, table.notes + notes_on(prepared))
+    predictions = Predictions(read.header, rows, read.notes + notes_on(prepared))
+    if out is not None:
+        write_text(out, predictions_text(predictions))
+    return predictions
 
 
 def notes_on(prepared: Sequence[Task | Prediction]) -> list[str]:

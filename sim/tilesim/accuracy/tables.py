@@ -1,4 +1,4 @@
-"""The tables of a validation and of a calibration, for the terminal and for HTML alike."""
+"""Predictions as CSV, and the tables of a validation and of a calibration, for the terminal and for HTML alike."""
 
 import statistics
 from collections.abc import Mapping
@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from rich.console import Console
 
-from tilesim.accuracy.results import Calibration, Errors, Group, Validation
+from tilesim.accuracy.results import Calibration, Errors, Group, Prediction, Predictions, Validation
+from tilesim.plotting.terminal import paragraph, say, show_table
 from tilesim.plotting.text import microseconds
-from tilesim.run.tables import paragraph, say, show_table
+from tilesim.tables.columns import is_output
+from tilesim.tables.sheet import sheet_text
 
 LEGEND = (
     "Errors are in percent of the measured time; a bias above zero is too slow. Rank is Spearman's correlation. "
@@ -124,3 +126,30 @@ def show_calibration(console: Console, calibration: Calibration) -> None:
         paragraph(
             console, f"The rows cannot determine these, which stay as they were: {', '.join(calibration.undetermined)}."
         )
+
+
+def predictions_text(predictions: Predictions) -> str:
+    """The table's own columns, less those of an earlier prediction, and then the new ones."""
+    kept = [i for i, name in enumerate(predictions.header) if not is_output(name)]
+    added = [_added(prediction) for prediction in predictions]
+    names = list(
+        dict.fromkeys(["predicted_us", "predicted_tflops", "predicted_by", *(n for row in added for n in row)])
+    )
+    rows = (
+        [*(prediction.cells[i] for i in kept), *(own.get(name, "") for name in names)]
+        for prediction, own in zip(predictions, added, strict=True)
+    )
+    return sheet_text([*(predictions.header[i] for i in kept), *names], rows)
+
+
+def _added(prediction: Prediction) -> dict[str, str]:
+    result = prediction.result
+    if result is None:
+        return {"predicted_by": f"none: {prediction.reason}"}
+    picked = {f"picked_{key}": value for key, value in prediction.picked.items() if value is not None}
+    return {
+        "predicted_us": f"{result.time_us:.4f}",
+        "predicted_tflops": f"{result.tflops:.4g}" if result.tflops < 1000 else f"{result.tflops:.0f}",
+        "predicted_by": result.detail + " extrapolated" * result.extrapolated,
+        **{key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in picked.items()},
+    }

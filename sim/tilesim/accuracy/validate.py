@@ -1,14 +1,16 @@
 """Predicted against measured times."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from tilesim.accuracy.errors import errors_of, fit_roofline
-from tilesim.accuracy.measured import Measured
-from tilesim.accuracy.predict import run_tasks
+from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
+from tilesim.accuracy.predict import read_rows, run_tasks
 from tilesim.accuracy.results import Group, Point, Predictions, Validation
+from tilesim.errors import InputError
 from tilesim.estimate.plan import bf16_flops
 from tilesim.results.run import Result
+from tilesim.tables.table import TableSource
 from tilesim.timing.costs import launch_cost_us
 from tilesim.work.problem import Problem, problem_of
 from tilesim.workers import Progress
@@ -32,14 +34,39 @@ def regime_of(result: Result, launch_us: float) -> str:
 
 
 def validate(
-    name: str,
-    header: list[str],
-    rows: Sequence[Measured],
-    notes: list[str],
-    jobs: int | None,
-    progress: Progress | None,
+    table: TableSource,
+    *,
+    held_out: bool = False,
+    sample: int | None = None,
+    seed: int = 0,
+    where: Mapping[str, object] | None = None,
+    time_column: str | None = None,
+    time_unit: str | None = None,
+    decimal: str | None = None,
+    skip_bad: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    **parameters: Any,
 ) -> Validation:
-    predictions = run_tasks([row.task for row in rows], jobs, progress, "Simulating")
+    """Predicts each row that has a measured time, and gives the errors. The table and parameters are as for `predict`.
+
+    `held_out` keeps the rows that `calibrate` leaves out of its fit, and `sample` a seeded choice of that many.
+    Given `gpu`, a table with several GPUs gives only its rows for that one, or for the one that it is based on.
+    """
+    read = read_rows(table, where, decimal, parameters, one_gpu=True)
+    rows, notes = measured_rows(read, time_column, time_unit, skip_bad)
+    if held_out:
+        count, rows = len(rows), split(rows)[1]
+        if not rows:
+            raise InputError(f"{read.name} has under four shapes, so none is held out")
+        notes.append(f"took the {len(rows):,} of {count:,} rows that calibrate holds out")
+    if len(chosen := sample_of(rows, sample, seed)) < len(rows):
+        notes.append(f"took a sample of {len(chosen):,} of {len(rows):,} rows, with seed {seed}")
+    predictions = run_tasks([row.task for row in chosen], jobs, progress, "Simulating")
+    return _validation(read.name, chosen, Predictions(read.header, predictions, notes))
+
+
+def _validation(name: str, rows: Sequence[Measured], predictions: Predictions) -> Validation:
     problems = [(problem := problem_of(row.task.options)).asked or problem for row in rows]
     points = []
     rooflines = _rooflines(rows, problems)
@@ -64,8 +91,8 @@ def validate(
         by_scheduler=by(lambda point: point.scheduler),
         regrets=_regrets(points, problems),
         points=points,
-        predictions=Predictions(header, predictions, notes),
-        notes=notes,
+        predictions=predictions,
+        notes=predictions.notes,
     )
 
 

@@ -11,6 +11,7 @@ from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
 from tilesim.estimate.plan import Plan, plan_of
 from tilesim.estimate.scope import why_no_estimate
+from tilesim.files import PathLike
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.tables.columns import WORDS
 from tilesim.work.config import MMA_K_BYTES
@@ -32,6 +33,16 @@ SPARE_REGISTERS = 40  # a thread's, beside its share of the accumulator
 MAX_REGISTERS = 255
 
 Arguments = Mapping[str, Any]
+
+
+def perf_model(gpu: PathLike | Gpu | None = None, **parameters: Any) -> "PerfModel":
+    """For `triton.autotune(..., prune_configs_by={"perf_model": tilesim.perf_model(), "top_k": 3})`.
+
+    It finds `M`, `N`, `K`, `BLOCK_M`, `GROUP_M` and the like among the kernel's arguments. Any parameter of `simulate`
+    may be given too: as a value, as the name of an argument, or as a function of the dict of arguments.
+    By default the GPU is torch's current device.
+    """
+    return PerfModel({"gpu": gpu, **parameters})
 
 
 class PerfModel:

@@ -1,11 +1,9 @@
 """Checking every design that a scenario names, and replaying a failure."""
 
-import os
 import textwrap
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 from tilesim.check.replay import read_replay
 from tilesim.checking.cases.case import Case, Run, finding_of
@@ -13,58 +11,51 @@ from tilesim.checking.cases.invariants import Invariant
 from tilesim.checking.cases.search import OutOfTime, Search
 from tilesim.checking.cases.space import Space
 from tilesim.designs.build import Recipe, resolve
-from tilesim.designs.catalogue import SCHEDULERS, find
+from tilesim.designs.catalogue import SCHEDULERS, find, find_function
 from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.files import PathLike
 from tilesim.machine.launch import Assumption
 from tilesim.machine.violation import Violation
 from tilesim.results.check import CheckResult, Coverage, Finding
 from tilesim.run.simulate import check_size, simulate
-from tilesim.tables.scenario import Scenario
+from tilesim.tables.scenario import Scenario, read_scenario
 from tilesim.work.options import parse_options
 
+DEFAULT_CASES, DEFAULT_MAX_CLUSTERS, DEFAULT_MAX_TILES, DEFAULT_SECONDS = 300, 3, 4, 600.0
 MAX_BOUND = 8
 MAX_TIMED_TILES, MAX_TIMED_STEPS, MAX_TIMED_SLOT_STEPS = 10_000, 2_000_000, 50_000
 
 
-@dataclass(frozen=True)
-class Budget:
-    """`cases` are generated for each design, unless `exhaustive`. `seconds` is for all designs together."""
-
-    exhaustive: bool
-    cases: int
-    seconds: float
-    seed: int
-    max_clusters: int
-    max_tiles: int
-
-    def __post_init__(self) -> None:
-        if self.cases < 1 or not self.seconds > 0:
-            raise InputError(f"cases and seconds must be above zero, not {self.cases} and {self.seconds:g}")
-        for name, bound in (("max_clusters", self.max_clusters), ("max_tiles", self.max_tiles)):
-            if not 1 <= bound <= MAX_BOUND:
-                raise InputError(f"{name}, a bound for an exhaustive check, must be from 1 to {MAX_BOUND}, not {bound}")
-
-
 def check(
-    scenario: Scenario,
-    budget: Budget,
-    dropped: frozenset[Assumption],
-    invariants: Sequence[Invariant],
-    progress: Callable[[str], object] | None,
+    scenario: PathLike | Scenario | None = None,
+    *,
+    cases: int = DEFAULT_CASES,
+    seed: int = 0,
+    exhaustive: bool = False,
+    max_clusters: int = DEFAULT_MAX_CLUSTERS,
+    max_tiles: int = DEFAULT_MAX_TILES,
+    seconds: float = DEFAULT_SECONDS,
+    drop: str | Iterable[str | Assumption] = (),
+    invariants: Iterable[Invariant | str] = (),
+    progress: Callable[[str], object] | None = None,
+    **parameters: Any,
 ) -> CheckResult:
-    """Checks the schedulers that each case names, or all eight, and stops at the first violation."""
-    spaces, refused = [], {}
-    for case in scenario.cases:
-        for scheduler in case.schedulers or SCHEDULERS:
-            name = find("scheduler", scheduler)[0]
-            try:
-                spaces.append((name, Space({**case.parameters, "scheduler": scheduler}, dropped, invariants)))
-            except NotApplicable as reason:
-                refused[name] = str(reason)
-    if not spaces:
-        raise NotApplicable("\n".join(f"{name} does not apply: {reason}" for name, reason in refused.items()))
+    """Looks for hangs, races and lost work in each scheduler named, by default all eight.
 
-    search = Search(time.monotonic() + budget.seconds)
+    It generates `cases` small cases of each or, if `exhaustive`, tries every choice in cases of up to `max_clusters`
+    and `max_tiles`. After `seconds` it gives up as incomplete. `drop` names assumptions not to honour: "in-order",
+    "all-resident" or "all". Other keywords pin what the search would vary. The result is true only for a pass.
+    """
+    if cases < 1 or not seconds > 0:
+        raise InputError(f"cases and seconds must be above zero, not {cases} and {seconds:g}")
+    for name, bound in (("max_clusters", max_clusters), ("max_tiles", max_tiles)):
+        if not 1 <= bound <= MAX_BOUND:
+            raise InputError(f"{name}, a bound for an exhaustive check, must be from 1 to {MAX_BOUND}, not {bound}")
+    functions = [find_function("invariant", invariant) for invariant in invariants]
+    dropped = Assumption.named(drop)
+    spaces, refused = _spaces(read_scenario(scenario).changed(parameters), dropped, functions)
+
+    search = Search(time.monotonic() + seconds)
     names: dict[str, None] = {}
     verdict: Literal["pass", "violation", "incomplete"] = "pass"
     for name, space in spaces:
@@ -72,10 +63,10 @@ def check(
         if progress:
             search.progress = lambda covered, name=name: progress(f"{name}: {covered.runs:,} runs")  # type: ignore[misc]
         try:
-            if budget.exhaustive:
-                search.enumerate(space, budget.max_clusters, budget.max_tiles)
+            if exhaustive:
+                search.enumerate(space, max_clusters, max_tiles)
             else:
-                search.generate(space, budget.cases, budget.seed)
+                search.generate(space, cases, seed)
         except OutOfTime:
             verdict = "incomplete"
         if search.failing or verdict == "incomplete":
@@ -96,7 +87,7 @@ def check(
     return CheckResult(
         verdict=verdict,
         schedulers=tuple(names),
-        method="exhaustive" if budget.exhaustive else "generated",
+        method="exhaustive" if exhaustive else "generated",
         coverage=search.coverage,
         assumptions=_in_words(search.assumptions - dropped),
         dropped=_in_words(search.assumptions & dropped),
@@ -105,6 +96,23 @@ def check(
         not_applicable=refused,
         finding=finding,
     )
+
+
+def _spaces(
+    scenario: Scenario, dropped: frozenset[Assumption], invariants: Sequence[Invariant]
+) -> tuple[list[tuple[str, Space]], dict[str, str]]:
+    """What to search for each scheduler of each case, and why the other schedulers do not apply."""
+    spaces, refused = [], {}
+    for case in scenario.cases:
+        for scheduler in case.schedulers or SCHEDULERS:
+            name = find("scheduler", scheduler)[0]
+            try:
+                spaces.append((name, Space({**case.parameters, "scheduler": scheduler}, dropped, invariants)))
+            except NotApplicable as reason:
+                refused[name] = str(reason)
+    if not spaces:
+        raise NotApplicable("\n".join(f"{name} does not apply: {reason}" for name, reason in refused.items()))
+    return spaces, refused
 
 
 def _as_given(space: Space) -> Recipe | None:
@@ -132,8 +140,8 @@ def _timed_finding(recipe: Recipe) -> Finding | None:
     return None
 
 
-def replay(path: str | os.PathLike[str]) -> CheckResult:
-    """Runs a saved case on the design as it is now."""
+def replay(path: PathLike) -> CheckResult:
+    """Runs the case in a replay file again, with the same choices, on the design as it is now."""
     case, coverage = read_replay(path), Coverage(cases=1)
     run, finding = Run(case), None
     check_size(run.kernel, "slot")

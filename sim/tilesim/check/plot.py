@@ -4,8 +4,9 @@ import textwrap
 
 from matplotlib.figure import Figure
 
-from tilesim.plotting.figures import label
-from tilesim.results.check import Finding, TraceStep
+from tilesim.files import PathLike
+from tilesim.plotting.figures import finish_figure, label
+from tilesim.results.check import CheckResult, Finding, TraceStep
 
 MAX_ROWS = 44
 STYLES = {"matters": ("#0072b2", "bold"), "stuck": ("#d55e00", "bold")}
@@ -30,7 +31,9 @@ def _rows(finding: Finding) -> list[TraceStep | None]:
     return rows
 
 
-def steps_figure(finding: Finding) -> Figure:
+def plot_violation(result: CheckResult, path: PathLike | None = None) -> Figure:
+    """Draws the steps that led to a violation, role by role, and saves them if given a path."""
+    finding = result.found()
     rows = _rows(finding)
     roles = sorted({row.step.role for row in rows if row}, key=lambda name: name.split(" of ")[::-1])
     text_at = len(roles) - 0.3
@@ -63,4 +66,4 @@ def steps_figure(finding: Finding) -> Figure:
     ]
     title = [textwrap.fill(f"{name}{v.kind}: {v.message}", 115) for name, v in found]
     figure.suptitle(label("\n".join([*title, finding.size])), x=0.01, ha="left", fontsize=10)
-    return figure
+    return finish_figure(figure, path)

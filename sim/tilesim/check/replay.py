@@ -11,9 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tilesim.checking.cases.case import Case
 from tilesim.designs import catalogue
 from tilesim.errors import InputError, from_validation
-from tilesim.files import check_format, read_text, write_text
+from tilesim.files import PathLike, check_format, read_json, write_text
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.launch import Assumption
+from tilesim.results.check import CheckResult
 
 FORMAT = 1
 MAX_SEATS = 256
@@ -32,14 +33,17 @@ class _Replay(BaseModel):
     invariants: list[str] = []
 
 
-def write_replay(case: Case, kind: str, path: str | os.PathLike[str]) -> None:
+def save_replay(result: CheckResult, path: PathLike) -> None:
+    """Writes a violation's case and choices to a file, for `replay`."""
+    if (case := result.found().case) is None:
+        raise InputError("this violation has no replay: it comes from a timed run, which `tilesim run` repeats")
     folder, parameters = Path(path).resolve().parent, dict(case.parameters)
     for key in parameters.keys() & {"scheduler", "pipeline"}:
         parameters[key] = _name_of(parameters[key], folder)
     if parameters["gpu"] not in GPU_NAMES:
         parameters["gpu"] = load_gpu(case.recipe.options.gpu).model_dump(exclude={"sources"})
     replay = _Replay(
-        kind=kind,
+        kind=result.found().violation.kind,
         parameters=parameters,
         seats=case.seats,
         choices=list(case.choices),
@@ -65,12 +69,9 @@ def _name_of(design: Any, folder: Path) -> str:
     return f"{Path(os.path.relpath(Path(file).expanduser().resolve(), folder)).as_posix()}:{name}"
 
 
-def read_replay(path: str | os.PathLike[str]) -> Case:
+def read_replay(path: PathLike) -> Case:
     file = Path(path)
-    try:
-        table = json.loads(read_text(file))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{file} is not valid JSON: {error}") from None
+    table = read_json(file)
     if not isinstance(table, dict):
         raise InputError(f"{file} is not a replay file")
     check_format(file, table.pop("format", 1), FORMAT)

@@ -4,8 +4,8 @@ import shlex
 
 from rich.console import Console
 
+from tilesim.plotting.terminal import paragraph, say
 from tilesim.results.check import CheckResult, Coverage
-from tilesim.run.tables import paragraph, say
 
 
 def show_verdict(console: Console, result: CheckResult) -> None:

@@ -6,19 +6,18 @@ from typing import Annotated
 
 import typer
 
-from tilesim.cli.flags import JsonFlag
+from tilesim.cli.flags import JsonFlag, option
 from tilesim.cli.output import print_json, stdout
 from tilesim.gpus import GPU_NAMES, load_gpu
+from tilesim.plotting.terminal import say
 from tilesim.run.starter import write_starter
-from tilesim.run.tables import say, show_gpu, show_gpus
+from tilesim.run.tables import show_gpu, show_gpus
 
 
 def new(
     file: Annotated[Path, typer.Argument(help="The Python file to write.")] = Path("my_scheduler.py"),
-    built_in: Annotated[
-        str | None, typer.Option("--from", metavar="NAME", help="Start from this built-in scheduler.")
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    built_in: Annotated[str | None, option("Start from this built-in scheduler.", "NAME", "--from")] = None,
+    force: Annotated[bool, option("Replace the file if it exists.", None, "--force")] = False,
 ) -> None:
     """Write a scheduler that runs, for you to edit."""
     spec = write_starter(file, built_in, force)

@@ -1,6 +1,7 @@
 """`tilesim check`."""
 
 import dataclasses
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -8,43 +9,41 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.check import api as api
+import tilesim
+from tilesim.check.check import DEFAULT_CASES, DEFAULT_MAX_CLUSTERS, DEFAULT_MAX_TILES, DEFAULT_SECONDS
 from tilesim.check.tables import show_verdict
 from tilesim.checking.cases.space import TIMING_ONLY
-from tilesim.cli.flags import JsonFlag, ScenarioArgument, with_parameters
-from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, progress, stdout, tell
+from tilesim.cli.flags import JsonFlag, ScenarioArgument, option, with_parameters
+from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress, tell
 from tilesim.errors import InputError
-from tilesim.plotting.figures import check_image_path
+from tilesim.files import check_image_path
 from tilesim.results.check import CheckResult
 
-
-def _option(text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="Search")
+_search = functools.partial(option, panel="Search")
 
 
 @with_parameters()
 def check(
     scenario: ScenarioArgument = None,
     json: JsonFlag = False,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the steps that lead to a violation.")] = None,
-    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write a violation's replay.")] = None,
-    replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Run a saved replay, not a search.")] = None,
-    cases: Annotated[int, _option("Cases to generate for each scheduler.", metavar="N")] = api.DEFAULT_CASES,
-    seed: Annotated[int, _option("Seed of the generated cases.", metavar="N")] = 0,
-    exhaustive: Annotated[bool, _option("Try every choice in the smallest cases.", "--exhaustive")] = False,
-    max_clusters: Annotated[int, _option("Its bound on resident clusters.", metavar="N")] = api.DEFAULT_MAX_CLUSTERS,
-    max_tiles: Annotated[int, _option("Its bound on tile ids.", metavar="N")] = api.DEFAULT_MAX_TILES,
-    seconds: Annotated[float, _option("Give up as incomplete after this long.", metavar="N")] = api.DEFAULT_SECONDS,
+    plot: Annotated[Path | None, option("Draw the steps that lead to a violation.", "FILE")] = None,
+    save: Annotated[Path | None, option("Where to write a violation's replay.", "FILE")] = None,
+    replay: Annotated[Path | None, option("Run a saved replay, not a search.", "FILE")] = None,
+    cases: Annotated[int, _search("Cases to generate for each scheduler.", "N")] = DEFAULT_CASES,
+    seed: Annotated[int, _search("Seed of the generated cases.", "N")] = 0,
+    exhaustive: Annotated[bool, _search("Try every choice in the smallest cases.", None, "--exhaustive")] = False,
+    max_clusters: Annotated[int, _search("Its bound on resident clusters.", "N")] = DEFAULT_MAX_CLUSTERS,
+    max_tiles: Annotated[int, _search("Its bound on tile ids.", "N")] = DEFAULT_MAX_TILES,
+    seconds: Annotated[float, _search("Give up as incomplete after this long.", "N")] = DEFAULT_SECONDS,
     drop_assumptions: Annotated[
-        bool, _option("Honour none of the design's assumptions.", "--drop-assumptions")
+        bool, _search("Honour none of the design's assumptions.", None, "--drop-assumptions")
     ] = False,
-    drop: Annotated[list[str] | None, _option("Drop one: in-order or all-resident.", metavar="NAME")] = None,
-    invariant: Annotated[list[str] | None, _option("An invariant of your own.", metavar="FILE.py:NAME")] = None,
+    drop: Annotated[list[str] | None, _search("Drop one: in-order or all-resident.", "NAME")] = None,
+    invariant: Annotated[list[str] | None, _search("An invariant of your own.", "FILE.py:NAME")] = None,
     **parameters: Any,
 ) -> None:
     """Look for hangs, races and lost work, by default in all eight schedulers. What you give stays pinned."""
-    if plot:
-        check_image_path(plot)
+    check_image_path(plot)
     if replay is None and scenario and scenario.suffix == ".json":
         replay, scenario = scenario, None
     if ignored := [name for name in TIMING_ONLY if name in parameters]:
@@ -54,11 +53,11 @@ def check(
     if replay:
         if scenario or parameters or exhaustive or drop or drop_assumptions or invariant:
             raise InputError("a replay holds its whole case, so it takes no scenario or other parameters")
-        result = api.replay(replay)
+        result = tilesim.replay(replay)
     else:
         with tempfile.TemporaryDirectory() as scratch, progress("Checking") as update:
             os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", scratch)  # or it leaves a folder where it runs
-            result = api.check(
+            result = tilesim.check(
                 scenario,
                 cases=cases,
                 seed=seed,
@@ -73,12 +72,9 @@ def check(
             )
         if result.finding and result.finding.case:
             result = _saved(result, save or _free_name(scenario))
-    if json:
-        print_json(result.to_dict())
-    else:
-        show_verdict(stdout(), result)
+    print_result(result, show_verdict, json)
     if plot and result.finding:
-        api.plot_violation(result, plot)
+        tilesim.plot_violation(result, plot)
         tell(f"Wrote {plot}")
     elif plot:
         tell("There is no violation to plot.", "dim")
@@ -88,7 +84,7 @@ def check(
 def _saved(result: CheckResult, path: Path) -> CheckResult:
     """The verdict stands even where its replay cannot be written."""
     try:
-        api.save_replay(result, path)
+        tilesim.save_replay(result, path)
     except InputError as error:
         tell(f"warning: {error}", "yellow")
         return result

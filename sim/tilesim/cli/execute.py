@@ -1,24 +1,21 @@
 """`tilesim exec`."""
 
-import contextlib
-import runpy
-import sys
-import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tilesim.cli.flags import with_parameters
+from tilesim.cli.flags import option, with_parameters
 from tilesim.cli.output import BAD_INPUT, VIOLATION, print_json, stdout, tell
-from tilesim.cli.timing import PlotFlag, SmFlag, TimelineFiles, TraceFlag, WindowFlag
+from tilesim.cli.run import TimelineFiles
 from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, simulated_gpu
 from tilesim.errors import InputError
 from tilesim.files import read_text
 from tilesim.machine.violation import Violation
+from tilesim.plotting.terminal import say
 from tilesim.results.run import Result
-from tilesim.run.tables import say, show_result
+from tilesim.run.script import describe_failure, run_script
+from tilesim.run.tables import show_result
 from tilesim.work.options import Options
 
 MAX_DRAWN = 8
@@ -28,19 +25,17 @@ MAX_DRAWN = 8
 def execute(
     script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="A script that launches Triton kernels.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The script's own, after --.")] = None,
-    check: Annotated[bool, typer.Option("--check", help="Also run each launch under the adversary.")] = False,
-    arithmetic: Annotated[bool, typer.Option(help="Compute the results. Without, large problems time fast.")] = True,
-    schedules: Annotated[int, typer.Option(metavar="N", help="Schedules that --check tries.")] = DEFAULT_SCHEDULES,
-    seed: Annotated[int, typer.Option(metavar="N", help="Where the schedules are drawn from.")] = 0,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON; the script's output goes to stderr.")] = False,
-    plot: PlotFlag = None,
-    trace: TraceFlag = None,
-    sm: SmFlag = None,
-    window: WindowFlag = None,
+    check: Annotated[bool, option("Also run each launch under the adversary.", None, "--check")] = False,
+    arithmetic: Annotated[bool, option("Compute the results. Without, large problems time fast.")] = True,
+    schedules: Annotated[int, option("Schedules that --check tries.", "N")] = DEFAULT_SCHEDULES,
+    seed: Annotated[int, option("Where the schedules are drawn from.", "N")] = 0,
+    json: Annotated[bool, option("Print JSON; the script's output goes to stderr.", None, "--json")] = False,
+    *,
+    files: TimelineFiles,
     **parameters: Any,
 ) -> None:
     """Run a script's Triton and Gluon kernels on the simulated GPU: results, time and, with --check, a verdict."""
-    files, results = TimelineFiles(plot, trace, sm, window), list[Result]()
+    results = list[Result]()
     read_text(script)
 
     def report(result: Result) -> None:
@@ -50,35 +45,18 @@ def execute(
             show_result(stdout(), result)
 
     settings = {"check": check, "arithmetic": arithmetic, "schedules": schedules, "seed": seed, **files.recording}
-    ending: BaseException | None = None
-    with simulated_gpu(on_launch=report, **settings, **parameters), _as_main(script, arguments or [], json):
-        try:
-            runpy.run_path(str(script), run_name="__main__")
-        except (Exception, SystemExit) as error:
-            ending = error
+    with simulated_gpu(on_launch=report, **settings, **parameters):
+        ending = run_script(script, arguments or [], is_quiet=json)
     if json:
         verdict = {"verdict": "pass"} if check else {}
         found = [ending.to_dict()] if isinstance(ending, Violation) else []
         print_json([*(result.to_dict() | verdict for result in results), *found])
-    if len(results) > MAX_DRAWN and (plot or trace):
+    if len(results) > MAX_DRAWN and (files.plot or files.trace):
         tell(f"Drawing the last {MAX_DRAWN} of {len(results)} launches.")
     files.write(results[-MAX_DRAWN:])
     _conclude(script, ending, json)
     if not results:
         tell(f"{script} launched no Triton kernel.", "yellow")
-
-
-@contextlib.contextmanager
-def _as_main(script: Path, arguments: list[str], is_quiet: bool) -> Iterator[None]:
-    """What `python SCRIPT ARGS` would set up."""
-    argv, path = sys.argv, sys.path[:]
-    sys.argv = [str(script), *arguments]
-    sys.path.insert(0, str(script.resolve().parent))
-    try:
-        with contextlib.redirect_stdout(sys.stderr if is_quiet else sys.stdout):
-            yield
-    finally:
-        sys.argv, sys.path[:] = argv, path
 
 
 def _conclude(script: Path, ending: BaseException | None, json: bool) -> None:
@@ -93,11 +71,5 @@ def _conclude(script: Path, ending: BaseException | None, json: bool) -> None:
         raise ending
     if isinstance(ending, SystemExit):
         raise InputError(f"{script} exited with {ending.code!r}")
-    frames = traceback.extract_tb(ending.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).resolve().is_relative_to(script.resolve().parent)]
-    own = [frame for frame in own if "site-packages" not in frame.filename and "<" not in frame.filename]
-    place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
-    tell(f"error: {place}{''.join(traceback.format_exception_only(ending)).strip()}", "red")
-    while (ending := ending.__cause__) is not None:  # Triton nests the error of each function that a kernel calls
-        tell("".join(traceback.format_exception_only(ending)).strip(), "red")
+    tell(f"error: {describe_failure(script, ending)}", "red")
     raise typer.Exit(BAD_INPUT)

@@ -1,5 +1,6 @@
 """A flag for each parameter of the vocabulary, so that flags, scenario keys and Python arguments cannot drift apart."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tilesim.errors import InputError
 from tilesim.tables.columns import WORDS
 from tilesim.work.moe import Layer
 from tilesim.work.options import Options
@@ -16,11 +18,36 @@ ScenarioArgument = Annotated[
     Path | None, typer.Argument(metavar="SCENARIO", help="A TOML scenario. Flags override it.", show_default=False)
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Command = Callable[..., None]
 
 _PANELS = {"gpu": "Problem", "tile": "Kernel", "scheduler": "Scheduler", "busy_sms": "Conditions"}  # by first field
 _PANELS |= {"tokens": "MoE layer"}
 _ALSO = {"expert_parallel": ["--ep"]}
 _METAVARS = {"shape": "MxNxK", "tile": "MxNxK", "cluster": "MxN", "groups": "SIZES", "passes": "NAMES"}
+
+
+def option(text: str, metavar: str | None = None, *names: str, panel: str | None = None) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+@dataclasses.dataclass
+class TableFlags:
+    """What every command that works through a table takes."""
+
+    jobs: Annotated[int | None, option("Cores to use. By default all.", "N")] = None
+    where: Annotated[
+        list[str] | None, option("Keep the rows with this value, or one of several.", "COLUMN=A,B", panel="Table")
+    ] = None
+    decimal: Annotated[
+        str | None, option("The decimal mark, where the numbers do not show it: . or ,", "MARK", panel="Table")
+    ] = None
+    skip_bad: Annotated[bool, option("Pass over rows that cannot run.", None, "--skip-bad", panel="Table")] = False
+
+    def keywords(self) -> dict[str, Any]:
+        for text in self.where or ():
+            if "=" not in text:
+                raise InputError(f"--where takes COLUMN=VALUE, such as gpu=h100, not {text!r}")
+        return vars(self) | {"where": dict(text.split("=", 1) for text in self.where or ())}
 
 
 def _flags(omit: Collection[str], is_swept: bool) -> list[inspect.Parameter]:
@@ -36,30 +63,32 @@ def _flags(omit: Collection[str], is_swept: bool) -> list[inspect.Parameter]:
         if field.annotation is bool:
             kind, flag, metavar, default = bool, f"{flag}/--no-{flag[2:]}", None, " Default: on." * field.default
         text = f"{field.description}{default}"
-        option = typer.Option(
-            flag, *_ALSO.get(name, ()), help=text, metavar=metavar, rich_help_panel=panel, show_default=False
-        )
         if name not in omit:
-            annotation = Annotated[kind | None, option]
+            annotation = Annotated[kind | None, option(text, metavar, flag, *_ALSO.get(name, ()), panel=panel)]
             flags.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     return flags
 
 
-def with_parameters(
-    omit: Collection[str] = (), is_swept: bool = False
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_parameters(omit: Collection[str] = (), is_swept: bool = False) -> Callable[[Command], Command]:
     """Turns a command's `**parameters` into flags. It gets those that were given.
 
+    An argument whose type is a dataclass stands for a flag for each field, which is how commands share flags.
     If `is_swept`, a flag may be repeated, and an MoE layer has flags too.
     """
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+        fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
+            for name, group in groups.items():
+                arguments[name] = group(**{field: arguments.pop(field) for field in fields[name]})
             command(**{name: value for name, value in arguments.items() if value is not None})
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-        parameters = [*own, *_flags(omit, is_swept)]
+        parameters = [each for p in own for each in (fields[p.name].values() if p.name in groups else [p])]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters] + _flags(omit, is_swept)
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

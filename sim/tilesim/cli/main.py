@@ -6,19 +6,19 @@ from typing import Annotated
 
 import typer
 
-from tilesim.cli import accuracy, catalogue, check, execute, measured, sweep, timing
+from tilesim.cli import accuracy, catalogue, check, execute, run, sweep
 from tilesim.cli.output import BAD_INPUT, tell
 from tilesim.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(timing.run)
-app.command()(timing.compare)
+app.command()(run.run)
+app.command()(run.compare)
 app.command(cls=sweep.SweepCommand)(sweep.sweep)
 app.command()(check.check)
 app.command()(accuracy.predict)
 app.command()(accuracy.validate)
 app.command()(accuracy.calibrate)
-app.command()(measured.timeline)
+app.command()(run.timeline)
 app.command("exec")(execute.execute)
 app.command()(catalogue.new)
 app.command()(catalogue.gpus)

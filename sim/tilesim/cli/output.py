@@ -1,16 +1,31 @@
 """Results go to stdout; progress, warnings and errors go to stderr."""
 
 import contextlib
+import datetime
 import json
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
 
+import typer
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
+from tilesim.machine.violation import Violation
+from tilesim.plotting.terminal import say
 from tilesim.plotting.text import printable
-from tilesim.run.tables import say
 
 VIOLATION, BAD_INPUT, INCOMPLETE = 1, 2, 3
+LOG_SECONDS = 10  # between progress lines, where stderr is not a terminal
+PACE_SECONDS = 600  # over which the time left is reckoned
+
+
+class _Reportable(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+T = TypeVar("T", bound=_Reportable)
 
 
 def stdout() -> Console:
@@ -21,8 +36,29 @@ def tell(message: object, style: str = "") -> None:
     say(Console(stderr=True), message, style)
 
 
+def tell_notes(notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(notes):
+        tell(f"note: {note}", "dim")
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_result(result: T, show: Callable[[Console, T], None], as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show(stdout(), result)
+
+
+@contextlib.contextmanager
+def exiting_on_violation(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except Violation as violation:
+        print_result(violation, say, as_json)
+        raise typer.Exit(VIOLATION) from None
 
 
 @contextlib.contextmanager
@@ -34,3 +70,34 @@ def progress(verb: str) -> Iterator[Callable[[str], None]]:
         return
     with console.status(verb, refresh_per_second=4) as status:
         yield lambda what: status.update(Text(printable(f"{verb} {what}")))
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar on a terminal, and elsewhere a line now and then. Both give the time left."""
+    console, logged_at = Console(stderr=True), time.monotonic()
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    # With no thread of its own to refresh it, the bar is safe to fork beside.
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        speed_estimate_period=PACE_SECONDS,
+        disable=not console.is_terminal,
+    )
+    task_id = bar.add_task("Reading", total=None)
+    task = bar.tasks[0]
+
+    def update(what: str, done: int, total: int) -> None:
+        nonlocal logged_at
+        if (what, total) != (task.description, task.total) or done < task.completed:
+            bar.reset(task_id, description=what, total=total, completed=done)
+        bar.update(task_id, completed=done)
+        if time.monotonic() - logged_at > (0.1 if console.is_terminal else LOG_SECONDS):
+            logged_at, left = time.monotonic(), task.time_remaining
+            ending = f", {datetime.timedelta(seconds=left)} left" if left else ""
+            bar.refresh() if console.is_terminal else tell(f"{what}: {done:,} of {total:,}{ending}")
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield update

@@ -1,5 +1,6 @@
 """`tilesim sweep`."""
 
+import functools
 import logging
 import re
 from pathlib import Path
@@ -8,20 +9,21 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tilesim.cli.flags import JsonFlag, with_parameters
-from tilesim.cli.output import INCOMPLETE, VIOLATION, print_json, stdout, tell
-from tilesim.cli.tables import Decimal, Jobs, SkipBad, Where, conditions, progress_bar, table_option, tell_notes
+import tilesim
+from tilesim.cli.flags import JsonFlag, TableFlags, option, with_parameters
+from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress_bar, tell, tell_notes
 from tilesim.errors import InputError
-from tilesim.files import check_output
-from tilesim.plotting.figures import check_image_path
-from tilesim.sweep import sweep as api
+from tilesim.files import check_image_path, check_output
 from tilesim.sweep.journal import is_sweep_file
 from tilesim.sweep.names import canonical_name
+from tilesim.sweep.sweep import CASE_SECONDS, Interrupted, Unfinished
 from tilesim.sweep.tables import TOP, show_sweep
+from tilesim.sweep.views import PLOT_KINDS, check_plot_kind
 from tilesim.work.options import Options
 
 _SWITCHES = {"--" + name.replace("_", "-") for name, field in Options.model_fields.items() if field.annotation is bool}
 _ON_OR_OFF = re.compile(r"both|((on|off|true|false|yes|no|0|1)(,|$))+", re.IGNORECASE)
+_report = functools.partial(option, panel="Report")
 
 
 class SweepCommand(TyperCommand):
@@ -38,10 +40,6 @@ class SweepCommand(TyperCommand):
         return list(super().parse_args(ctx, words))
 
 
-def _option(panel: str, text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
-
-
 @with_parameters(is_swept=True)
 def sweep(
     source: Annotated[
@@ -50,30 +48,24 @@ def sweep(
     ] = None,
     vary: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUES", help="Sweep a GPU figure, or several names together: m+n=1024,2048."),
+        option("Sweep a GPU figure, or several names together: m+n=1024,2048.", "NAME=VALUES"),
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Where rows go, and resume from. By default sweep-ID.csv.")
-    ] = None,
-    restart: Annotated[bool, typer.Option("--restart", help="Drop the rows that the file holds.")] = False,
-    show: Annotated[Path | None, typer.Option(metavar="CSV", help="Report on a sweep's file; run nothing.")] = None,
-    jobs: Jobs = None,
-    dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")] = None,
-    case_seconds: Annotated[
-        float, typer.Option(metavar="N", help="How long a design of your own may take on one case.")
-    ] = api.CASE_SECONDS,
+    out: Annotated[Path | None, option("Where rows go, and resume from. By default sweep-ID.csv.", "CSV")] = None,
+    restart: Annotated[bool, option("Drop the rows that the file holds.", None, "--restart")] = False,
+    show: Annotated[Path | None, option("Report on a sweep's file; run nothing.", "CSV")] = None,
+    dask: Annotated[str | None, option("Run on this Dask scheduler's cluster.", "ADDRESS")] = None,
+    case_seconds: Annotated[float, option("How long a design of your own may take on one case.", "N")] = CASE_SECONDS,
     json: JsonFlag = False,
-    top: Annotated[int, _option("Report", "Configurations to list, and a quarter of the problems.", "N")] = TOP,
-    rank_by: Annotated[str, _option("Report", "Rank an MoE layer by its mean or p95 time.", "NAME")] = "mean",
-    plot: Annotated[Path | None, _option("Report", "Draw the plots: .png, .svg or .pdf.", "FILE")] = None,
-    plot_kind: Annotated[str | None, _option("Report", f"Only one: {', '.join(api.PLOT_KINDS)}.", "NAME")] = None,
-    x: Annotated[str | None, _option("Report", "The parameter to plot along.", "NAME", "--x")] = None,
-    y: Annotated[str | None, _option("Report", "The second axis of the maps.", "NAME", "--y")] = None,
-    by: Annotated[str | None, _option("Report", "The parameter whose values compete.", "NAME")] = None,
-    table: Annotated[str | None, table_option("Shapes, or tokens per expert, to sweep over.", "FILE")] = None,
-    where: Where = None,
-    decimal: Decimal = None,
-    skip_bad: SkipBad = False,
+    top: Annotated[int, _report("Configurations to list, and a quarter of the problems.", "N")] = TOP,
+    rank_by: Annotated[str, _report("Rank an MoE layer by its mean or p95 time.", "NAME")] = "mean",
+    plot: Annotated[Path | None, _report("Draw the plots: .png, .svg or .pdf.", "FILE")] = None,
+    plot_kind: Annotated[str | None, _report(f"Only one: {', '.join(PLOT_KINDS)}.", "NAME")] = None,
+    x: Annotated[str | None, _report("The parameter to plot along.", "NAME", "--x")] = None,
+    y: Annotated[str | None, _report("The second axis of the maps.", "NAME", "--y")] = None,
+    by: Annotated[str | None, _report("The parameter whose values compete.", "NAME")] = None,
+    table: Annotated[str | None, option("Shapes, or tokens per expert, to sweep over.", "FILE", panel="Table")] = None,
+    *,
+    flags: TableFlags,
     **parameters: Any,
 ) -> None:
     """Simulate every combination of values, and say which is best.
@@ -86,7 +78,7 @@ def sweep(
         check_output(plot)
     elif plot_kind or x or y or by:
         raise InputError("--plot-kind, --x, --y and --by need --plot FILE")
-    api.check_plot_kind(plot_kind)
+    check_plot_kind(plot_kind)
     for name in filter(None, (x, y, by)):
         if name != "name":
             canonical_name(name)
@@ -101,29 +93,25 @@ def sweep(
     if show:
         if source or table or vary or out or restart or parameters:
             raise InputError(f"{show} holds a whole sweep, so it takes no parameters; to go on with it, use --out")
-        results = api.load_sweep(show, rank_by=rank_by)
+        results = tilesim.load_sweep(show, rank_by=rank_by)
     else:
-        running: dict[str, Any] = {"jobs": jobs, "dask": dask, "case_seconds": case_seconds, "restart": restart}
-        running |= {"table": table, "where": conditions(where), "decimal": decimal, "skip_bad": skip_bad}
-        running |= {"out": out or "sweep-{id}.csv", "rank_by": rank_by}
+        running: dict[str, Any] = {"table": table, "dask": dask, "case_seconds": case_seconds, "restart": restart}
+        running |= {"out": out or "sweep-{id}.csv", "rank_by": rank_by, **flags.keywords()}
         try:
             with progress_bar() as progress:
-                results = api.sweep(source, progress=progress, **running, **_with_varied(parameters, vary or []))
-        except api.Interrupted as interruption:
+                results = tilesim.sweep(source, progress=progress, **running, **_with_varied(parameters, vary or []))
+        except Interrupted as interruption:
             tell(f"Interrupted: {interruption}.", "yellow")
             raise typer.Exit(INCOMPLETE) from None
-        except api.Unfinished as error:
+        except Unfinished as error:
             tell(f"error: {error}", "red")
             raise typer.Exit(INCOMPLETE) from None
     tell_notes(results.notes)
-    if json:
-        print_json(results.to_dict())
-    else:
-        show_sweep(stdout(), results, top)
+    print_result(results, functools.partial(show_sweep, top=top), json)
     if not show:
         tell(f"Wrote {len(results):,} rows to {results.path}")
     if plot:
-        api.plot_sweep(results, plot, kind=plot_kind, x=x, y=y, by=by)
+        tilesim.plot_sweep(results, plot, kind=plot_kind, x=x, y=y, by=by)
         tell(f"Wrote {plot}")
     is_whole = results.is_complete and not results.counts["failed"]
     raise typer.Exit(VIOLATION if results.counts["violation"] else 0 if is_whole else INCOMPLETE)

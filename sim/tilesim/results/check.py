@@ -5,6 +5,7 @@ import html
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from tilesim.errors import InputError
 from tilesim.machine.violation import Step, Violation
 from tilesim.results.tabular import html_table
 
@@ -136,6 +137,11 @@ class CheckResult:
     @property
     def kind(self) -> str | None:
         return self.finding.violation.kind if self.finding else None
+
+    def found(self) -> Finding:
+        if self.finding is None:
+            raise InputError(f"there is no violation: the verdict is {self.verdict}")
+        return self.finding
 
     def __bool__(self) -> bool:
         """True only for a pass, so that `assert tilesim.check(...)` means what it says."""

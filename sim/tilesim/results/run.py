@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilesim.errors import InputError
-from tilesim.machine.violation import Violation
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.results.timeline import Timeline
 
@@ -76,57 +75,18 @@ class Result(Tabular):
         return [self.config | figures | {f"idle_{cause}_us": us for cause, us in self.idle_us.items()}]
 
     def _repr_html_(self) -> str:
-        shares = {"tensor cores busy": self.tensor_busy_us} | {IDLE_CAUSES[c]: us for c, us in self.idle_us.items()}
         return (
-            html_table([_headline(self)], ", ".join(f"{key} {value}" for key, value in self.config.items()))
-            + html_table([shares], "An average SM's time, us")
+            html_table([headline(self)], ", ".join(f"{key} {value}" for key, value in self.config.items()))
+            + html_table([time_shares(self)], "An average SM's time, us")
             + "".join(map(html_note, (self.limit, *self.notes)))
         )
 
 
-def _headline(result: Result) -> dict[str, Any]:
+def headline(result: Result) -> dict[str, Any]:
     names = ("time_us", "tflops", "tensor_utilisation", "waves", "clusters_launched", "steals", "detail")
     return {"scheduler": result.name} | {name: getattr(result, name) for name in names}
 
 
-@dataclass(frozen=True)
-class Untimed:
-    """A scheduler in a comparison that has no time: it does not apply, or it has a `violation`."""
-
-    scheduler: str
-    reason: str
-    violation: Violation | None = None
-    case: str = ""
-
-    @property
-    def name(self) -> str:
-        return f"{self.case}, {self.scheduler}" if self.case else self.scheduler
-
-    def to_dict(self) -> dict[str, Any]:
-        verdict = self.violation.to_dict() if self.violation else {"verdict": "not-applicable"}
-        return {"scheduler": self.scheduler, "case": self.case, "reason": self.reason, **verdict}
-
-
-class Comparison(list[Result], Tabular):
-    """The results, in the order asked for. Schedulers with no time are in `untimed`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.untimed: list[Untimed] = []
-
-    @property
-    def best(self) -> Result:
-        return min(self, key=lambda result: result.time_us)
-
-    @property
-    def violations(self) -> list[Untimed]:
-        return [entry for entry in self.untimed if entry.violation]
-
-    def records(self) -> list[dict[str, Any]]:
-        return [row for result in self for row in result.records()]
-
-    def _repr_html_(self) -> str:
-        rows = (_headline(result) | {"limit": result.limit} for result in self)
-        untimed = ({"scheduler": entry.name, "reason": entry.reason} for entry in self.untimed)
-        caveats = (html_note(caveat) for result in self for caveat in result.caveats)
-        return html_table(rows, count=len(self)) + "".join(caveats) + html_table(untimed, "With no time")
+def time_shares(result: Result) -> dict[str, float]:
+    """An average SM's microseconds, under the names that people read."""
+    return {"tensor cores busy": result.tensor_busy_us} | {IDLE_CAUSES[c]: us for c, us in result.idle_us.items()}

@@ -1,1 +1,1 @@
-"""Timing designs: `simulate` and `compare`."""
+"""Timing designs: `simulate` and `compare`, with their tables, timelines and traces, and measured timelines."""

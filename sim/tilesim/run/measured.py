@@ -1,35 +1,51 @@
-"""Measured timelines beside simulated ones."""
+"""A real kernel's recorded timeline beside the same case simulated."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from tilesim.errors import InputError, unknown
-from tilesim.plotting import figures
-from tilesim.run.api import PathLike, simulate
-from tilesim.run.measured_file import read_traces
-from tilesim.run.measured_results import MeasuredPair, MeasuredTrace
+from tilesim.errors import prefixed
+from tilesim.files import PathLike
+from tilesim.results.run import Result
+from tilesim.run.measured_file import MeasuredTrace, read_traces
+from tilesim.run.scenarios import simulate
 from tilesim.work.options import overlay
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-__all__ = ["MeasuredPair", "compare_measured", "plot_measured"]
+ON_A_TILE = ("loads", "mma", "epilogue")  # the simulated spans that a measured piece covers
 
 
-def _chosen(file: PathLike, case: str | None) -> list[MeasuredTrace]:
-    traces = read_traces(file)
-    found = [trace for trace in traces if case in (None, trace.name, trace.name.partition("/")[0])]
-    if not found:
-        raise unknown("case", str(case), [trace.name for trace in traces])
-    return found
+@dataclass(frozen=True)
+class MeasuredPair:
+    """A kernel cannot see its own launch, so both sides are compared from the start of their first tile."""
 
+    trace: MeasuredTrace
+    simulated: Result
 
-def _pair(trace: MeasuredTrace, pin_clock: bool, parameters: dict[str, Any]) -> MeasuredPair:
-    try:
-        own = overlay(trace.parameters, {"clock_mhz": trace.sm_mhz if pin_clock else None})
-        return MeasuredPair(trace, simulate(timeline=True, **overlay(own, parameters)))  # type: ignore[arg-type]
-    except InputError as error:
-        raise InputError(f"{trace.name}: {error}") from None
+    @property
+    def first_tile_us(self) -> float:
+        """When that is in the simulation."""
+        timeline = self.simulated.recorded()
+        return timeline.us(min((span.begin for span in timeline.spans if span.kind in ON_A_TILE), default=0))
+
+    @property
+    def simulated_span_us(self) -> float:
+        return self.simulated.time_us - self.first_tile_us
+
+    @property
+    def error_percent(self) -> float:
+        return 100 * (self.simulated_span_us / self.trace.span_us - 1)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "case": self.trace.name,
+            "origin": self.trace.origin,
+            "pieces": len(self.trace.pieces),
+            "traced_us": self.trace.span_us,
+            "simulated_us": self.simulated_span_us,
+            "error_percent": self.error_percent,
+            "traced_mhz": self.trace.sm_mhz,
+            "simulated_mhz": self.simulated.clock_mhz,
+        }
 
 
 def compare_measured(
@@ -45,31 +61,14 @@ def compare_measured(
     With `pin_clock`, the simulation runs at the SM clock of the trace, which leaves the cycles to be compared.
     """
     pairs = []
-    for trace in _chosen(file, case):
+    for trace in read_traces(file, case):
         if progress:
             progress(trace.name)
-        pairs.append(_pair(trace, pin_clock, parameters))
+        pairs.append(pair_of(trace, pin_clock, parameters))
     return pairs
 
 
-def plot_measured(
-    source: PathLike | MeasuredPair,
-    path: PathLike | None = None,
-    *,
-    case: str | None = None,
-    pin_clock: bool = True,
-    window: tuple[float, float] | None = None,
-    **parameters: Any,
-) -> "Figure":
-    """Draws a measured timeline above the simulated one on one time axis, and saves it if given a path.
-
-    `source` is a pair from `compare_measured`, or a trace file, whose first launch that `case` names is simulated.
-    """
-    from tilesim.run.measured_plot import measured_figure
-
-    if not isinstance(source, MeasuredPair):
-        source = _pair(_chosen(source, case)[0], pin_clock, parameters)
-    elif case is not None or parameters or not pin_clock:
-        raise InputError("a pair is simulated already; give case, pin_clock and parameters to compare_measured")
-    figure = measured_figure(source, window)
-    return figures.finish_figure(figure, path)
+def pair_of(trace: MeasuredTrace, pin_clock: bool, parameters: dict[str, Any]) -> MeasuredPair:
+    with prefixed(trace.name):
+        own = overlay(trace.parameters, {"clock_mhz": trace.sm_mhz if pin_clock else None})
+        return MeasuredPair(trace, simulate(timeline=True, **overlay(own, parameters)))  # type: ignore[arg-type]

@@ -1,22 +1,64 @@
 """Trace files, which `tilegemm bench` writes: launches on a real GPU, each with its case and its tiles' times."""
 
-import json
-import os
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tilesim.designs import catalogue
-from tilesim.errors import InputError, from_validation
-from tilesim.files import check_format, read_text
+from tilesim.errors import InputError, from_validation, unknown
+from tilesim.files import PathLike, check_format, read_json
 from tilesim.gpus import files
-from tilesim.run.measured_results import MeasuredTrace, Piece
 from tilesim.work.options import Whole, canonical_key
 
 FORMAT = 1
 MAX_TRACE_BYTES = 64 << 20
 MAX_SMS = 16_384
+
+
+class Piece(NamedTuple):
+    """A tile, or some of its k-steps, from when its CTA took it up until its output was on its way."""
+
+    group: int
+    tile_m: int
+    tile_n: int
+    k_start: int
+    k_stop: int
+    cta: int
+    sm: int
+    start_ns: int
+    end_ns: int
+
+    @property
+    def tile(self) -> tuple[int, int, int]:
+        return self.group, self.tile_m, self.tile_n
+
+
+@dataclass(frozen=True)
+class MeasuredTrace:
+    """One launch. `sm_mhz` is the clock during it. `stand_in` says what took the place of hardware, if anything did."""
+
+    name: str
+    device: str
+    num_sms: int
+    stand_in: str
+    parameters: dict[str, Any]
+    sm_mhz: float | None
+    pieces: list[Piece] = field(repr=False)
+
+    @property
+    def origin(self) -> str:
+        return f"NOT MEASURED ({self.stand_in})" if self.stand_in else f"measured on {self.device}"
+
+    @property
+    def first_ns(self) -> int:
+        return min(piece.start_ns for piece in self.pieces)
+
+    @property
+    def span_us(self) -> float:
+        """From the first tile's start to the last one's end."""
+        return (max(piece.end_ns for piece in self.pieces) - self.first_ns) / 1000
 
 
 class _Trace(BaseModel):
@@ -38,13 +80,10 @@ class _File(BaseModel):
     traces: list[dict[str, Any]]
 
 
-def read_traces(path: str | os.PathLike[str]) -> list[MeasuredTrace]:
+def read_traces(path: PathLike, case: str | None = None) -> list[MeasuredTrace]:
+    """All of the file's launches, or those that `case` names."""
     file = Path(path)
-    text = read_text(file, MAX_TRACE_BYTES)
-    try:
-        table = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file} is not valid JSON: {error}") from None
+    table = read_json(file, MAX_TRACE_BYTES)
     if not isinstance(table, dict) or "traces" not in table:
         raise InputError(f"{file} is not a trace file; `tilegemm bench` writes one as traces.json")
     check_format(file, table.get("format", 1), FORMAT)
@@ -63,7 +102,10 @@ def read_traces(path: str | os.PathLike[str]) -> list[MeasuredTrace]:
         raise InputError(f"{place}: {error}") from None
     if not traces:
         raise InputError(f"{file} has no trace yet; `tilegemm bench --only traces` takes them")
-    return traces
+    chosen = [trace for trace in traces if case in (None, trace.name, trace.name.partition("/")[0])]
+    if not chosen:
+        raise unknown("case", str(case), [trace.name for trace in traces])
+    return chosen
 
 
 def _parameters_of(trace: _Trace, folder: Path) -> dict[str, Any]:

@@ -3,15 +3,19 @@
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from tilesim.plotting.figures import label
+from tilesim.errors import InputError
+from tilesim.files import PathLike
+from tilesim.plotting.figures import finish_figure, label
 from tilesim.plotting.text import describe_problem, microseconds, shared_config
-from tilesim.run.measured_results import ON_A_TILE, MeasuredPair
+from tilesim.run.measured import ON_A_TILE, MeasuredPair, pair_of
+from tilesim.run.measured_file import read_traces
 from tilesim.run.timeline_plot import COLOURS, COLUMNS, Window, add_legend, box, draw_sms
 
 WHOLE_TILE, PART_OF_A_TILE = "#1f4e79", "#b497d6"
@@ -19,7 +23,22 @@ WHOLE_TILE, PART_OF_A_TILE = "#1f4e79", "#b497d6"
 Stay = tuple[int, float, float]  # an SM, and from when to when it had a tile
 
 
-def measured_figure(pair: MeasuredPair, window: Window | None = None) -> Figure:
+def plot_measured(
+    source: PathLike | MeasuredPair,
+    path: PathLike | None = None,
+    *,
+    case: str | None = None,
+    pin_clock: bool = True,
+    window: Window | None = None,
+    **parameters: Any,
+) -> Figure:
+    """Draws a measured timeline above the simulated one on one time axis, and saves it if given a path.
+
+    `source` is a pair from `compare_measured`, or a trace file, whose first launch that `case` names is simulated.
+    """
+    if isinstance(source, MeasuredPair) and (case is not None or parameters or not pin_clock):
+        raise InputError("a pair is simulated already; give case, pin_clock and parameters to compare_measured")
+    pair = source if isinstance(source, MeasuredPair) else pair_of(read_traces(source, case)[0], pin_clock, parameters)
     trace, result = pair.trace, pair.simulated
     timeline = result.recorded()
     first_ns, first_us = trace.first_ns, pair.first_tile_us
@@ -47,7 +66,7 @@ def measured_figure(pair: MeasuredPair, window: Window | None = None) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(label(f"{trace.name}: {describe_problem(shared_config([result]))}"), fontsize=11)
     add_legend(figure, [result])
-    return figure
+    return finish_figure(figure, path)
 
 
 def _span(us: float, clock_mhz: float | None) -> str:

@@ -1,43 +1,18 @@
-"""Results as terminal tables."""
+"""Runs, comparisons, measured timelines and GPU descriptions as terminal tables."""
 
-import textwrap
 from collections.abc import Iterable, Sequence
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from tilesim.gpus import Gpu
 from tilesim.gpus.description import FIGURES
-from tilesim.plotting.text import describe_problem, describe_settings, megabytes, microseconds, printable, shared_config
-from tilesim.results.run import IDLE_CAUSES, Comparison, Result
+from tilesim.plotting.terminal import paragraph, say, show_table
+from tilesim.plotting.text import describe_problem, describe_settings, megabytes, microseconds, shared_config
+from tilesim.results.run import IDLE_CAUSES, Result, time_shares
+from tilesim.run.measured import MeasuredPair
+from tilesim.run.scenarios import Comparison
 
-TEXT_WIDTH = 110
 BAR_WIDTH = 30
-
-
-def say(console: Console, text: object = "", style: str = "") -> None:
-    """Prints text as it is: no markup, and no line breaks of its own."""
-    console.print(Text(printable(text), style=style), soft_wrap=True)
-
-
-def paragraph(console: Console, text: str, style: str = "") -> None:
-    width = min(console.width, TEXT_WIDTH) if console.is_terminal else TEXT_WIDTH
-    say(console, textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False), style)
-
-
-def show_table(
-    console: Console, header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)
-) -> None:
-    """Prints a table whole, even on a narrow terminal. The columns not in `left` are aligned right."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(header), collapse_padding=True)
-    for i, title in enumerate(header):
-        table.add_column(Text(title), justify="left" if i in left else "right", no_wrap=True)
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
-    console.print(table, width=table.width, crop=False)
 
 
 def _show_setup(console: Console, results: Sequence[Result]) -> None:
@@ -45,10 +20,6 @@ def _show_setup(console: Console, results: Sequence[Result]) -> None:
     paragraph(console, describe_problem(config), "bold")
     paragraph(console, describe_settings(config), "dim")
     say(console)
-
-
-def _shares(result: Result) -> dict[str, float]:
-    return {"tensor cores busy": result.tensor_busy_us} | {IDLE_CAUSES[c]: us for c, us in result.idle_us.items()}
 
 
 def show_result(console: Console, result: Result) -> None:
@@ -69,7 +40,7 @@ def show_result(console: Console, result: Result) -> None:
     show_table(console, ("", ""), rows, left=(0, 1))
     say(console)
     bar = "#" if console.options.ascii_only else "\u2588"
-    shares = [(name, us) for name, us in _shares(result).items() if us or name != IDLE_CAUSES["held"]]
+    shares = [(name, us) for name, us in time_shares(result).items() if us or name != IDLE_CAUSES["held"]]
     lines = [
         (n, microseconds(us), f"{us / result.time_us:.1%}", bar * round(BAR_WIDTH * us / result.time_us))
         for n, us in shares
@@ -162,6 +133,16 @@ def _show_own_settings(console: Console, results: Comparison) -> None:
         say(console)
     for text, names in lines:
         paragraph(console, f"{names}: {text}", "dim")
+
+
+def show_measured(console: Console, pairs: Sequence[MeasuredPair]) -> None:
+    def row(pair: MeasuredPair) -> tuple[str, ...]:
+        times = map(microseconds, (pair.trace.span_us, pair.simulated_span_us))
+        error, clock = f"{pair.error_percent:+.1f}%", f"{pair.simulated.clock_mhz:,.0f}"
+        return pair.trace.name, f"{len(pair.trace.pieces):,}", *times, error, clock
+
+    say(console, f"From the first tile's start to the last one's end; traces {pairs[0].trace.origin}", "bold")
+    show_table(console, ("case", "pieces", "traced us", "simulated us", "error", "simulated MHz"), map(row, pairs))
 
 
 def show_gpus(console: Console, gpus: Sequence[Gpu]) -> None:

@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from tilesim.errors import InputError
-from tilesim.plotting.figures import label
+from tilesim.files import PathLike
+from tilesim.plotting.figures import finish_figure, label
 from tilesim.plotting.text import describe_problem, microseconds, shared_config
 from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
@@ -42,8 +43,12 @@ Window = tuple[float, float]
 Box = list[tuple[float, float]]
 
 
-def timeline_figure(results: Sequence[Result], window: Window | None = None) -> Figure:
-    """One panel for each result on a common time axis, and below each its close-up, if it recorded one."""
+def plot(results: Result | Sequence[Result], path: PathLike | None = None, *, window: Window | None = None) -> Figure:
+    """Draws the timelines, between the two times of `window` in microseconds, and saves them if given a path.
+
+    Each result has a panel on a common time axis, and below it its close-up, if it recorded one.
+    """
+    results = [results] if isinstance(results, Result) else results
     if not 0 < len(results) <= MAX_PANELS:
         raise InputError(f"a plot takes 1 to {MAX_PANELS} results, not {len(results)}")
     panels = [
@@ -64,7 +69,7 @@ def timeline_figure(results: Sequence[Result], window: Window | None = None) -> 
     grid[-1].set_xlabel("simulated time (us)")
     figure.suptitle(label(describe_problem(shared_config(results))), fontsize=11)
     add_legend(figure, results)
-    return figure
+    return finish_figure(figure, path)
 
 
 def add_legend(figure: Figure, results: Sequence[Result]) -> None:

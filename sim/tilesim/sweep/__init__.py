@@ -1,1 +1,1 @@
-"""`tilesim.sweep`, a grid of runs: `plan` lays it out, `run` works through it, and `ranking` says what won."""
+"""A grid of runs: `request` and `plan` lay it out, `sweep` works through it, and `ranking` says what won."""

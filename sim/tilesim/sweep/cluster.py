@@ -1,7 +1,6 @@
 """Workers of a Dask cluster. They need the same tilesim, and no shared disk."""
 
 import contextlib
-import functools
 import pickle
 import threading
 from collections.abc import Sequence
@@ -10,15 +9,15 @@ from typing import Any
 from tilesim.errors import InputError
 from tilesim.sweep.evaluate import Evaluator
 from tilesim.sweep.grid import Cells
-from tilesim.sweep.plan import model_id
-from tilesim.sweep.run import POLL_SECONDS, Finished
+from tilesim.sweep.inventory import model_id
+from tilesim.workers import POLL_SECONDS
 
 CONNECT_SECONDS = 10
 BATCHES_PER_THREAD = 2  # one runs while the next travels
 
 
 class DaskWorkers:
-    """`cluster` is a scheduler's address, a cluster object, or a client, which is then left open."""
+    """Used as a `Pool` is. `cluster` is a scheduler's address, a cluster object, or a client, which is left open."""
 
     def __init__(self, evaluator: Evaluator, cluster: object) -> None:
         try:
@@ -48,7 +47,7 @@ class DaskWorkers:
     def submit(self, ticket: int, cases: Sequence[Cells]) -> None:
         def task(packed: bytes, model: str, cases: bytes) -> list[Cells]:
             # It travels by value, so that a worker with no tilesim fails in the task, where the error comes back.
-            from tilesim.sweep.cluster import run_packed
+            from tilesim.sweep.evaluate import run_packed
 
             return run_packed(packed, model, cases)
 
@@ -59,10 +58,10 @@ class DaskWorkers:
         self.tickets[future] = ticket
         future.add_done_callback(lambda _: self.has_news.set())
 
-    def finished(self) -> list[Finished]:
+    def finished(self) -> dict[int, list[Cells] | str]:
         self.has_news.wait(POLL_SECONDS)
         self.has_news.clear()
-        done: list[Finished] = []
+        done = {}
         for future in [future for future in self.tickets if future.done()]:
             try:
                 outcomes = future.result(POLL_SECONDS)
@@ -76,7 +75,7 @@ class DaskWorkers:
                 raise
             except Exception as error:
                 raise _lost(error) from None
-            done.append((self.tickets.pop(future), outcomes))
+            done[self.tickets.pop(future)] = outcomes
         return done
 
     def close(self) -> None:
@@ -88,15 +87,3 @@ class DaskWorkers:
 
 def _lost(error: Exception) -> InputError:
     return InputError(f"the Dask cluster failed: {type(error).__name__}: {error}")
-
-
-def run_packed(packed: bytes, model: str, cases: bytes) -> list[Cells]:
-    if model != model_id():
-        raise InputError("a Dask worker has another release of tilesim, whose times would differ; install this one")
-    return _unpacked(packed).run_some(pickle.loads(cases))
-
-
-@functools.lru_cache(maxsize=4)
-def _unpacked(packed: bytes) -> Evaluator:
-    evaluator: Evaluator = pickle.loads(packed)
-    return evaluator

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import pickle
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +17,7 @@ from tilesim.gpus import Gpu
 from tilesim.machine.violation import Violation
 from tilesim.run.simulate import simulate
 from tilesim.sweep.grid import Cells
-from tilesim.sweep.inventory import Inventory
+from tilesim.sweep.inventory import Inventory, model_id
 from tilesim.sweep.journal import FAILED, OK, RESULTS, SKIPPED, USED, VIOLATION
 from tilesim.sweep.names import GPU_FIGURES, SHARES, text_of
 from tilesim.work.options import Options, parse_options
@@ -99,3 +101,16 @@ def _time_limit(seconds: float) -> Iterator[None]:
     finally:
         timer.cancel()
         timer.join()
+
+
+def run_packed(packed: bytes, model: str, cases: bytes) -> list[Cells]:
+    """What a Dask worker runs: a pickled evaluator on pickled cases."""
+    if model != model_id():
+        raise InputError("a Dask worker has another release of tilesim, whose times would differ; install this one")
+    return _unpacked(packed).run_some(pickle.loads(cases))
+
+
+@functools.lru_cache(maxsize=4)
+def _unpacked(packed: bytes) -> Evaluator:
+    evaluator: Evaluator = pickle.loads(packed)
+    return evaluator

@@ -1,6 +1,8 @@
 """The GPUs and users' designs of a sweep. Each is read once, so that an edit during the run cannot change it."""
 
+import functools
 import hashlib
+import importlib.metadata
 import inspect
 import modulefinder
 import sys
@@ -165,3 +167,9 @@ def _code_of(value: object, seen: set[int]) -> Iterator[object]:
             parts = (value.__code__, *read)
     for part in parts:
         yield from _code_of(part, seen)
+
+
+@functools.cache
+def model_id() -> str:
+    """Changes with the release, and with the shipped GPUs' figures."""
+    return "m" + digest([importlib.metadata.version("tilesim"), *map(load_gpu, GPU_NAMES)])[:7]

@@ -1,12 +1,10 @@
 """The cases of a sweep, by number, and the name that tells it from every other sweep."""
 
-import functools
-import importlib.metadata
 from collections.abc import Sequence
 
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError
-from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
+from tilesim.gpus import Gpu
 from tilesim.sweep.grid import Axis, Cells, Chain, Grid, Product, dropping, names_in
 from tilesim.sweep.inventory import digest
 from tilesim.sweep.names import CHOICES, DRAWN, GPU_FIGURES, LAYER, NAMES, SIZES, text_of
@@ -27,12 +25,6 @@ USED_BY = {
     "num_sms": ("static", "atomic", "split-k", "stream-k"),
 }
 _ORDER = ("name", "gpu", *LAYER, "routing", "gemm", *(name for name in NAMES if name not in ("gpu", *LAYER)))
-
-
-@functools.cache
-def model_id() -> str:
-    """Changes with the release, and with the shipped GPUs' figures."""
-    return "m" + digest([importlib.metadata.version("tilesim"), *map(load_gpu, GPU_NAMES)])[:7]
 
 
 class Plan:

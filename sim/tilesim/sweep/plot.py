@@ -14,11 +14,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from tilesim.errors import InputError
-from tilesim.plotting.figures import COLOURS, label
+from tilesim.files import PathLike
+from tilesim.plotting.figures import COLOURS, finish_figure, label
 from tilesim.sweep.crossovers import TIE_PERCENT
 from tilesim.sweep.ranking import Sweep
 from tilesim.sweep.tables import describe, headline
-from tilesim.sweep.views import Dimension, Point, Views
+from tilesim.sweep.views import Dimension, Point, Views, check_plot_kind
 
 PANEL_INCHES = (7.2, 4.8)
 SCHEDULER_ORDER = ("static", "clc", "stream-k", "split-k", "clc-exit", "atomic", "per-tile", "clc-drain")  # as COLOURS
@@ -31,8 +32,21 @@ PALE = 0.35
 Panel = Callable[[Axes], None]
 
 
-def sweep_figure(sweep: Sweep, kind: str | None, x: str | None, y: str | None, by: str | None) -> Figure:
-    views = Views(sweep)
+def plot_sweep(
+    results: Sweep,
+    path: PathLike | None = None,
+    *,
+    kind: str | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    by: str | None = None,
+) -> Figure:
+    """Draws `curves`, a `heatmap`, the `winners` or a `ranking`; by default all that suit the sweep.
+
+    `x` and `y` name the swept parameters to draw along, and `by` the one whose values compete.
+    """
+    check_plot_kind(kind)
+    views = Views(results)
     panels = _panels(views, *(views.named(name) if name else None for name in (x, y, by)))
     if kind and kind not in panels:
         raise InputError(f"this sweep varies too little for a {kind} plot; it has {', '.join(panels)}")
@@ -44,12 +58,12 @@ def sweep_figure(sweep: Sweep, kind: str | None, x: str | None, y: str | None, b
         own = chosen[row * columns : (row + 1) * columns]
         for draw, place in zip(own, strip.subfigures(1, len(own), squeeze=False).flat, strict=True):
             draw(place.add_subplot())
-    made = "Estimated" if sweep.fixed.get("detail") == "estimate" else "Simulated"
-    made += f", unfinished at {len(sweep):,} of {sweep.size:,} cases" * (not sweep.is_complete)
-    only = describe(next(sweep.contests(1)).problem, sweep.varying) * (sweep.num_problems == 1)
-    title = f"{made}: {', '.join(filter(None, (only, *headline(sweep))))}"
+    made = "Estimated" if results.fixed.get("detail") == "estimate" else "Simulated"
+    made += f", unfinished at {len(results):,} of {results.size:,} cases" * (not results.is_complete)
+    only = describe(next(results.contests(1)).problem, results.varying) * (results.num_problems == 1)
+    title = f"{made}: {', '.join(filter(None, (only, *headline(results))))}"
     figure.suptitle(label(textwrap.fill(title, 75 * columns, max_lines=3)), weight="bold", fontsize=11)
-    return figure
+    return finish_figure(figure, path)
 
 
 def _panels(views: Views, x: Dimension | None, y: Dimension | None, by: Dimension | None) -> dict[str, list[Panel]]:

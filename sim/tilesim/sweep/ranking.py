@@ -1,6 +1,7 @@
 """A sweep's rows and what they say. They lie in a temporary SQLite file, so that memory does not grow with them."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import json
@@ -14,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from tilesim.errors import InputError
-from tilesim.results.tabular import Tabular
-from tilesim.sweep import summary
-from tilesim.sweep.crossovers import find_reigns
+from tilesim.results.tabular import MAX_SHOWN_ROWS, Tabular, html_note, html_table
+from tilesim.sweep.crossovers import Crossover, find_crossovers
 from tilesim.sweep.journal import OK, STATUSES, Row
 from tilesim.sweep.names import CHOICES, NAMES, SIZES
-from tilesim.sweep.results import Contest, Crossover, Entry, Reason, Standing, Values, Winners
+from tilesim.sweep.results import Contest, Entry, Reason, Standing, Values, Winners
 
 RANKED_BY = {"mean": "time", "p95": "p95"}
 MAX_REASONS = 20
@@ -201,15 +201,46 @@ class Sweep(Tabular):
 
     @property
     def crossovers(self) -> list[Crossover]:
-        reigns = find_reigns(self.contests(), self.along) if self.along else []
-        pairs = itertools.pairwise(reigns)
-        return [Crossover(str(self.along), a.last, b.first, a.scheduler, b.scheduler) for a, b in pairs]
+        return find_crossovers(self.contests(), along) if (along := self.along) else []
 
     def to_dict(self) -> dict[str, Any]:
-        return summary.as_dict(self)
+        overall = self.overall
+        found = {
+            "cases": self.size,
+            **self.counts,
+            "complete": self.is_complete,
+            "file": self.path and str(self.path),
+            "best": [contest.to_dict() for contest in self.contests(2)],
+            "overall": overall and dataclasses.asdict(overall),
+            "crossovers": [dataclasses.asdict(crossover) for crossover in self.crossovers],
+            "reasons": [dataclasses.asdict(reason) for reason in self.reasons],
+            "notes": self.notes,
+        }
+        if self.is_layer:
+            ranked = ({"problem": c.problem, **dataclasses.asdict(e)} for c in self.contests() for e in c.entries)
+            found["ranking"] = list(ranked)
+            found["best_per_gemm"] = [c.to_dict() | {"gemm": g} for g in self.gemms for c in self.contests(2, g)]
+        return found
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self)
+        def row(problem: Values, entry: Entry) -> Values:
+            figures = {"time_us": entry.time_us, **({"p95_us": entry.p95_us} if self.is_layer else {})}
+            return _only(problem, self.varying) | _only(entry.config, self.choices) | figures | {"tflops": entry.tflops}
+
+        is_single = self.num_problems == 1
+        rows = (row(c.problem, e) for c in self.contests(MAX_SHOWN_ROWS if is_single else 1) for e in c.entries)
+        title = "Fastest first" if is_single else "The best configuration for each problem"
+        standings = (
+            _only(s.config, self.choices) | _only(vars(s), ("problems", "regret_percent", "worst_regret_percent"))
+            for s in ([] if is_single else self.standings(5))
+        )
+        reasons = ({"status": reason.status, "cases": reason.count, "reason": reason.text} for reason in self.reasons)
+        return (
+            html_note(repr(self).strip("<>"))
+            + html_table(rows, f"{title}, by simulated time", self.num_problems)
+            + html_table(standings, "One configuration for all")
+            + html_table(reasons, "Cases with no time")
+        )
 
 
 def check_rank_by(rank_by: str) -> None:
@@ -240,3 +271,7 @@ def _typed(name: str, cell: str) -> Any:
         except ValueError:
             return cell
     return {"true": True, "false": False}.get(cell, cell)
+
+
+def _only(values: Values, names: Sequence[str]) -> Values:
+    return {name: values[name] for name in names}

@@ -86,14 +86,3 @@ class Reason:
     count: int
     text: str
     example: Values = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Crossover:
-    """As the problem's `parameter` goes from `below` to `above`, the best scheduler changes."""
-
-    parameter: str
-    below: float
-    above: float
-    before: str
-    after: str

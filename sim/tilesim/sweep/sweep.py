@@ -1,25 +1,31 @@
-"""Sweeps. Any keyword parameter may be a list or a range, and so may a GPU's figures and an MoE layer's parameters."""
+"""Works through the cases that a sweep's file does not hold yet, and appends each result as it comes."""
 
+import collections
 import contextlib
+import itertools
+import math
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from tilesim.accuracy.api import PathLike, Progress
-from tilesim.errors import InputError, unknown
-from tilesim.files import check_output
-from tilesim.plotting.figures import finish_figure
-from tilesim.sweep.journal import OK, SKIPPED, Journal, is_sweep_file, read_rows, write_rows
+from tilesim.errors import InputError
+from tilesim.files import PathLike, check_output
+from tilesim.sweep.cluster import DaskWorkers
+from tilesim.sweep.evaluate import Evaluator, untimed
+from tilesim.sweep.grid import Cells
+from tilesim.sweep.inventory import model_id
+from tilesim.sweep.journal import FAILED, OK, SKIPPED, Journal, is_sweep_file, read_rows, write_rows
+from tilesim.sweep.plan import Plan
 from tilesim.sweep.ranking import Sweep, check_rank_by
+from tilesim.sweep.request import Reading, read_request
 from tilesim.tables.table import TableSource
+from tilesim.workers import Pool, Progress
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-PLOT_KINDS = ("curves", "heatmap", "winners", "ranking")
 CASE_SECONDS = 600.0
+MAX_BATCH = 64
+DEATHS_ALLOWED = 2  # of workers that ran a case alone; one may have been killed from outside
 
 
 class Interrupted(KeyboardInterrupt):
@@ -48,17 +54,11 @@ def sweep(
 ) -> Sweep:
     """Times every combination of the parameters' values, on one shape or on each row of `table`.
 
+    Any parameter may be a list or a range, and so may a GPU's figures and an MoE layer's parameters.
     Rows go to the CSV file `out` as they come, and the same call goes on where an earlier one stopped. `{id}` in its
     name stands for the sweep's own. `dask` is a Dask client or a scheduler's address. A user's design gets
     `case_seconds` for each case. Cases with no time are counted in the result, with their reasons.
     """
-    from tilesim.sweep.cluster import DaskWorkers
-    from tilesim.sweep.evaluate import Evaluator
-    from tilesim.sweep.local import LocalWorkers
-    from tilesim.sweep.plan import Plan, model_id
-    from tilesim.sweep.request import Reading, read_request
-    from tilesim.sweep.run import run
-
     check_rank_by(rank_by)
     if not 0 < case_seconds <= 1e6:
         raise InputError(f"case_seconds must be above 0 and at most a million, not {case_seconds}")
@@ -74,14 +74,14 @@ def sweep(
     with contextlib.ExitStack() as stack:
         kept = None if out is None else Path(os.fspath(out).replace("{id}", plan.id[:8]))
         check_output(kept, table, scenario)
-        workers = LocalWorkers(evaluator, jobs) if dask is None else DaskWorkers(evaluator, dask)
+        workers = Pool(evaluator.run_some, jobs) if dask is None else DaskWorkers(evaluator, dask)
         stack.callback(workers.close)
         path = kept or Path(stack.enter_context(tempfile.TemporaryDirectory()), "sweep.csv")
         journal = Journal(path, plan.columns, plan.size, model_id(), plan.id)
         stack.enter_context(journal.opened(restart))
         resumed = journal.count
         try:
-            run(plan, journal, workers, progress)
+            _run(plan, journal, workers, progress)
         except (KeyboardInterrupt, InputError) as error:
             if kept is None:
                 raise
@@ -106,25 +106,53 @@ def load_sweep(path: PathLike, *, rank_by: str = "mean") -> Sweep:
     return Sweep(read_rows(Path(path)), rank_by, Path(path))
 
 
-def check_plot_kind(kind: str | None) -> None:
-    if kind not in (None, *PLOT_KINDS):
-        raise unknown("kind of plot", str(kind), PLOT_KINDS)
+class Case(NamedTuple):
+    idx: int
+    cells: Cells
+    deaths: int = 0
 
 
-def plot_sweep(
-    results: Sweep,
-    path: PathLike | None = None,
-    *,
-    kind: str | None = None,
-    x: str | None = None,
-    y: str | None = None,
-    by: str | None = None,
-) -> "Figure":
-    """Draws `curves`, a `heatmap`, the `winners` or a `ranking`; by default all that suit the sweep.
+def _run(plan: Plan, journal: Journal, workers: Pool[Cells, Cells] | DaskWorkers, progress: Progress | None) -> None:
+    fresh, tickets = _cases(plan, journal), itertools.count()
+    returned, suspects = collections.deque[Case](), collections.deque[Case]()
+    flying: dict[int, list[Case]] = {}
 
-    `x` and `y` name the swept parameters to draw along, and `by` the one whose values compete.
-    """
-    from tilesim.sweep.plot import sweep_figure
+    def next_batch(width: int) -> list[Case]:
+        if suspects:
+            return [suspects.popleft()]
+        size = min(MAX_BATCH, max(1, (plan.size - journal.count) // (4 * width)))
+        batch = [returned.popleft() for _ in range(min(size, len(returned)))]
+        return batch + list(itertools.islice(fresh, size - len(batch)))
 
-    check_plot_kind(kind)
-    return finish_figure(sweep_figure(results, kind, x, y, by), path)
+    while journal.count < plan.size:
+        if progress:
+            progress("Sweeping", journal.count, plan.size)
+        width = workers.width
+        while len(flying) < width and (batch := next_batch(width)):
+            flying[ticket := next(tickets)] = batch
+            workers.submit(ticket, [case.cells for case in batch])
+        for ticket, outcomes in workers.finished().items() if flying else ():
+            batch = flying.pop(ticket)
+            if not isinstance(outcomes, str):
+                journal.append((case.idx, case.cells | found) for case, found in zip(batch, outcomes, strict=False))
+                returned.extend(batch[len(outcomes) :])
+            elif len(batch) > 1:
+                suspects.extend(batch)
+            elif (case := batch[0]).deaths + 1 < DEATHS_ALLOWED:
+                suspects.append(case._replace(deaths=case.deaths + 1))
+            else:
+                journal.append([(case.idx, case.cells | untimed(FAILED, outcomes))])
+    if progress:
+        progress("Sweeping", plan.size, plan.size)
+
+
+def _cases(plan: Plan, journal: Journal) -> Iterator[Case]:
+    """In strides of the golden ratio. Any stretch is then a fair sample of the whole, and so is its pace."""
+    stride = next(step for step in itertools.count(round(0.618 * plan.size)) if math.gcd(step, plan.size) == 1)
+    for i in range(plan.size):
+        if not journal.has(idx := i * stride % plan.size):
+            cells, refusal = plan.case(idx)
+            if refusal:
+                journal.append([(idx, cells | untimed(SKIPPED, refusal))])
+            else:
+                yield Case(idx, cells)

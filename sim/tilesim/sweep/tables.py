@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import Console
 
+from tilesim.plotting.terminal import paragraph, say, show_table
 from tilesim.plotting.text import describe_problem, describe_settings, microseconds
-from tilesim.run.tables import paragraph, say, show_table
-from tilesim.sweep.crossovers import TIE_PERCENT, find_reigns
+from tilesim.sweep.crossovers import TIE_PERCENT, find_stretches
 from tilesim.sweep.names import LAYER, SIZES
 from tilesim.sweep.ranking import Sweep
 from tilesim.sweep.results import Contest, Entry
@@ -182,7 +182,7 @@ def _crossovers(sweep: Sweep) -> list[str]:
         return []
     found = sweep.crossovers
     if not found:
-        best = find_reigns(sweep.contests(), name)[0].scheduler
+        best = find_stretches(sweep.contests(), name)[0].scheduler
         return [f"There is no crossover: {best} is best at every {name}, or within {TIE_PERCENT}% of it."]
     if len(found) > MAX_CROSSOVERS:
         return [f"The best scheduler changes {len(found):,} times along {name}; --plot shows where."]

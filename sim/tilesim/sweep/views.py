@@ -10,9 +10,15 @@ from tilesim.errors import InputError, unknown
 from tilesim.sweep.ranking import Sweep
 from tilesim.sweep.tables import describe, shown
 
+PLOT_KINDS = ("curves", "heatmap", "winners", "ranking")
 FILLED = 0.8  # of a grid's cells; problems on which nothing ran leave holes
 
 Point = tuple[Any, ...]
+
+
+def check_plot_kind(kind: str | None) -> None:
+    if kind not in (None, *PLOT_KINDS):
+        raise unknown("kind of plot", str(kind), PLOT_KINDS)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,20 @@
 """A table of GEMMs, one a row, with or without measured times."""
 
 import contextlib
-import dataclasses
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tilesim.errors import InputError, unknown
+from tilesim.errors import InputError, prefixed, unknown
+from tilesim.gpus import Gpu
 from tilesim.tables import aiconfigurator, columns, cutlass
 from tilesim.tables.lists import name_columns
 from tilesim.tables.numbers import decimal_mark, parse_number, plain
 from tilesim.tables.scenario import located
 from tilesim.tables.sheet import SHAPE, Sheet, read_sheet
-from tilesim.work.options import parse_options
+from tilesim.work.options import overlay, parse_options
 from tilesim.work.problem import problem_of
 
 TableSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
@@ -44,7 +44,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def keeping(self, rows: Iterable[Row], note: str = "") -> "Table":
-        return dataclasses.replace(self, rows=list(rows), notes=self.notes + [note] * bool(note))
+        return replace(self, rows=list(rows), notes=self.notes + [note] * bool(note))
 
     def where(self, conditions: Mapping[str, object]) -> "Table":
         """The rows that have, in each of these columns, the value or one of the values between commas."""
@@ -56,6 +56,29 @@ class Table:
             rows = [row for row in rows if row.cells[i].lower() in values]
             if not rows:
                 raise InputError(f"{self.name} has no row left with {name} = {wanted}")
+        return self.keeping(rows)
+
+    def of_gpu(self, gpu: Gpu) -> "Table":
+        """If it has several GPUs, the rows of this one, or else of the nearest that it is based on."""
+        names = [str(row.parameters.get("gpu", "")).lower() for row in self.rows]
+        present = sorted(set(names) - {""})
+        if len(present) < 2:
+            return self
+        name = next((name for name in (gpu.name.lower(), *gpu.bases) if name in present), None)
+        if name is None:
+            raise InputError(
+                f"{self.name} has rows for {', '.join(present)}, but none for {gpu.name}; choose with --where gpu=NAME"
+            )
+        rows = [row for row, own in zip(self.rows, names, strict=True) if own in (name, "")]
+        return self.keeping(rows, f"took the {len(rows):,} rows of {self.name} for {name}")
+
+    def changed(self, parameters: Mapping[str, object]) -> "Table":
+        """The table with `parameters` on top of every row, as flags go on top of a scenario."""
+        parse_options(parameters)
+        rows = []
+        for row in self.rows:
+            with prefixed(row.place):
+                rows.append(row if row.fault else replace(row, parameters=overlay(row.parameters, parameters)))
         return self.keeping(rows)
 
 

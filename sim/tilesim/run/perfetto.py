@@ -1,11 +1,10 @@
 """Chrome trace JSON, for Perfetto: an SM is a process, and its tensor core, roles and slots are threads."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tilesim.files import replacing
+from tilesim.files import PathLike, replacing
 from tilesim.results.run import IDLE_CAUSES, Result
 from tilesim.results.timeline import Timeline
 
@@ -54,7 +53,9 @@ def _events(timeline: Timeline, prefix: str, first_pid: int, threads: _Threads) 
         yield {"ph": "i", "s": "t", "name": mark.kind, "cat": "ids", **place, "args": {"id": mark.cluster_idx}}
 
 
-def write_trace(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
+def write_trace(results: Result | Sequence[Result], path: PathLike) -> None:
+    """Writes the timelines as Chrome trace JSON, which Perfetto opens."""
+    results = [results] if isinstance(results, Result) else results
     timelines, threads, first_pid = [result.recorded() for result in results], _Threads(), 1
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write('{"displayTimeUnit": "ns", "traceEvents": [\n')

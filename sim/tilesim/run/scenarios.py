@@ -1,0 +1,153 @@
+"""Timing a scenario: `simulate` runs its first kernel, and `compare` every case under several schedulers.
+
+The keyword parameters are those of the flags and of scenario files: see `Options`.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from tilesim.designs.build import Recipe, resolve
+from tilesim.designs.catalogue import SCHEDULERS
+from tilesim.errors import InputError, NotApplicable
+from tilesim.files import PathLike
+from tilesim.machine.violation import Violation
+from tilesim.results.run import Result, headline
+from tilesim.results.tabular import Tabular, html_note, html_table
+from tilesim.run.caveats import caveats
+from tilesim.run.simulate import Recording, check_recipe
+from tilesim.run.simulate import simulate as simulate_recipe
+from tilesim.tables.scenario import Case, Scenario, read_scenario
+from tilesim.work.options import parse_options
+from tilesim.work.problem import problem_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Untimed:
+    """A scheduler in a comparison that has no time: it does not apply, or it has a `violation`."""
+
+    scheduler: str
+    reason: str
+    violation: Violation | None = None
+    case: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.case}, {self.scheduler}" if self.case else self.scheduler
+
+    def to_dict(self) -> dict[str, Any]:
+        verdict = self.violation.to_dict() if self.violation else {"verdict": "not-applicable"}
+        return {"scheduler": self.scheduler, "case": self.case, "reason": self.reason, **verdict}
+
+
+class Comparison(list[Result], Tabular):
+    """The results, in the order asked for. Schedulers with no time are in `untimed`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.untimed: list[Untimed] = []
+
+    @property
+    def best(self) -> Result:
+        return min(self, key=lambda result: result.time_us)
+
+    @property
+    def violations(self) -> list[Untimed]:
+        return [entry for entry in self.untimed if entry.violation]
+
+    def records(self) -> list[dict[str, Any]]:
+        return [row for result in self for row in result.records()]
+
+    def _repr_html_(self) -> str:
+        rows = (headline(result) | {"limit": result.limit} for result in self)
+        untimed = ({"scheduler": entry.name, "reason": entry.reason} for entry in self.untimed)
+        caveats = (html_note(caveat) for result in self for caveat in result.caveats)
+        return html_table(rows, count=len(self)) + "".join(caveats) + html_table(untimed, "With no time")
+
+
+def simulate(
+    scenario: PathLike | Scenario | None = None,
+    *,
+    timeline: bool = False,
+    roles: bool = False,
+    sm: int | None = None,
+    **parameters: Any,
+) -> Result:
+    """Times one kernel: the scenario's first case and scheduler, with `parameters` on top.
+
+    `timeline` records every SM for `plot` and `write_trace`. `roles` adds what each role waits for, and `sm` adds
+    that SM's slots, which takes `slot` detail. Raises `Violation` if the design hangs or loses, repeats or spoils a
+    tile, and `InputError` for bad input.
+    """
+    case = read_scenario(scenario).changed(parameters).cases[0]
+    if parameters.get("scheduler") is not None and len(case.schedulers) != 1:
+        raise InputError(f"a run takes one scheduler, not {len(case.schedulers)}; compare takes several")
+    recipe = _recipe(case, next(iter(case.schedulers), None))
+    return dataclasses.replace(simulate_recipe(recipe, _recording(timeline, roles, sm)), case=case.label)
+
+
+def compare(
+    scenario: PathLike | Scenario | None = None,
+    *,
+    timeline: bool = False,
+    roles: bool = False,
+    sm: int | None = None,
+    progress: Callable[[str], object] | None = None,
+    **parameters: Any,
+) -> Comparison:
+    """Times every case under each scheduler in `scheduler`, by default all eight, and gives the list of results.
+
+    Schedulers that do not apply, or that run into a violation, are in its `untimed` with the reason.
+    Bad input is refused before any runs.
+    """
+    recording = _recording(timeline, roles, sm)
+    comparison, runs = Comparison(), []
+    for case in read_scenario(scenario).changed(parameters).cases:
+        for scheduler in case.schedulers or SCHEDULERS:
+            recipe = _recipe(case, scheduler)
+            try:
+                check_recipe(recipe)
+                runs.append((case.label, recipe))
+            except NotApplicable as reason:
+                comparison.untimed.append(Untimed(recipe.scheduler_name, str(reason), None, case.label))
+            except InputError as error:
+                error.args = (f"{case.label}: {error}",) if case.label else error.args
+                raise
+    timed = []
+    for done, (label, recipe) in enumerate(runs):
+        if progress:
+            progress(f"{recipe.scheduler_name} ({done + 1} of {len(runs)})")
+        try:
+            comparison.append(dataclasses.replace(simulate_recipe(recipe, recording), case=label))
+            timed.append(recipe)
+        except NotApplicable as reason:
+            comparison.untimed.append(Untimed(recipe.scheduler_name, str(reason), None, label))
+        except Violation as violation:
+            comparison.untimed.append(Untimed(recipe.scheduler_name, violation.message, violation, label))
+    if not comparison and not comparison.violations:
+        raise NotApplicable("\n".join(f"{entry.name} does not apply: {entry.reason}" for entry in comparison.untimed))
+    for contest in _contests(timed):
+        best = min(contest, key=lambda i: comparison[i].time_us)
+        rivals = [(timed[i], comparison[i]) for i in contest if i != best]
+        comparison[best] = dataclasses.replace(
+            comparison[best], caveats=caveats((timed[best], comparison[best]), rivals)
+        )
+    return comparison
+
+
+def _recipe(case: Case, scheduler: object) -> Recipe:
+    return resolve(parse_options({**case.parameters, "scheduler": scheduler}))
+
+
+def _recording(timeline: bool, roles: bool, sm: int | None) -> Recording | None:
+    return Recording(sm, roles) if timeline or roles or sm is not None else None
+
+
+def _contests(recipes: list[Recipe]) -> list[list[int]]:
+    """The runs that are rivals: those of one problem on one GPU under the same conditions."""
+    contests: dict[object, list[int]] = {}
+    for i, recipe in enumerate(recipes):
+        problem, options = problem_of(recipe.options), recipe.options
+        conditions = (options.busy_sms, options.busy_from_us, options.busy_for_us, options.launch, options.l2)
+        contests.setdefault((problem.asked or problem, repr(recipe.gpu), options.clock_mhz, conditions), []).append(i)
+    return [contest for contest in contests.values() if len(contest) > 1]

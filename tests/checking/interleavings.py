@@ -38,9 +38,9 @@ def _replace(items, i, item):
 
 def _signal(state, counts, who, barrier, arrivals, tx):
     phase, pending, total, seen = state.barriers[barrier]
-    if pending < arrivals or not seen:
-        raise Fault
     pending, total = pending - arrivals, total + tx
+    if pending < 0 or not (pending or total or seen):
+        raise Fault  # a surplus arrival, or a phase ends and no wait has seen the one before
     after = (phase, pending, total, seen) if pending or total else (phase + 1, counts[barrier], 0, False)
     return state._replace(barriers=_replace(state.barriers, barrier, after), phases=state.phases | {(who, phase)})
 

@@ -240,6 +240,46 @@ def test_a_peers_barrier_must_be_initialised_before_it_is_used(syncs, expected):
     assert kind(declare, cluster="2x1") == expected
 
 
+@pytest.mark.parametrize(("early", "expected"), [(1, "pass"), (2, "deadlock")])
+def test_a_phase_may_begin_but_not_end_before_a_wait_has_seen_the_last(early, expected):
+    """A peer makes `early` of the second phase's two arrivals, without knowing that the waiter has seen the first."""
+
+    def declare(kernel):
+        empty, ended = kernel.barrier("empty", 2), kernel.barrier("ended")
+
+        @on(0)
+        def waiter(cta):
+            yield Arrive(cta[empty], 2)
+            yield Arrive(cta[ended].at(1))
+            yield Wait(cta[empty], 0)
+            yield from [Arrive(cta[empty])] * (2 - early)
+            yield Wait(cta[empty], 1)
+
+        @on(1)
+        def peer(cta):
+            yield Wait(cta[ended], 0)
+            yield Arrive(cta[empty].at(0), early)
+
+        return [waiter, peer]
+
+    assert kind(declare, cluster="2x1") == expected
+
+
+@pytest.mark.parametrize(("waits", "expected"), [(True, "pass"), (False, "barrier")])
+def test_no_phase_goes_unseen(waits, expected):
+    def declare(kernel):
+        credit = kernel.barrier("credit")
+
+        def role(cta):
+            yield Arrive(cta[credit])
+            yield from [Wait(cta[credit], 0)] * waits
+            yield Arrive(cta[credit])
+
+        return [role]
+
+    assert kind(declare) == expected
+
+
 @pytest.mark.parametrize(("leave", "expected"), [(ArriveDrop, "pass"), (Arrive, "deadlock")])
 def test_an_mbarrier_gives_no_credit_for_a_role_that_has_returned(leave, expected):
     def declare(kernel):

@@ -32,9 +32,9 @@ def test_every_pair_is_listed():
 @pytest.mark.parametrize("name", BUGS)
 def test_the_broken_form_is_caught_in_a_small_case(name):
     result = tilesim.check(SCENARIOS / f"bugs/{name}-broken.toml")
-    kind, harm = BUGS[name]
+    kind, witness = BUGS[name]
     assert (result.verdict, result.kind) == ("violation", kind)
-    assert harm is None or result.finding.harm.kind == harm
+    assert witness is None or result.finding.harm.kind == witness
     assert result.finding.num_ids <= 4
     assert all(step.site for step in result.finding.violation.steps)
 

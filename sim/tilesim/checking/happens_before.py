@@ -92,13 +92,12 @@ class HappensBefore:
 
     def signalled(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
         phases, (event, clock) = self.phases[barrier], self.stamp(actor)
-        signal = Signal(event, clock, arrivals, expected - delivered)
         self.threads[actor.role].effects += 1
         phases.require_init(barrier, event, clock)
-        phases.signal(barrier, signal)
-        phases.require_seen(barrier, signal)
+        phases.signal(barrier, Signal(event, clock, arrivals, expected - delivered))
 
     def flipped(self, barrier: Barrier) -> None:
+        self.phases[barrier].require_seen(barrier)
         self.phases[barrier].flip(barrier)
 
     def waited(self, role: Role, barrier: Barrier, parity: int) -> None:

@@ -46,16 +46,19 @@ class Phases:
                 )
         self.signals.append(signal)
 
-    def require_seen(self, barrier: Barrier, signal: Signal) -> None:
-        """PTX asks that some wait sees each phase complete before anything arrives in the next."""
-        if barrier.phase and not any(signal.clock >> wait.bit & 1 for wait in self.waits):
-            early = (self.waits[0], "waits for the phase") if self.waits else (self.last[-1].event, "ends the phase")
+    def require_seen(self, barrier: Barrier) -> None:
+        """At a flip: some wait must have seen the phase before. `flip` then holds that wait to every interleaving.
+
+        PTX asks for the wait sooner, before the phase's first arrival. Where one CTA multicasts for its peers, its
+        release can reach them earlier than that. It only lowers a count, and the parity that a wait reads stays.
+        """
+        if self.last and not self.waits:
             raise hazard(
                 "barrier",
-                f"phase {barrier.phase - 1} of {barrier} can be skipped: the next can begin before a wait has seen it",
+                f"phase {barrier.phase - 2} of {barrier} can be skipped: the next can end before a wait has seen it",
                 barrier,
-                early,
-                (signal.event, "counts for the next phase"),
+                (self.last[-1].event, "ends the phase"),
+                (self.signals[-1].event, "ends the next phase"),
             )
 
     def wait(self, barrier: Barrier, event: Event, clock: int) -> None:

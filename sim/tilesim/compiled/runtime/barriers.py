@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.checking.happens_before import HappensBefore
-from tilesim.checking.phases import Phases, Signal
 from tilesim.compiled.runtime import pointers
 from tilesim.compiled.runtime.numbers import own_part
 from tilesim.compiled.runtime.state import Chip, Steps, Warps, warps_of
@@ -24,24 +22,12 @@ from tilesim.machine.state import Barrier, Role, Shared
 from tilesim.machine.violation import Violation
 
 
-class _Phases(Phases):
-    """PTX asks that a wait sees each phase before anything arrives in the next. Triton's multicast pipelines do not
-    keep to that, so only what can come of it is reported: a wait that misses its phase or passes early."""
-
-    __slots__ = ()
-
-    def require_seen(self, barrier: Barrier, signal: Signal) -> None:
-        pass
-
-
 def initialise(w: Warps, view: View, count: int, sharers: int) -> None:
     """`sharers` has the bits of a rank that do not matter."""
     if not w.rank & sharers:
         invalidate(w, view)
         cta = w.chip.cta
         barrier = Barrier(view.shared, cta, view.idx, count << sharers.bit_count())
-        if isinstance(observer := w.machine.observer, HappensBefore):
-            observer.phases[barrier] = _Phases()
         w.barriers[view.offset] = cta[view.shared][view.idx] = barrier
 
 

@@ -1,8 +1,7 @@
 """The half of the checking driver that makes no choices: it moves one role or job when told to."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from tilesim.checking.choices import Request
 from tilesim.checking.coverage import CoveringObserver
@@ -27,21 +26,13 @@ class _Progress:
         self.lanes: dict[str, deque[Job]] = {}  # unfinished jobs that must keep their order
 
 
-class _Starts(dict[type, Callable[[Sequence[Job], Any], None]]):
-    def __init__(self, start: Callable[[Sequence[Job], Any], None]) -> None:
-        self.start = start
-
-    def __missing__(self, _: type) -> Callable[[Sequence[Job], Any], None]:
-        return self.start
-
-
 class Stepper:
     """What can move is in `runnable`. Roles held at a counter and open cancels wait in `atomics` and `requests`."""
 
     def __init__(self, launch: Launch, max_steps: int, log: Log | None, watch: bool) -> None:
         self.max_steps, self.log = max_steps, log
         self.observer = CoveringObserver() if watch else None
-        self.starts: Mapping[type, Callable[[Sequence[Job], Any], None]] = _Starts(self.start)
+        self.starts: Mapping[type, Callable[[Sequence[Job], AsyncOp], None]] = defaultdict(lambda: self.start)
         self.machine = Machine(launch, self, self.observer)
         self.roles: dict[Role, _Progress] = {}
         self.runnable: deque[Actor] = deque()

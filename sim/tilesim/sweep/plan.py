@@ -36,7 +36,8 @@ class Plan:
         if self.size > MAX_CASES:
             longest = " x ".join(f"{axis.size:,} {'+'.join(axis.names)}" for axis in blocks[0] if axis.size > 1)
             raise InputError(f"{self.size:,} cases ({longest}) are over the limit of {MAX_CASES:,}")
-        used = {"gpu", "dtype", "scheduler", "detail"}.union(*map(names_in, blocks))
+        self._given = {name for block in blocks for name in names_in(block)}
+        used = {"gpu", "dtype", "scheduler", "detail"} | self._given
         if "gemm" in used:
             used |= {*SIZES, "group_axis", *["capacity"] * ("capacity_factor" in used)}
         self.columns = [name for name in _ORDER if name in used]
@@ -45,6 +46,11 @@ class Plan:
         self.notes = [f"{name} changes none of these schedulers" for name in USED_BY if _is_idle(name, blocks)]
         asked = [[(axis.names, axis.values) for axis in block] for block in blocks]
         self.id = digest([asked, self.inventory.fingerprint()])
+
+    def resume_from(self, row: Cells) -> None:
+        """Keeps the default detail of the release that began the file, or old and new rows would not compete."""
+        if "detail" not in self._given and row.get("detail"):
+            self._defaults["detail"] = row["detail"]
 
     def case(self, idx: int) -> tuple[Cells, str]:
         """Its cells, and why it cannot run, if that is known already."""

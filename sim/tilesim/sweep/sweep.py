@@ -79,7 +79,8 @@ def sweep(
         path = kept or Path(stack.enter_context(tempfile.TemporaryDirectory()), "sweep.csv")
         journal = Journal(path, plan.columns, plan.size, model_id(), plan.id)
         stack.enter_context(journal.opened(restart))
-        resumed = journal.count
+        if resumed := journal.count:
+            plan.resume_from(next(read_rows(path)))
         try:
             _run(plan, journal, workers, progress)
         except (KeyboardInterrupt, InputError) as error:

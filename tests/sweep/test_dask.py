@@ -71,6 +71,8 @@ def test_a_killed_worker_loses_nothing_and_workers_need_no_files(client, design,
     tilesim.sweep(out=tmp_path / "dask.csv", dask=client.scheduler.address, progress=meddle, **run)
     assert killed and victim not in client.run(os.getpid).values()
     assert (tmp_path / "dask.csv").read_bytes() == (tmp_path / "local.csv").read_bytes()
+    names = client.run(lambda: (tilesim.check.__name__, tilesim.sweep.__name__))  # a package's would be dotted
+    assert set(names.values()) == {("check", "sweep")}
 
 
 def test_a_worker_runs_the_files_as_they_are_now_and_errors_name_the_originals(client, design):

@@ -39,7 +39,7 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.dev-installed: $(VENV)/.installed
-	$(PIP) --editable '.[dev]'
+	$(PIP) --editable '.[dev,tables]'
 	touch $@
 
 # Where torch is a CUDA build it pins a Triton of its own, so the newest is asked for afterwards.

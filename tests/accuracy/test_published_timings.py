@@ -1,7 +1,6 @@
-"""Seeded samples of the rows that no fit saw. benchmarks/accuracy.py scores them all.
+"""Seeded samples of the rows that no fit saw. benchmarks/accuracy.py scores them all."""
 
-A limit is the larger of the target and the figure in docs/validation.md, plus for a sample room for its noise.
-"""
+import importlib.metadata
 
 import pytest
 
@@ -9,24 +8,40 @@ import tilesim
 from helpers import ROOT
 
 FOLDER = ROOT.parent / "shared" / "measurements"
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the published timings are not in ../shared/measurements")
+needs_folder = pytest.mark.skipif(not FOLDER.is_dir(), reason="the published timings are not in ../shared/measurements")
+needs_extra = pytest.mark.skipif(
+    not any(importlib.metadata.distributions(name="aiconfigurator-core")),
+    reason="NVIDIA's library timings come with the tables extra: pip install '.[tables]'",
+)
+
+# The mean, median and 90th percentile of the error in docs/validation.md, and the room for a sample's noise.
+PUBLISHED = {"h100": (4.8, 3.5, 10.8), "h200": (4.4, 3.3, 9.8), "b200": (6.8, 5.0, 13.9), "gb200": (6.8, 4.8, 15.5)}
+ROOM = (0.8, 0.8, 2.5)
+ROWS = 150
 
 
-@pytest.mark.parametrize(("gpu", "limit"), [("h100", 6.5), ("h200", 6.5), ("b200", 8.8), ("gb200", 8.8)])
-def test_library_kernels(gpu, limit):
-    validation = tilesim.validate(FOLDER / "library_gemm.csv", gpu=gpu, held_out=True, sample=60, jobs=1)
-    assert validation.mape < limit
-    assert validation.mape < validation.overall.roofline.mape
-    assert validation.overall.errors.rank_correlation > 0.98
+@needs_extra
+@pytest.mark.parametrize("gpu", PUBLISHED)
+def test_library_kernels(gpu):
+    validation = tilesim.validate(f"aiconfigurator:{gpu}", held_out=True, sample=ROWS, seed=0, jobs=1)
+    errors = validation.overall.errors
+    assert errors.rows == ROWS
+    for found, published, room in zip((errors.mape, errors.median, errors.p90), PUBLISHED[gpu], ROOM, strict=True):
+        assert found < published + room
+    assert errors.mape < 0.65 * validation.overall.roofline.mape
+    assert errors.rank_correlation > 0.99
 
 
+@needs_folder
 def test_b200_mainloops():
     assert tilesim.validate(FOLDER / "b200_mainloop.csv", held_out=True, jobs=1).mape < 6
 
 
+@needs_folder
 def test_h100_schedulers():
     assert tilesim.validate(FOLDER / "h100_schedulers.csv", held_out=True, sample=24, jobs=1).mape < 9
 
 
+@needs_folder
 def test_gb300_padding_in_sample():
     assert tilesim.validate(FOLDER / "gb300_clc_padding.csv", where={"capacity": 131072}, jobs=1).mape < 10

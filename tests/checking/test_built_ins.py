@@ -46,7 +46,7 @@ def test_enumeration_reaches_every_way_to_share_out_the_ids(scheduler, outcomes)
         lists = {}
         for option in run.adversary.taken:
             if option.kind != "fail":
-                owner = option.idx if option.kind == "launch" else option.subject[0].role.cta.cluster_idx
+                owner = option.idx if option.kind == "launch" else option.request[0].role.cta.cluster_idx
                 lists[owner] = (*lists.get(owner, ()), option.idx)
         if sum(map(len, lists.values())) == 4:  # and not a run that was cut short
             found.add(frozenset(lists.values()))

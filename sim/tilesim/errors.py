@@ -49,6 +49,8 @@ def prefixed(place: object) -> Iterator[None]:
     """Starts the message of an input error in the block with where it arose: a file, a line or a column."""
     try:
         yield
+    except ValidationError as error:
+        raise InputError(f"{place}: {from_validation(error)}") from None
     except InputError as error:
         error.args = (f"{place}: {error}",)
         raise

@@ -12,7 +12,7 @@ from tilesim.accuracy.errors import errors_of
 from tilesim.accuracy.fit import Objective, determined, likeliest, spreads
 from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
 from tilesim.accuracy.predict import Task, rank, read_rows, run_tasks
-from tilesim.accuracy.results import Calibration, Errors, Fitted, Score
+from tilesim.accuracy.results import Calibration, Fitted, Score
 from tilesim.errors import InputError, unknown
 from tilesim.estimate.plan import Plan
 from tilesim.estimate.scope import why_no_estimate
@@ -99,8 +99,9 @@ def _check_constants(names: Sequence[str]) -> None:
 def _calibration(
     new_name: str, base: Gpu, tables: Mapping[str, list[Measured]], settings: Settings, notes: list[str]
 ) -> Calibration:
-    for row in (row for rows in tables.values() for row in rows):
-        _require_closed_form(row.task)
+    for task in (row.task for rows in tables.values() for row in rows):
+        if reason := why_no_estimate(task.recipe({})):
+            raise InputError(f"{task.row.place}: calibrate fits estimates, and there is none since {reason}")
     parts = {name: split(rows) if settings.holds_out else (rows, []) for name, rows in tables.items()}
     fitting = _Fitting(base, [sample_of(fitted, MAX_ROWS, settings.seed) for fitted, _ in parts.values()], settings)
     values = fitting.run()
@@ -111,7 +112,8 @@ def _calibration(
     scores = []
     for (name, (fitted, held)), used in zip(parts.items(), fitting.tables, strict=True):
         rows = sample_of(held or fitted, settings.sample, settings.seed)
-        before, after = (_score(rows, each, settings) for each in (base, gpu))
+        measured_us = [row.time_us for row in rows]
+        before, after = (errors_of(_simulate(rows, each, settings, "Scoring"), measured_us) for each in (base, gpu))
         scores.append(Score(name, len(used), bool(held), before, after))
     if held_out := [score.after for score in scores if score.is_held_out]:
         error = round(max(errors.mape for errors in held_out), 1)
@@ -126,15 +128,6 @@ def _calibration(
     ]
     undetermined = [name for name in fitting.candidates if name not in values]
     return Calibration(gpu, constants, undetermined, scores, notes + _warnings(base, constants, scores, settings))
-
-
-def _require_closed_form(task: Task) -> None:
-    if reason := why_no_estimate(task.recipe({})):
-        raise InputError(f"{task.row.place}: calibrate fits estimates, and there is none since {reason}")
-
-
-def _score(rows: Sequence[Measured], gpu: Gpu, settings: Settings) -> Errors:
-    return errors_of(_simulate(rows, gpu, settings, "Scoring"), [row.time_us for row in rows])
 
 
 def _simulate(rows: Sequence[Measured], gpu: Gpu, settings: Settings, what: str) -> list[float]:

@@ -1,5 +1,6 @@
 """The kernels that a GEMM library chooses among, ranked for one problem by the closed form."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
@@ -68,21 +69,16 @@ def shortlist(gpu: Gpu, options: Options, count: int) -> Shortlist:
 def catalogue_for(gpu: Gpu, options: Options) -> Catalogue:
     """Raises `InputError` if no kernel can launch with what `options` sets."""
     fixed = {key: value for key in KERNEL_KEYS if (value := getattr(options, key)) is not None}
-    return _catalogue(_Limits(gpu), tuple(item for item in fixed.items() if item[0] in options.model_fields_set))
+    key = (gpu.arch, gpu.gpc_sms, gpu.smem_per_cta_kib, gpu.tmem_columns, gpu.registers_per_sm)
+    return _catalogue(_Limits(key, gpu), tuple(item for item in fixed.items() if item[0] in options.model_fields_set))
 
 
+@dataclasses.dataclass(frozen=True)
 class _Limits:
     """A GPU as a cache key: what can launch does not depend on its timing constants."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
-        self.key = (gpu.arch, gpu.gpc_sms, gpu.smem_per_cta_kib, gpu.tmem_columns, gpu.registers_per_sm)
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Limits) and self.key == other.key
+    key: tuple[object, ...]
+    gpu: Gpu = dataclasses.field(compare=False)
 
 
 def _configurations(gpu: Gpu, fixed: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilesim.accuracy.plot import plot_validation
 from tilesim.accuracy.results import Validation
-from tilesim.accuracy.tables import LEGEND, TextTable, describe_regrets, error_table, worst_table
+from tilesim.accuracy.tables import LEGEND, Cells, describe_regrets, error_table, headline, worst_table
 from tilesim.files import PathLike, write_text
 from tilesim.plotting.figures import png_of
 from tilesim.plotting.text import printable
@@ -24,7 +24,7 @@ th:first-child, td:first-child { text-align: left }
 def write_report(validation: Validation, path: PathLike, *, along: Sequence[str] | None = None) -> None:
     """Writes the tables and plots as one HTML page that needs no other file."""
     encoded = base64.b64encode(png_of(plot_validation(validation, along=along))).decode()
-    title = f"{validation.table}: mean error {validation.mape:.1f}% on {validation.rows:,} rows"
+    title = f"{validation.table}: {headline(validation)}"
     notes = [describe_regrets(validation), *(f"Note: {note}." for note in validation.notes)]
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -46,7 +46,7 @@ def _element(tag: str, text: str) -> str:
     return f"<{tag}>{html.escape(printable(text))}</{tag}>"
 
 
-def _table(table: TextTable) -> str:
-    rows = [("th", table.header), *(("td", row) for row in table.rows)]
+def _table(table: list[Cells]) -> str:
+    rows = [("th", list(table[0])), *(("td", list(row.values())) for row in table)]
     lines = ("<tr>" + "".join(_element(tag, cell) for cell in cells) + "</tr>" for tag, cells in rows)
     return "<table>\n" + "\n".join(lines) + "\n</table>"

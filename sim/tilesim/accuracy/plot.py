@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from tilesim.accuracy.results import Group, Point, Validation
-from tilesim.accuracy.tables import describe_row, varying_keys
+from tilesim.accuracy.tables import describe_row, headline, varying_keys
 from tilesim.errors import InputError
 from tilesim.files import PathLike
 from tilesim.plotting.figures import COLOURS, finish_figure, label
@@ -47,7 +47,7 @@ def plot_validation(
         panel.grid(alpha=0.25, linewidth=0.5)
         panel.spines[["top", "right"]].set_visible(False)
     roofline = validation.overall.roofline
-    title = f"{validation.table.rpartition('/')[2]}: mean error {validation.mape:.1f}% on {validation.rows:,} rows"
+    title = f"{validation.table.rpartition('/')[2]}: {headline(validation)}"
     figure.suptitle(label(title + (f"; a fitted roofline has {roofline.mape:.1f}%" if roofline else "")), weight="bold")
     return finish_figure(figure, path)
 

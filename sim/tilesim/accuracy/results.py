@@ -198,10 +198,4 @@ class Calibration(Tabular):
         return tables + "".join(map(html_note, self.notes))
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "gpu": self.gpu.name,
-            "fitted": [dataclasses.asdict(constant) for constant in self.fitted],
-            "undetermined": self.undetermined,
-            "scores": [dataclasses.asdict(score) for score in self.scores],
-            "notes": self.notes,
-        }
+        return dataclasses.asdict(self) | {"gpu": self.gpu.name}

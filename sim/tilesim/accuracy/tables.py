@@ -2,12 +2,12 @@
 
 import statistics
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import Console
 
-from tilesim.accuracy.results import Calibration, Errors, Group, Prediction, Predictions, Validation
-from tilesim.plotting.terminal import paragraph, say, show_table
+from tilesim.accuracy.results import Calibration, Errors, Prediction, Predictions, Validation
+from tilesim.plotting.terminal import paragraph, say, show_records, show_table
 from tilesim.plotting.text import microseconds
 from tilesim.tables.columns import is_output
 from tilesim.tables.sheet import sheet_text
@@ -18,36 +18,33 @@ LEGEND = (
 )
 SHOWN_GROUPS = 6
 
-
-class TextTable(NamedTuple):
-    header: list[str]
-    rows: list[list[str]]
+Cells = dict[str, str]
 
 
-def _figures(errors: Errors) -> list[str]:
-    rank = "" if errors.rank_correlation is None else f"{errors.rank_correlation:.3f}"
-    return [
-        f"{errors.rows:,}",
-        f"{errors.mape:.1f}",
-        f"{errors.median:.1f}",
-        f"{errors.p90:.1f}",
-        f"{errors.bias:+.1f}",
-        rank,
-    ]
+def headline(validation: Validation) -> str:
+    return f"mean error {validation.mape:.1f}% on {validation.rows:,} rows"
 
 
-def error_table(validation: Validation) -> TextTable:
-    groups: list[tuple[str, Group]] = [("all rows", validation.overall)]
-    for what, each in (
-        ("gpu ", validation.by_gpu),
-        ("", validation.by_regime),
-        ("scheduler ", validation.by_scheduler),
-    ):
-        groups += [(f"  {what}{name}", group) for name, group in each.items() if len(each) > 1]
-    rows = [[name, *_figures(g.errors), f"{g.roofline.mape:.1f}" if g.roofline else ""] for name, g in groups]
+def _error_cells(name: str, errors: Errors, roofline: Errors | None) -> Cells:
+    return {
+        "error %": name,
+        "rows": f"{errors.rows:,}",
+        "mean": f"{errors.mape:.1f}",
+        "median": f"{errors.median:.1f}",
+        "p90": f"{errors.p90:.1f}",
+        "bias": f"{errors.bias:+.1f}",
+        "rank": "" if errors.rank_correlation is None else f"{errors.rank_correlation:.3f}",
+        "roofline mean": f"{roofline.mape:.1f}" if roofline else "",
+    }
+
+
+def error_table(validation: Validation) -> list[Cells]:
+    kinds = {"gpu ": validation.by_gpu, "": validation.by_regime, "scheduler ": validation.by_scheduler}
+    groups = {f"  {kind}{name}": each[name] for kind, each in kinds.items() if len(each) > 1 for name in each}
+    rows = [_error_cells(name, g.errors, g.roofline) for name, g in {"all rows": validation.overall, **groups}.items()]
     if roofline := validation.overall.roofline:
-        rows.append(["fitted roofline", *_figures(roofline), ""])
-    return TextTable(["error %", "rows", "mean", "median", "p90", "bias", "rank", "roofline mean"], rows)
+        rows.append(_error_cells("fitted roofline", roofline, None))
+    return rows
 
 
 def varying_keys(validation: Validation) -> list[str]:
@@ -69,18 +66,17 @@ def describe_row(given: Mapping[str, Any], keys: list[str]) -> str:
     return ", ".join(parts)
 
 
-def worst_table(validation: Validation) -> TextTable:
+def worst_table(validation: Validation) -> list[Cells]:
     keys = varying_keys(validation)
-    rows = [
-        [
-            ": ".join(filter(None, (point.place.rpartition(", ")[2], describe_row(point.given, keys)))),
-            microseconds(point.measured_us),
-            microseconds(point.predicted_us),
-            f"{point.error:+.1f}",
-        ]
+    return [
+        {
+            "worst rows": ": ".join(filter(None, (point.place.rpartition(", ")[2], describe_row(point.given, keys)))),
+            "measured us": microseconds(point.measured_us),
+            "predicted us": microseconds(point.predicted_us),
+            "error %": f"{point.error:+.1f}",
+        }
         for point in validation.worst
     ]
-    return TextTable(["worst rows", "measured us", "predicted us", "error %"], rows)
 
 
 def describe_regrets(validation: Validation) -> str:
@@ -93,10 +89,10 @@ def describe_regrets(validation: Validation) -> str:
 
 
 def show_validation(console: Console, validation: Validation) -> None:
-    paragraph(console, f"{validation.table}: mean error {validation.mape:.1f}% on {validation.rows:,} rows", "bold")
+    paragraph(console, f"{validation.table}: {headline(validation)}", "bold")
     for table in (error_table(validation), worst_table(validation)):
         say(console)
-        show_table(console, *table)
+        show_records(console, table)
     say(console)
     if regrets := describe_regrets(validation):
         paragraph(console, regrets)

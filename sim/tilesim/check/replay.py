@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from tilesim.checking.cases.case import Case
 from tilesim.designs import catalogue
-from tilesim.errors import InputError, from_validation
+from tilesim.errors import InputError, prefixed
 from tilesim.files import PathLike, check_format, read_json, write_text
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.launch import Assumption
@@ -75,13 +75,11 @@ def read_replay(path: PathLike) -> Case:
     if not isinstance(table, dict):
         raise InputError(f"{file} is not a replay file")
     check_format(file, table.pop("format", 1), FORMAT)
-    try:
+    with prefixed(file):
         replay = _Replay.model_validate(table)
         parameters = replay.parameters
         if isinstance(parameters.get("gpu"), dict):
             parameters["gpu"] = Gpu.model_validate(parameters["gpu"])
-    except ValidationError as error:
-        raise InputError(f"{file}: {from_validation(error)}") from None
     for key in parameters.keys() & {"scheduler", "pipeline"}:
         if catalogue.names_a_file(str(parameters[key])):
             parameters[key] = str(file.parent / parameters[key])

@@ -22,6 +22,16 @@ from tilesim.results.check import CheckResult
 _search = functools.partial(option, panel="Search")
 
 
+@dataclasses.dataclass
+class SearchFlags:
+    cases: Annotated[int, _search("Cases to generate for each scheduler.", "N")] = DEFAULT_CASES
+    seed: Annotated[int, _search("Seed of the generated cases.", "N")] = 0
+    exhaustive: Annotated[bool, _search("Try every choice in the smallest cases.", None, "--exhaustive")] = False
+    max_clusters: Annotated[int, _search("Its bound on resident clusters.", "N")] = DEFAULT_MAX_CLUSTERS
+    max_tiles: Annotated[int, _search("Its bound on tile ids.", "N")] = DEFAULT_MAX_TILES
+    seconds: Annotated[float, _search("Give up as incomplete after this long.", "N")] = DEFAULT_SECONDS
+
+
 @with_parameters()
 def check(
     scenario: ScenarioArgument = None,
@@ -29,12 +39,8 @@ def check(
     plot: Annotated[Path | None, option("Draw the steps that lead to a violation.", "FILE")] = None,
     save: Annotated[Path | None, option("Where to write a violation's replay.", "FILE")] = None,
     replay: Annotated[Path | None, option("Run a saved replay, not a search.", "FILE")] = None,
-    cases: Annotated[int, _search("Cases to generate for each scheduler.", "N")] = DEFAULT_CASES,
-    seed: Annotated[int, _search("Seed of the generated cases.", "N")] = 0,
-    exhaustive: Annotated[bool, _search("Try every choice in the smallest cases.", None, "--exhaustive")] = False,
-    max_clusters: Annotated[int, _search("Its bound on resident clusters.", "N")] = DEFAULT_MAX_CLUSTERS,
-    max_tiles: Annotated[int, _search("Its bound on tile ids.", "N")] = DEFAULT_MAX_TILES,
-    seconds: Annotated[float, _search("Give up as incomplete after this long.", "N")] = DEFAULT_SECONDS,
+    *,
+    search: SearchFlags,
     drop_assumptions: Annotated[
         bool, _search("Honour none of the design's assumptions.", None, "--drop-assumptions")
     ] = False,
@@ -51,25 +57,14 @@ def check(
             f"A check has no clock, and its adversary holds SMs as it likes, so it ignores {', '.join(ignored)}.", "dim"
         )
     if replay:
-        if scenario or parameters or exhaustive or drop or drop_assumptions or invariant:
+        if scenario or parameters or search.exhaustive or drop or drop_assumptions or invariant:
             raise InputError("a replay holds its whole case, so it takes no scenario or other parameters")
         result = tilesim.replay(replay)
     else:
+        parameters |= {"drop": "all" if drop_assumptions else drop or (), "invariants": invariant or ()}
         with tempfile.TemporaryDirectory() as scratch, progress("Checking") as update:
             os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", scratch)  # or it leaves a folder where it runs
-            result = tilesim.check(
-                scenario,
-                cases=cases,
-                seed=seed,
-                exhaustive=exhaustive,
-                max_clusters=max_clusters,
-                max_tiles=max_tiles,
-                seconds=seconds,
-                drop="all" if drop_assumptions else drop or (),
-                invariants=invariant or (),
-                progress=update,
-                **parameters,
-            )
+            result = tilesim.check(scenario, progress=update, **vars(search), **parameters)
         if result.finding and result.finding.case:
             result = _saved(result, save or _free_name(scenario))
     print_result(result, show_verdict, json)

@@ -1,7 +1,7 @@
 """Lines, paragraphs and tables for the terminal."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -34,3 +34,8 @@ def show_table(
         table.add_row(*(Text(printable(cell)) for cell in row))
     table.width = console.measure(table, options=console.options.update(max_width=10_000)).maximum
     console.print(table, width=table.width, crop=False)
+
+
+def show_records(console: Console, rows: Sequence[Mapping[str, object]], left: Sequence[int] = (0,)) -> None:
+    """A table whose rows give each cell under its column's title."""
+    show_table(console, list(rows[0]), [list(row.values()) for row in rows], left)

@@ -6,7 +6,7 @@ from rich.console import Console
 
 from tilesim.gpus import Gpu
 from tilesim.gpus.description import FIGURES
-from tilesim.plotting.terminal import paragraph, say, show_table
+from tilesim.plotting.terminal import paragraph, say, show_records, show_table
 from tilesim.plotting.text import describe_problem, describe_settings, megabytes, microseconds, shared_config
 from tilesim.results.run import IDLE_CAUSES, Result, time_shares
 from tilesim.run.measured import MeasuredPair
@@ -70,8 +70,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
     for reason, names in _grouped((entry.reason, entry.name) for entry in comparison.untimed if not entry.violation):
         paragraph(console, f"{names}: not applicable: {reason}.", "dim")
     for entry in comparison.violations:
-        say(console)
-        say(console, f"{entry.name} has no time.", "bold red")
+        say(console, f"\n{entry.name} has no time.", "bold red")
         say(console, entry.violation)
 
 
@@ -89,24 +88,23 @@ def _show_figures(console: Console, results: Comparison) -> None:
         return min(other.time_us for other in results if describe_problem(other.config) == problem)
 
     waits = any(result.busy_wait_us is not None for result in results)
-    header = ["scheduler", "time us", "x best", "TFLOP/s", "cycles", "waves", "launched", "steals", "L2 hit", "DRAM"]
     rows = [
-        [
-            r.name,
-            microseconds(r.time_us),
-            f"{r.time_us / best_for(r):.2f}",
-            f"{r.tflops:,.0f}",
-            f"{r.cycles:,}",
-            f"{r.waves:.2f}",
-            f"{r.clusters_launched:,}",
-            f"{r.steals:,}",
-            f"{r.l2_hit_rate:.0%}",
-            megabytes(r.dram_bytes),
-            *(["" if r.busy_wait_us is None else microseconds(r.busy_wait_us)] if waits else []),
-        ]
+        {
+            "scheduler": r.name,
+            "time us": microseconds(r.time_us),
+            "x best": f"{r.time_us / best_for(r):.2f}",
+            "TFLOP/s": f"{r.tflops:,.0f}",
+            "cycles": f"{r.cycles:,}",
+            "waves": f"{r.waves:.2f}",
+            "launched": f"{r.clusters_launched:,}",
+            "steals": f"{r.steals:,}",
+            "L2 hit": f"{r.l2_hit_rate:.0%}",
+            "DRAM": megabytes(r.dram_bytes),
+        }
+        | ({"other kernel waited us": "" if r.busy_wait_us is None else microseconds(r.busy_wait_us)} if waits else {})
         for r in results
     ]
-    show_table(console, header + ["other kernel waited us"] * waits, rows)
+    show_records(console, rows)
 
 
 def _show_breakdowns(console: Console, results: Comparison) -> None:
@@ -146,30 +144,20 @@ def show_measured(console: Console, pairs: Sequence[MeasuredPair]) -> None:
 
 
 def show_gpus(console: Console, gpus: Sequence[Gpu]) -> None:
-    header = (
-        "gpu",
-        "arch",
-        "SMs",
-        "boost MHz",
-        "bf16 TFLOP/s at boost",
-        "L2 MB",
-        "DRAM TB/s",
-        "SMs in clusters of 2, 4, 8",
-    )
     rows = [
-        (
-            gpu.name,
-            gpu.arch,
-            gpu.num_sms,
-            f"{gpu.boost_mhz:g}",
-            f"{gpu.num_sms * gpu.flops_per_cycle * gpu.boost_mhz / 1e6:,.0f}",
-            f"{gpu.l2_mb:g}",
-            f"{gpu.dram_peak_tbps:g}",
-            ", ".join(str(gpu.max_clusters(size) * size) for size in (2, 4, 8)),
-        )
+        {
+            "gpu": gpu.name,
+            "arch": gpu.arch,
+            "SMs": gpu.num_sms,
+            "boost MHz": f"{gpu.boost_mhz:g}",
+            "bf16 TFLOP/s at boost": f"{gpu.num_sms * gpu.flops_per_cycle * gpu.boost_mhz / 1e6:,.0f}",
+            "L2 MB": f"{gpu.l2_mb:g}",
+            "DRAM TB/s": f"{gpu.dram_peak_tbps:g}",
+            "SMs in clusters of 2, 4, 8": ", ".join(str(gpu.max_clusters(size) * size) for size in (2, 4, 8)),
+        }
         for gpu in gpus
     ]
-    show_table(console, header, rows, left=(0, 1))
+    show_records(console, rows, left=(0, 1))
 
 
 def show_gpu(console: Console, gpu: Gpu) -> None:

@@ -3,16 +3,8 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 Cells = dict[str, str]  # a case's values as they stand in its row; what is left to its default is absent
-
-
-class Grid(Protocol):
-    @property
-    def size(self) -> int: ...
-
-    def at(self, idx: int) -> Cells: ...
 
 
 @dataclass(frozen=True)
@@ -45,8 +37,9 @@ class Axis:
 class Product:
     """Every combination. The last part varies fastest."""
 
-    def __init__(self, parts: Sequence[Grid]) -> None:
-        self.parts, self.size = parts, math.prod(part.size for part in parts)
+    def __init__(self, parts: Sequence["Grid"]) -> None:
+        self.parts = parts
+        self.size: int = math.prod(part.size for part in parts)
 
     def at(self, idx: int) -> Cells:
         cells: Cells = {}
@@ -59,8 +52,9 @@ class Product:
 class Chain:
     """One part after another."""
 
-    def __init__(self, parts: Sequence[Grid]) -> None:
-        self.parts, self.size = parts, sum(part.size for part in parts)
+    def __init__(self, parts: Sequence["Grid"]) -> None:
+        self.parts = parts
+        self.size: int = sum(part.size for part in parts)
 
     def at(self, idx: int) -> Cells:
         for part in self.parts:
@@ -68,6 +62,9 @@ class Chain:
                 return part.at(idx)
             idx -= part.size
         raise IndexError(idx)
+
+
+Grid = Axis | Product | Chain
 
 
 def dropping(axes: Sequence[Axis], names: Collection[str]) -> list[Axis]:

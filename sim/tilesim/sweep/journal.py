@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.files import check_format, encoding_of, replacing
 from tilesim.tables.numbers import parse_number, plain
 from tilesim.tables.sheet import csv_line, from_inert
@@ -110,11 +110,9 @@ def _checked(row: Row, mark: str | None) -> Row:
         if not (row[name].isascii() and row[name].isdigit() and len(row[name]) < 10):
             raise InputError(f"column {name}: {row[name][:40]!r} is not a whole number")
     for name in ("time_us", "tflops") if row["status"] == OK else ():
-        try:
+        with prefixed(f"column {name}"):
             if parse_number(row[name], ".") <= (0 if name == "time_us" else -1):
                 raise InputError(f"{row[name]!r} is not above zero")
-        except InputError as error:
-            raise InputError(f"column {name}: {error}") from None
     return row
 
 

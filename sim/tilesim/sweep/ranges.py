@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.tables.scenario import split_names
 
 MAX_VALUES = 1_000_000
@@ -21,13 +21,11 @@ _LISTS = ("groups", "gpc_sms")  # one value of these has commas of its own
 
 def values_of(name: str, given: object) -> list[object]:
     """The separate values in `given`, still to be parsed as values of the parameter `name`."""
-    try:
+    with prefixed(name):
         values = list(itertools.islice(_values(name, given), MAX_VALUES + 1))
         if not values:
             raise InputError("it has no values")
         _check_count(len(values))
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     return values
 
 

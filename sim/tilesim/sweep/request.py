@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilesim.designs.catalogue import SCHEDULERS
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.sweep.grid import Axis, Cells, dropping, names_in
 from tilesim.sweep.inventory import Inventory
 from tilesim.sweep.names import DRAWN, LAYER, SIZES, canonical_name, spelt
@@ -19,15 +19,6 @@ COMMON_TILES = ("64x64", "64x128", "64x256", "128x64", "128x128", "128x192", "12
 _GROUPED = ("groups", "capacity", "padding", "group_axis")
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How to read a table."""
-
-    where: Mapping[str, object] = field(default_factory=dict)
-    decimal: str | None = None
-    skip_bad: bool = False
-
-
 @dataclass
 class Request:
     """Each block is the axes of one of the scenario's cases."""
@@ -39,7 +30,12 @@ class Request:
 
 
 def read_request(
-    scenario: Path | None, table: TableSource | None, parameters: Mapping[str, object], reading: Reading
+    scenario: Path | None,
+    table: TableSource | None,
+    parameters: Mapping[str, object],
+    where: Mapping[str, object] | None,
+    decimal: str | None,
+    skip_bad: bool,
 ) -> Request:
     """Flags go on top of the scenario, and both on top of the table, but its sizes replace the scenario's."""
     request, cases = Request(), list[list[Axis]]([[]])
@@ -48,16 +44,14 @@ def read_request(
         request.about, keys, case_keys = read_tables(scenario)
         if (own := keys.pop("table", None)) and table is None:
             table = own if str(own).startswith(aiconfigurator.PREFIX) else scenario.parent / str(own)
-        try:
+        with prefixed(scenario):
             base = _axes(keys, scenario.parent, request.inventory)
             unlabelled = ({key: value for key, value in case.items() if key != "label"} for case in case_keys)
             cases = [_overlay(base, _axes(case, scenario.parent, request.inventory)) for case in unlabelled]
-        except InputError as error:
-            raise type(error)(f"{scenario}: {error}") from None
     if table is not None:
         given = names_in(flags + cases[0])
         lists_groups = bool(given & set(LAYER)) or (len(given & set("mnk")) == 2 and "n" in given)
-        rows = _table_axis(read_table(table, reading.decimal, lists_groups).where(reading.where), reading, request)
+        rows = _table_axis(read_table(table, decimal, lists_groups).where(where or {}), skip_bad, request)
         sizes = [Axis(tuple(set(rows.names) & set(SIZES)), ())]
         cases = [dropping(case, _replaced(case, sizes)) for case in cases]
         cases = [[*dropping([rows], names_in(case)), *case] for case in cases]
@@ -125,7 +119,7 @@ def _axis(rows: Iterable[Cells], names: Sequence[str]) -> Axis:
     return Axis(tuple(names), tuple(dict.fromkeys(tuple(row.get(name, "") for name in names) for row in rows)))
 
 
-def _table_axis(table: Table, reading: Reading, request: Request) -> Axis:
+def _table_axis(table: Table, skip_bad: bool, request: Request) -> Axis:
     keys = [key_of(name) for name in table.header]
     named = next((keys.index(key) for key in LABELS if key in keys), None)
     rows, faults = [], []
@@ -137,7 +131,7 @@ def _table_axis(table: Table, reading: Reading, request: Request) -> Axis:
             if not set(cells) & set(SIZES):
                 raise InputError("it gives no size")
         except InputError as error:
-            if not reading.skip_bad and not row.failure:
+            if not skip_bad and not row.failure:
                 raise InputError(f"{row.place}: {error}\n--skip-bad passes over such rows") from None
             faults.append(f"{row.place}: {error}")
             continue

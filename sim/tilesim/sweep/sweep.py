@@ -19,7 +19,7 @@ from tilesim.sweep.inventory import model_id
 from tilesim.sweep.journal import FAILED, OK, SKIPPED, Journal, is_sweep_file, read_rows, write_rows
 from tilesim.sweep.plan import Plan
 from tilesim.sweep.ranking import Sweep, check_rank_by
-from tilesim.sweep.request import Reading, read_request
+from tilesim.sweep.request import read_request
 from tilesim.tables.table import TableSource
 from tilesim.workers import Pool, Progress
 
@@ -66,8 +66,7 @@ def sweep(
         scenario, table = None, scenario
     if isinstance(table, str | os.PathLike) and is_sweep_file(table):
         raise InputError(f"{table} holds a sweep's results, not shapes; load_sweep or --show reads it")
-    reading = Reading(where or {}, decimal, skip_bad)
-    request = read_request(None if scenario is None else Path(scenario), table, parameters, reading)
+    request = read_request(None if scenario is None else Path(scenario), table, parameters, where, decimal, skip_bad)
     plan = Plan(request)
     evaluator = Evaluator(plan.inventory, case_seconds)
 

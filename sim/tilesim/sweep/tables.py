@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import Console
 
-from tilesim.plotting.terminal import paragraph, say, show_table
+from tilesim.plotting.terminal import paragraph, say, show_records
 from tilesim.plotting.text import describe_problem, describe_settings, microseconds
 from tilesim.sweep.crossovers import TIE_PERCENT, find_stretches
 from tilesim.sweep.names import LAYER, SIZES
@@ -79,8 +79,7 @@ def _tally(sweep: Sweep) -> str:
 
 
 def _title(console: Console, text: str) -> None:
-    say(console)
-    say(console, text, "bold")
+    say(console, f"\n{text}", "bold")
 
 
 def _times(sweep: Sweep, entry: Entry) -> dict[str, str]:
@@ -96,7 +95,7 @@ def _cells(values: Mapping[str, Any], names: Sequence[str]) -> dict[str, str]:
 
 
 def _show_rows(console: Console, rows: Sequence[Mapping[str, str]], num_named: int, count: int = 0) -> None:
-    show_table(console, list(rows[0]), [list(row.values()) for row in rows], left=range(num_named))
+    show_records(console, rows, left=range(num_named))
     if count > len(rows):
         say(console, f"and {count - len(rows):,} more; --top N shows more, and --json all", "dim")
 
@@ -154,9 +153,7 @@ def _show_standings(console: Console, sweep: Sweep) -> None:
         for standing in sweep.standings(STANDINGS)
     ]
     _title(console, "One configuration for all; its regret is its time over each problem's best, in geometric mean")
-    show_table(
-        console, list(rows[0]), [list(row.values()) for row in rows], (*range(len(sweep.choices)), len(rows[0]) - 1)
-    )
+    show_records(console, rows, left=(*range(len(sweep.choices)), len(rows[0]) - 1))
 
 
 def _show_gemms(console: Console, sweep: Sweep) -> None:

@@ -45,11 +45,8 @@ class Dimension:
     def title(self) -> str:
         if "name" in self.names:
             return ""
-        return ", ".join(self.names) if not self.is_numeric else self.names[0] + self._others
-
-    @property
-    def _others(self) -> str:
-        return f" (and {', '.join(self.names[1:])})" if len(self.names) > 1 else ""
+        first, *others = self.names
+        return f"{first} (and {', '.join(others)})" if others and self.is_numeric else ", ".join(self.names)
 
     def at(self, values: Mapping[str, Any]) -> Point:
         return tuple(values[name] for name in self.names)
@@ -87,22 +84,21 @@ class Views:
         key = name.strip().lower().replace("-", "_")
         if key in self.sweep.varying:
             whole = next((each for each in self.problems if key in each.names), None)
-            return whole if whole and (whole.is_numeric or key == "name") else self._dimension([key])
+            return whole if whole and (whole.is_numeric or key == "name") else Dimension.of([key], self._points([key]))
         for each in self.choices:
             if each.names == (key,):
                 return each
         raise unknown("swept parameter", name, [*self.sweep.varying, *(each.names[0] for each in self.choices)])
 
-    def _dimension(self, names: Sequence[str]) -> Dimension:
+    def _points(self, names: Sequence[str]) -> list[Point]:
         places = [self.sweep.varying.index(name) for name in names]
-        return Dimension.of(names, [tuple(row[i] for i in places) for row in self._rows])
+        return [tuple(row[i] for i in places) for row in self._rows]
 
     def _independent(self) -> list[Dimension]:
         """Peels off what makes a full grid with the rest. What is left, such as a table's rows, is one dimension."""
 
         def count(names: Sequence[str]) -> int:
-            places = [self.sweep.varying.index(name) for name in names]
-            return len({tuple(row[i] for i in places) for row in self._rows})
+            return len(set(self._points(names)))
 
         left, found = [name for name in self.sweep.varying if count([name]) > 1], []
         for name in list(left):
@@ -111,7 +107,7 @@ class Views:
             if tied and rest and FILLED * count(tied) * count(rest) <= count(left):
                 found.append(tied)
                 left = rest
-        return [self._dimension(names) for names in (*found, left) if names]
+        return [Dimension.of(names, self._points(names)) for names in (*found, left) if names]
 
     def cells(self, *dimensions: Dimension) -> dict[tuple[Point, ...], Cell]:
         """Geometric means. A cell that lacks some of its problems is left out: the rest would flatter it.

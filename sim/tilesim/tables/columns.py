@@ -2,30 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from tilesim.errors import InputError, unknown
 from tilesim.work.options import Options
 
-WHOLE = frozenset(
-    {"m", "n", "k", "batch", "capacity", "stages", "acc_stages", "clc_stages", "drain_batch", "splits", "k_slices"}
-    | {"min_k_steps", "swizzle", "num_sms", "busy_sms"}
-)
-REAL = frozenset({"busy_from_us", "busy_for_us", "clock_mhz"})
-WORDS = frozenset(
-    {
-        "gpu",
-        "dtype",
-        "out_dtype",
-        "group_axis",
-        "padding",
-        "pipeline",
-        "epilogue",
-        "scheduler",
-        "raster",
-        "launch",
-        "l2",
-        "detail",
-    }
+
+def _has_type(annotation: object, kinds: tuple[object, ...]) -> bool:
+    if (origin := get_origin(annotation)) in (Annotated, Union, UnionType):
+        return any(_has_type(part, kinds) for part in get_args(annotation))
+    return (origin or annotation) in kinds
+
+
+# The parameters whose values are whole numbers, real numbers and words.
+WHOLE, REAL, WORDS = (
+    frozenset(name for name, field in Options.model_fields.items() if _has_type(field.annotation, kinds))
+    for kinds in ((int,), (float,), (str, Literal, Any))
 )
 ALIASES = {
     "mxnxk": "shape",

@@ -2,7 +2,7 @@
 
 import re
 
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.tables import columns
 from tilesim.tables.numbers import decimal_mark, parse_number, plain
 from tilesim.tables.sheet import SHAPE, Sheet, is_number
@@ -154,9 +154,7 @@ def _is_list(cell: str) -> bool:
 
 
 def _count(cell: str, mark: str | None, line: int, column: str) -> str:
-    try:
+    with prefixed(f"line {line}, column {column}"):
         if (count := parse_number(cell, mark, whole=True)) < 0:
             raise InputError(f"{cell!r} is below zero")
-    except InputError as error:
-        raise InputError(f"line {line}, column {column}: {error}") from None
     return plain(count)

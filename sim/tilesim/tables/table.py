@@ -87,26 +87,22 @@ def read_table(source: TableSource, decimal: str | None = None, lists_groups: bo
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
     sheet, folder = _sheet_of(source)
-    try:
+    with prefixed(sheet.name):
         name_columns(sheet, lists_groups, decimal)
         return _Reader(sheet, folder, decimal).table()
-    except InputError as error:
-        raise InputError(f"{sheet.name}: {error}") from None
 
 
 def measured_us(table: Table, column: str | None, unit: str | None) -> list[float | None]:
     """Each row's time, or `None` where it has none."""
     if table.is_profile and column is None:
         column, unit = cutlass.TIME_COLUMN, unit or cutlass.TIME_UNIT
-    try:
+    with prefixed(table.name):
         i, unit = columns.find_times(table.header, column, unit)
-    except InputError as error:
-        raise InputError(f"{table.name}: {error}") from None
 
     def time_us(row: Row) -> float | None:
         if row.fault or row.failure or row.cells[i].lower() in _BLANKS:
             return None
-        try:
+        with prefixed(f"{row.place}, column {table.header[i]}"):
             value = parse_number(row.cells[i], table.marks[i])
             if not 1e-12 <= value <= 1e15:
                 raise InputError(f"{row.cells[i]!r} is not a time or rate above zero")
@@ -114,8 +110,6 @@ def measured_us(table: Table, column: str | None, unit: str | None) -> list[floa
                 return value * columns.US_PER_UNIT[unit]
             problem = problem_of(parse_options(row.parameters))
             return (problem.asked or problem).flops / value / columns.FLOPS_PER_US[unit]
-        except InputError as error:
-            raise InputError(f"{row.place}, column {table.header[i]}: {error}") from None
 
     return [time_us(row) for row in table.rows]
 
@@ -207,10 +201,8 @@ class _Reader:
         return Row(place, self._with_points(cells), parameters, "", failure, self.is_profile)
 
     def _number(self, cell: str, i: int, whole: bool) -> float:
-        try:
+        with prefixed(f"column {self.sheet.header[i]}"):
             return parse_number(cell, self.marks[i], whole)
-        except InputError as error:
-            raise InputError(f"column {self.sheet.header[i]}: {error}") from None
 
     def _value(self, cells: list[str], i: int) -> object:
         name, cell = self.names[i], cells[i]

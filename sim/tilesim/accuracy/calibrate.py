@@ -169,7 +169,7 @@ class _Fitting:
     def run(self) -> dict[str, float]:
         values = self._refit({})
         if not self.settings.constants:
-            values = self._doubt_datasheet(values)
+            values = self._refit_datasheet(values)
         self.objective.plans = self._rank(values)
         values = self._refit(values)
         self.objective.plans = self._rank(values)
@@ -193,7 +193,7 @@ class _Fitting:
         )
         return likeliest(self.objective, names, values)
 
-    def _doubt_datasheet(self, values: dict[str, float]) -> dict[str, float]:
+    def _refit_datasheet(self, values: dict[str, float]) -> dict[str, float]:
         """Frees the clock, then DRAM's peak, and keeps each only if it explains much that nothing else could."""
 
         def misfit(tried: Mapping[str, float]) -> float:

@@ -165,7 +165,7 @@ def _plan(gpu: Gpu, options: Options, num_warps: int | None) -> Plan:
     fill shared memory. So the grid comes from a design that does fit, and the plan is then given the real figures."""
     assert options.tile
     (m, n, k), element = options.tile, DTYPE_BYTES[options.dtype]
-    rows, changes = MMA_ROWS * ceil_div(m, MMA_ROWS), dict[str, Any](gpu=_roomy(gpu))
+    rows, changes = MMA_ROWS * ceil_div(m, MMA_ROWS), dict[str, Any](gpu=_with_unlimited_smem(gpu))
     if rows != m and not options.swap_ab:
         sizes = problem_of(options.model_copy(update={"k_slices": 1})).ms
         grown = tuple(ceil_div(size, m) * rows for size in sizes)
@@ -198,5 +198,5 @@ def _plan(gpu: Gpu, options: Options, num_warps: int | None) -> Plan:
     return plan._replace(**real)
 
 
-def _roomy(gpu: Gpu) -> Gpu:
+def _with_unlimited_smem(gpu: Gpu) -> Gpu:
     return gpu.model_copy(update={"smem_per_cta_kib": 1 << 19, "smem_per_sm_kib": 1 << 19})

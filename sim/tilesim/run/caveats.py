@@ -9,8 +9,8 @@ from tilesim.estimate.scope import why_no_estimate
 from tilesim.gpus import Gpu
 from tilesim.results.run import Result
 
-DOUBT = 2  # a guessed constant may be off by this factor either way
-KEPT = 0.6  # the share of a lead that has to survive that
+GUESS_FACTOR = 2  # a guessed constant may be off by this factor either way
+MIN_LEAD_SHARE = 0.6  # the share of a lead that has to survive that
 TIE_PERCENT = 0.5
 
 Run = tuple[Recipe, Result]
@@ -38,7 +38,7 @@ def caveats(winner: Run, rivals: Sequence[Run]) -> tuple[str, ...]:
     for guesses, names in resting.items():
         found.append(
             f"The lead of {best.name} over {_listed(names)} rests on {_listed(guesses)}, which no measurement of "
-            f"{gpu.name} supports: much of it goes if a guess is off by a factor of {DOUBT}."
+            f"{gpu.name} supports: much of it goes if a guess is off by a factor of {GUESS_FACTOR}."
         )
     if untested := [rival[1].name for rival in behind if rival not in tested and _guesses(gpu)]:
         found.append(
@@ -67,7 +67,7 @@ def _decisive_guesses(winner: Run, rival: Run) -> tuple[str, ...]:
         return float(behind / ahead)
 
     simulated, unchanged = rival[1].time_us / winner[1].time_us, ratio({})
-    least = 1 + min((simulated - 1) * KEPT, gpu.error_percent / 100)
+    least = 1 + min((simulated - 1) * MIN_LEAD_SHARE, gpu.error_percent / 100)
 
     def decides(name: str, factor: float) -> bool:
         try:
@@ -76,4 +76,4 @@ def _decisive_guesses(winner: Run, rival: Run) -> tuple[str, ...]:
             return False
         return simulated * ratio(changed) / unchanged < least
 
-    return tuple(name for name in _guesses(gpu) if decides(name, DOUBT) or decides(name, 1 / DOUBT))
+    return tuple(name for name in _guesses(gpu) if decides(name, GUESS_FACTOR) or decides(name, 1 / GUESS_FACTOR))

@@ -20,7 +20,7 @@ from tilesim.run.timeline_plot import COLOURS, COLUMNS, Window, add_legend, box,
 
 WHOLE_TILE, PART_OF_A_TILE = "#1f4e79", "#b497d6"
 
-Stay = tuple[int, float, float]  # an SM, and from when to when it had a tile
+Interval = tuple[int, float, float]  # an SM, and from when to when it had a tile
 
 
 def plot_measured(
@@ -55,8 +55,8 @@ def plot_measured(
     draw_sms(middle, result, window)
     headline = f"simulated: {_span(pair.simulated_span_us, result.clock_mhz)} ({pair.error_percent:+.1f}%)"
     middle.set_title(label(textwrap.fill(f"{headline}.  {result.limit}", 165)), loc="left", fontsize=9)
-    for name, stays, colour in ((trace.origin, measured, WHOLE_TILE), ("simulated", simulated, COLOURS["mma"])):
-        bottom.step(*sms_at_work(stays), where="post", color=colour, linewidth=1.2, label=label(name))
+    for name, intervals, colour in ((trace.origin, measured, WHOLE_TILE), ("simulated", simulated, COLOURS["mma"])):
+        bottom.step(*sms_at_work(intervals), where="post", color=colour, linewidth=1.2, label=label(name))
     bottom.set_ylim(0, 1.08 * max(trace.num_sms, timeline.num_sms))
     bottom.set_ylabel("SMs on a tile", fontsize=9)
     bottom.set_xlabel("time (us); the first traced tile is set to start with the first simulated one")
@@ -73,12 +73,12 @@ def _span(us: float, clock_mhz: float | None) -> str:
     return f"{microseconds(us)} us from first tile to last" + (f", at {clock_mhz:,.0f} MHz" if clock_mhz else "")
 
 
-def _draw_pieces(axes: Axes, pair: MeasuredPair, stays: list[Stay], window: Window) -> None:
+def _draw_pieces(axes: Axes, pair: MeasuredPair, intervals: list[Interval], window: Window) -> None:
     trace, pixel = pair.trace, (window[1] - window[0]) / COLUMNS
     pieces_of = Counter(piece.tile for piece in trace.pieces)
     colours = [WHOLE_TILE if pieces_of[piece.tile] == 1 else PART_OF_A_TILE for piece in trace.pieces]
-    boxes = [box(begin, end, sm) for sm, begin, end in stays]
-    edges = [[(begin, sm - 0.5), (begin, sm + 0.5)] for sm, begin, end in stays if end - begin > 6 * pixel]
+    boxes = [box(begin, end, sm) for sm, begin, end in intervals]
+    edges = [[(begin, sm - 0.5), (begin, sm + 0.5)] for sm, begin, end in intervals if end - begin > 6 * pixel]
     axes.set_facecolor(COLOURS["tail"])
     axes.add_collection(PolyCollection(boxes, facecolors=colours, linewidths=0, antialiaseds=False, rasterized=True))
     axes.add_collection(LineCollection(edges, colors="white", linewidths=0.5, rasterized=True))
@@ -93,10 +93,10 @@ def _draw_pieces(axes: Axes, pair: MeasuredPair, stays: list[Stay], window: Wind
     )
 
 
-def sms_at_work(stays: Iterable[Stay]) -> tuple[list[float], list[int]]:
+def sms_at_work(intervals: Iterable[Interval]) -> tuple[list[float], list[int]]:
     """The times at which the count changes, and the count from each. An SM with two tiles at once counts once."""
     changes: defaultdict[float, list[tuple[int, int]]] = defaultdict(list)
-    for sm, begin, end in stays:
+    for sm, begin, end in intervals:
         changes[begin].append((sm, 1))
         changes[end].append((sm, -1))
     tiles_on, working, times, counts = Counter[int](), 0, [0.0], [0]

@@ -29,7 +29,7 @@ class DaskWorkers:
         self.owns_client = not isinstance(cluster, distributed.Client)
         self.client: Any = cluster
         self.tickets: dict[Any, int] = {}
-        self.has_news = threading.Event()
+        self.batch_ended = threading.Event()
         if self.owns_client:
             try:
                 self.client = distributed.Client(cluster, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -56,11 +56,11 @@ class DaskWorkers:
         except Exception as error:
             raise _lost(error) from None
         self.tickets[future] = ticket
-        future.add_done_callback(lambda _: self.has_news.set())
+        future.add_done_callback(lambda _: self.batch_ended.set())
 
     def finished(self) -> dict[int, list[Cells] | str]:
-        self.has_news.wait(POLL_SECONDS)
-        self.has_news.clear()
+        self.batch_ended.wait(POLL_SECONDS)
+        self.batch_ended.clear()
         done = {}
         for future in [future for future in self.tickets if future.done()]:
             try:

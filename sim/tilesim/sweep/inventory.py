@@ -96,8 +96,8 @@ class Inventory:
 
     def _add_gpu(self, given: Any) -> str:
         gpu = load_gpu(given if isinstance(given, Gpu) else str(given))
-        is_impostor = gpu.name in GPU_NAMES and gpu != load_gpu(gpu.name)
-        return _keep(self.gpus, f"{gpu.name} changed" if is_impostor else gpu.name, gpu)
+        is_modified = gpu.name in GPU_NAMES and gpu != load_gpu(gpu.name)
+        return _keep(self.gpus, f"{gpu.name} changed" if is_modified else gpu.name, gpu)
 
     def _add_design(self, what: str, given: object) -> str:
         name, design = catalogue.find(what, given)

@@ -17,7 +17,7 @@ from typing import IO
 from tilesim.errors import InputError, prefixed
 from tilesim.files import check_format, encoding_of, replacing
 from tilesim.tables.numbers import parse_number, plain
-from tilesim.tables.sheet import csv_line, from_inert
+from tilesim.tables.sheet import csv_line, unescape_formula
 
 FORMAT = 1
 OK, SKIPPED, VIOLATION, FAILED = STATUSES = ("ok", "skipped", "violation", "failed")
@@ -98,7 +98,7 @@ def _checked(row: Row, mark: str | None) -> Row:
     row.pop("", None)
     for name, cell in row.items():
         if name in _TEXT:
-            row[name] = from_inert(cell)
+            row[name] = unescape_formula(cell)
         elif cell in ("TRUE", "FALSE", "True", "False"):
             row[name] = cell.lower()
         elif cell[:1].isdigit() and ("," in cell or cell.endswith(".0") or (mark and "." in cell)):

@@ -27,14 +27,14 @@ def canonical_name(key: str) -> str:
     return name
 
 
-def spelt(name: str, value: object) -> str:
+def cell_of(name: str, value: object) -> str:
     """The value, checked, as its cell in a table. One that is left to its default is empty."""
     if value is None or value in ("default", "auto"):
         return ""
     if name in SHARES and re.fullmatch(r"\d{1,6}(\.\d+)?%", str(value)):
         return str(value)
     if name == "tile" and re.fullmatch(r"\d+x\d+", str(value)):  # its depth follows from each case's type
-        return spelt(name, f"{value}x1").removesuffix("x1")
+        return cell_of(name, f"{value}x1").removesuffix("x1")
     if name in GPU_FIGURES:
         return _figure(name, value)
     return text_of(name, getattr(parse_layer({name: value}) if name in LAYER else parse_options({name: value}), name))

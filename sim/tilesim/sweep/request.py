@@ -8,7 +8,7 @@ from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError, prefixed
 from tilesim.sweep.grid import Axis, Cells, dropping, names_in
 from tilesim.sweep.inventory import Inventory
-from tilesim.sweep.names import DRAWN, LAYER, SIZES, canonical_name, spelt
+from tilesim.sweep.names import DRAWN, LAYER, SIZES, canonical_name, cell_of
 from tilesim.sweep.ranges import values_of
 from tilesim.tables import aiconfigurator
 from tilesim.tables.columns import LABELS, key_of
@@ -109,9 +109,9 @@ def _cells(parameters: Mapping[str, object], inventory: Inventory) -> Cells:
         if name in ("gpu", "scheduler", "pipeline") and value not in (None, "default"):
             cells[name] = inventory.label(name, value)
         elif name == "shape":
-            cells |= zip("mnk", spelt(name, value).split("x"), strict=False)
+            cells |= zip("mnk", cell_of(name, value).split("x"), strict=False)
         else:
-            cells[name] = spelt(name, value)
+            cells[name] = cell_of(name, value)
     return cells
 
 

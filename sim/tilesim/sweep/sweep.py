@@ -114,32 +114,32 @@ class Case(NamedTuple):
 
 def _run(plan: Plan, journal: Journal, workers: Pool[Cells, Cells] | DaskWorkers, progress: Progress | None) -> None:
     fresh, tickets = _cases(plan, journal), itertools.count()
-    returned, suspects = collections.deque[Case](), collections.deque[Case]()
-    flying: dict[int, list[Case]] = {}
+    left_over, to_run_alone = collections.deque[Case](), collections.deque[Case]()
+    in_flight: dict[int, list[Case]] = {}
 
     def next_batch(width: int) -> list[Case]:
-        if suspects:
-            return [suspects.popleft()]
+        if to_run_alone:
+            return [to_run_alone.popleft()]
         size = min(MAX_BATCH, max(1, (plan.size - journal.count) // (4 * width)))
-        batch = [returned.popleft() for _ in range(min(size, len(returned)))]
+        batch = [left_over.popleft() for _ in range(min(size, len(left_over)))]
         return batch + list(itertools.islice(fresh, size - len(batch)))
 
     while journal.count < plan.size:
         if progress:
             progress("Sweeping", journal.count, plan.size)
         width = workers.width
-        while len(flying) < width and (batch := next_batch(width)):
-            flying[ticket := next(tickets)] = batch
+        while len(in_flight) < width and (batch := next_batch(width)):
+            in_flight[ticket := next(tickets)] = batch
             workers.submit(ticket, [case.cells for case in batch])
-        for ticket, outcomes in workers.finished().items() if flying else ():
-            batch = flying.pop(ticket)
+        for ticket, outcomes in workers.finished().items() if in_flight else ():
+            batch = in_flight.pop(ticket)
             if not isinstance(outcomes, str):
                 journal.append((case.idx, case.cells | found) for case, found in zip(batch, outcomes, strict=False))
-                returned.extend(batch[len(outcomes) :])
+                left_over.extend(batch[len(outcomes) :])
             elif len(batch) > 1:
-                suspects.extend(batch)
+                to_run_alone.extend(batch)
             elif (case := batch[0]).deaths + 1 < DEATHS_ALLOWED:
-                suspects.append(case._replace(deaths=case.deaths + 1))
+                to_run_alone.append(case._replace(deaths=case.deaths + 1))
             else:
                 journal.append([(case.idx, case.cells | untimed(FAILED, outcomes))])
     if progress:

@@ -52,7 +52,7 @@ def show_sweep(console: Console, sweep: Sweep, top: int = TOP) -> None:
     problem, settings = headline(sweep)
     paragraph(console, problem, "bold")
     paragraph(console, settings, "dim")
-    paragraph(console, _tally(sweep))
+    paragraph(console, _case_counts(sweep))
     if sweep.num_problems == 1:
         _show_ranking(console, sweep, next(sweep.contests(top)))
     elif sweep.num_problems:
@@ -63,14 +63,14 @@ def show_sweep(console: Console, sweep: Sweep, top: int = TOP) -> None:
             _show_standings(console, sweep)
     if len(sweep.gemms) > 1 and sweep.choices and sweep.num_problems + sweep.num_unranked <= MAX_LAYERS_BY_GEMM:
         _show_gemms(console, sweep)
-    if remarks := _crossovers(sweep) + _doubts(sweep):
+    if remarks := _crossovers(sweep) + _caveats(sweep):
         say(console)
     for remark in remarks:
         paragraph(console, remark, "yellow")
     _show_reasons(console, sweep)
 
 
-def _tally(sweep: Sweep) -> str:
+def _case_counts(sweep: Sweep) -> str:
     words = {"ok": "ran", "skipped": "skipped", "violation": "with a violation", "failed": "failed"}
     parts = [f"{count:,} {words[status]}" for status, count in sweep.counts.items() if count]
     parts += [f"{sweep.size - len(sweep):,} still to run"] * (not sweep.is_complete)
@@ -186,7 +186,7 @@ def _crossovers(sweep: Sweep) -> list[str]:
     return [f"{c.after} overtakes {c.before} between {name} = {shown(c.below)} and {shown(c.above)}." for c in found]
 
 
-def _doubts(sweep: Sweep) -> list[str]:
+def _caveats(sweep: Sweep) -> list[str]:
     close, errors = 0, set[float]()
     for contest in sweep.contests(2):
         if contest.model_error_percent and contest.lead_percent is not None:

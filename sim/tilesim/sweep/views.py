@@ -76,9 +76,9 @@ class Views:
         self._rows = [tuple(contest.problem[name] for name in sweep.varying) for contest in sweep.contests(1)]
         if not self._rows:
             raise InputError("there is nothing to plot: no configuration ran on the whole of a problem")
-        self.problems = sorted(self._independent(), key=_worth)
+        self.problems = sorted(self._independent(), key=_axis_priority)
         choices = (Dimension.of([name], [(value,) for value in sweep.values_of(name)]) for name in sweep.choices)
-        self.choices = sorted((each for each in choices if len(each.points) > 1), key=_worth)
+        self.choices = sorted((each for each in choices if len(each.points) > 1), key=_axis_priority)
 
     def named(self, name: str) -> Dimension:
         key = name.strip().lower().replace("-", "_")
@@ -141,5 +141,5 @@ class Views:
         return "; ".join(parts)
 
 
-def _worth(dimension: Dimension) -> tuple[bool, int]:
+def _axis_priority(dimension: Dimension) -> tuple[bool, int]:
     return not (dimension.is_numeric and len(dimension.points) > 2), -len(dimension.points)

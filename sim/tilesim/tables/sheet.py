@@ -127,15 +127,15 @@ def sheet_text(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def csv_line(cells: Iterable[str]) -> str:
     """Plain CSV, in which no cell is a formula to a spreadsheet."""
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerow(map(_inert, cells))
+    csv.writer(out, lineterminator="\n").writerow(map(_escape_formula, cells))
     return out.getvalue()
 
 
-def from_inert(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _inert(cell[1:]) == cell else cell
+def unescape_formula(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _escape_formula(cell[1:]) == cell else cell
 
 
-def _inert(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(
         r"[+-][\d.,]*(e[+-]?\d+)?", cell
     )

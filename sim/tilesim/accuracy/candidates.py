@@ -12,7 +12,7 @@ from tilesim.designs.build import resolve
 from tilesim.designs.catalogue import built_in_name, find
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, bf16_flops, plan_of
+from tilesim.estimate.plan import Plan, plan_of
 from tilesim.estimate.scope import why_unknown
 from tilesim.gpus import Gpu
 from tilesim.work.options import Options, parse_options
@@ -172,7 +172,7 @@ def _plan(
         out_bytes=m * n * np.where(sliced, DTYPE_BYTES["fp32"], problem.out_element_bytes),
         accumulates=problem.accumulate & ~sliced,
         summed_bytes=sliced * float(problem.out_bytes * (1 + problem.accumulate)),
-        bf16_flops=bf16_flops(problem),
+        bf16_flops=problem.bf16_flops,
         is_cold=options.l2 == "cold",
         rotates_a=rotates & swapped,
         rotates_b=rotates & ~swapped,

@@ -8,7 +8,6 @@ from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
 from tilesim.accuracy.predict import read_rows, run_tasks
 from tilesim.accuracy.results import Group, Point, Predictions, Validation
 from tilesim.errors import InputError
-from tilesim.estimate.plan import bf16_flops
 from tilesim.results.run import Result
 from tilesim.tables.table import TableSource
 from tilesim.timing.costs import launch_cost_us
@@ -107,7 +106,7 @@ def _rooflines(rows: Sequence[Measured], problems: Sequence[Problem]) -> list[fl
     """Each GPU has a roofline of its own."""
     times: dict[int, float] = {}
     for idx in _indices([row.task.given["gpu"] for row in rows]).values():
-        flops = [bf16_flops(problems[i]) for i in idx]
+        flops = [problems[i].bf16_flops for i in idx]
         nbytes = [problems[i].a_bytes + problems[i].b_bytes + problems[i].out_bytes for i in idx]
         times.update(zip(idx, fit_roofline(flops, nbytes, [rows[i].time_us for i in idx]) or (), strict=False))
     return [times.get(i) for i in range(len(rows))]

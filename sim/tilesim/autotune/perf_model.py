@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilesim.designs.build import resolve
-from tilesim.designs.resources import KIB, MAX_CTAS_PER_SM
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
 from tilesim.estimate.plan import Plan, plan_of
 from tilesim.estimate.scope import why_no_estimate
 from tilesim.files import PathLike
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
+from tilesim.machine.resources import KIB, MAX_CTAS_PER_SM
 from tilesim.tables.columns import WORDS
 from tilesim.work.config import MMA_K_BYTES
 from tilesim.work.options import Options, canonical_key, parse_options

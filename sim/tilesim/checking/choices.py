@@ -5,8 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from tilesim.machine.atomics import CounterOp
-from tilesim.machine.op import Job
-from tilesim.machine.state import Role
+from tilesim.machine.state import Job, Role
 
 Request = Sequence[Job]  # an open `try_cancel`, with a job for each CTA that gets the response
 

@@ -7,7 +7,7 @@ proxy as well. Joining two clocks is `|`.
 from typing import NamedTuple
 
 from tilesim.checking.log import Entry
-from tilesim.machine.op import Actor, Job
+from tilesim.machine.state import Actor, Job
 from tilesim.machine.violation import Kind, Step, Violation
 
 HAPPENED, VISIBLE, FENCED = 0, 1, 2

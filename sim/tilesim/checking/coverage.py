@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from tilesim.checking.happens_before import HappensBefore
-from tilesim.machine.op import Actor
-from tilesim.machine.state import Barrier, Cell, GlobalBuffer, Placed
+from tilesim.machine.state import Actor, Barrier, Cell, GlobalBuffer, Placed
 from tilesim.machine.values import Sum
 from tilesim.work.tiles import Tile
 

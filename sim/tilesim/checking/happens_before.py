@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from tilesim.checking.clocks import Clocks, Event, Origin, hazard
 from tilesim.checking.phases import Phases, Signal
 from tilesim.checking.races import Shadow
-from tilesim.machine.op import Actor, Job
-from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, Role
+from tilesim.machine.state import Actor, Barrier, Cell, Cluster, Counter, Cta, Job, Role
 
 
 class Thread:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tilesim.machine.op import Job, Op
+from tilesim.machine.op import Op
 from tilesim.machine.sites import Site, suspended_at
-from tilesim.machine.state import Counter, GlobalBuffer, Placed, Role
+from tilesim.machine.state import Counter, GlobalBuffer, Job, Placed, Role
 from tilesim.machine.violation import Step
 
 Who = tuple[int, int, str, int]  # a role's cluster id, rank and name, and how many ops it had begun

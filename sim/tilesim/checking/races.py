@@ -1,8 +1,7 @@
 """Conflicting accesses must be ordered, and by a proxy fence too where an async unit follows an ordinary access."""
 
 from tilesim.checking.clocks import FENCED, VISIBLE, Event, hazard
-from tilesim.machine.op import Job
-from tilesim.machine.state import Buffer, Cell
+from tilesim.machine.state import Buffer, Cell, Job
 from tilesim.machine.violation import Kind
 
 

@@ -1,7 +1,7 @@
 """The half of the checking driver that makes no choices: it moves one role or job when told to."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Sequence
 
 from tilesim.checking.choices import Request
 from tilesim.checking.coverage import CoveringObserver
@@ -10,10 +10,10 @@ from tilesim.checking.spins import Spin
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.clc import TryCancel
 from tilesim.machine.diagnosis import diagnose_endless
+from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
-from tilesim.machine.machine import Machine
-from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op
-from tilesim.machine.state import Cta, Role
+from tilesim.machine.op import BLOCKED, AsyncOp, Op
+from tilesim.machine.state import Actor, Cta, Job, Role
 
 
 class _Progress:
@@ -32,8 +32,7 @@ class Stepper:
     def __init__(self, launch: Launch, max_steps: int, log: Log | None, watch: bool) -> None:
         self.max_steps, self.log = max_steps, log
         self.observer = CoveringObserver() if watch else None
-        self.starts: Mapping[type, Callable[[Sequence[Job], AsyncOp], None]] = defaultdict(lambda: self.start)
-        self.machine = Machine(launch, self, self.observer)
+        self.machine = Executor(launch, self, self.observer)
         self.roles: dict[Role, _Progress] = {}
         self.runnable: deque[Actor] = deque()
         self.atomics: list[Role] = []

@@ -9,7 +9,8 @@ from tilesim.checking.clocks import Event
 from tilesim.checking.log import Entry, Log
 from tilesim.errors import DesignError
 from tilesim.machine.launch import Launch
-from tilesim.machine.op import Actor, AsyncOp, Job
+from tilesim.machine.op import AsyncOp
+from tilesim.machine.state import Actor, Job
 from tilesim.machine.violation import Violation
 
 ATTEMPTS = 40

@@ -16,12 +16,14 @@ from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUnt
 from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
-from tilesim.machine.copies import Load, Send, Store, StoreDirect, StoreWait
+from tilesim.machine.copies import Load, Send, Store, StoreDirect
+from tilesim.machine.groups import MmaWait, StoreWait
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption
 from tilesim.machine.named_barriers import ClusterSync, Signal, Sync
 from tilesim.machine.op import Op
+from tilesim.machine.repeat import Repeat
 from tilesim.machine.state import Cta, Program
-from tilesim.machine.tensor import Commit, Mma, MmaWait, ReadAcc
+from tilesim.machine.tensor import Commit, Mma, ReadAcc
 from tilesim.machine.tmem import AllocTmem, FreeTmem
 from tilesim.machine.values import Block, Response, Sum
 from tilesim.work.partition import plan_stream_k, split_range
@@ -32,8 +34,9 @@ __all__ = [
     "AtomicCas", "Block", "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue",
     "EpilogueWorker", "Expect", "Fence", "FreeTmem", "Init", "Kernel", "Load", "Mma", "MmaWait", "MmaWorker",
     "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer",
-    "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Require", "Response", "RingState",
-    "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "Sum", "Sync",
-    "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work", "WorkSharing", "Worker",
+    "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat", "Require", "Response",
+    "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait",
+    "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work",
+    "WorkSharing", "Worker",
     "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

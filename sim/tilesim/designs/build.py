@@ -11,10 +11,10 @@ from tilesim.designs.parts import Pipeline, Scheduler
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.launch import Launch
-from tilesim.machine.machine import defined_at, design_error
-from tilesim.machine.sites import raised_at
+from tilesim.machine.sites import defined_at, design_error, raised_at
 from tilesim.machine.violation import Violation
 from tilesim.machine.watchdog import watchdog
+from tilesim.results.run import Summary
 from tilesim.work.options import Options
 from tilesim.work.tiles import TileSpace
 
@@ -64,6 +64,16 @@ class Recipe:
         kernel.scheduler = scheduler
         kernel.assume(*scheduler.assumes)
         kernel.grid = scheduler.grid()
+
+    def summary(self, kernel: Kernel) -> Summary:
+        options, config, notes = kernel.options, self.parameters(kernel), []
+        if options.num_sms and "num_sms" not in config:
+            notes.append("num_sms caps a persistent grid, and has no effect on this scheduler.")
+        if options.splits and "splits" not in config:
+            notes.append("splits has no effect on this scheduler.")
+        config |= options.model_dump(include={"swap_ab", "k_slices"}, exclude_defaults=True)
+        workers = kernel.max_workers if "num_sms" in config else None
+        return Summary(self.scheduler_name, config, kernel.tiles.num_work, notes, (), workers, kernel.ring)
 
     def parameters(self, kernel: Kernel) -> dict[str, object]:
         """Everything that was used, defaults included, in the public vocabulary."""

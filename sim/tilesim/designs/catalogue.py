@@ -21,8 +21,7 @@ from tilesim.designs.schedulers.static import Static
 from tilesim.designs.schedulers.stream_k import StreamK
 from tilesim.errors import DesignError, InputError, unknown
 from tilesim.files import read_text
-from tilesim.machine.machine import design_error
-from tilesim.machine.sites import Site, raised_at
+from tilesim.machine.sites import Site, design_error, raised_at
 from tilesim.machine.watchdog import watchdog
 
 SCHEDULERS: dict[str, type[Scheduler]] = {

@@ -6,12 +6,13 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from tilesim.designs.kernel import Kernel
-from tilesim.designs.resources import KIB
 from tilesim.designs.ring import RingState
 from tilesim.machine.accesses import Fence, Write
-from tilesim.machine.copies import Store, StoreDirect, StoreWait
+from tilesim.machine.copies import Store, StoreDirect
+from tilesim.machine.groups import StoreWait
 from tilesim.machine.op import Op
-from tilesim.machine.spans import StoreSpan
+from tilesim.machine.repeat import Repeat
+from tilesim.machine.resources import KIB
 from tilesim.machine.state import Accumulator, Cta, Program
 from tilesim.machine.tensor import ReadAcc
 from tilesim.machine.values import Sum
@@ -29,7 +30,6 @@ class Epilogue:
         tile_bytes = tile.m * tile.n * kernel.problem.out_element_bytes
         self.parts = next(p for p in range(1, tile.n + 1) if tile.n % p == 0 and tile_bytes <= p * MAX_SUBTILE_BYTES)
         self.staged = kernel.options.epilogue == "staged"
-        self.coarse = kernel.options.detail == "tile"
         kernel.used["epilogue"] = kernel.options.epilogue
         if self.staged:
             self.buffers = kernel.buffers("staging", STAGES, tile_bytes // self.parts)
@@ -72,19 +72,25 @@ class TileResult:
 
     def store(self, plus: Sum | None = None) -> Program:
         """Writes the tile's sum, with `plus` added, to the output."""
-        epilogue, state, parts = self.epilogue, self.state, self.epilogue.parts
-        if epilogue.coarse and self.acc:
-            yield StoreSpan(self.acc, plus, self.tile, parts, STAGES if epilogue.staged else 0, bool(self.release))
-            yield from self.release
+        parts, acc = self.epilogue.parts, self.acc
+        if acc is None or plus is not None:
+            for part in range(parts):
+                yield from self._storing((yield from self.read(part, parts)) + plus, part)
+                self.state.advance()
             return
-        for part in range(parts):
-            value = (yield from self.read(part, parts)) + plus
-            if not epilogue.staged:
-                yield StoreDirect(value, self.tile)
-                continue
-            buffer = self.cta[epilogue.buffers][state.slot]
-            yield StoreWait(STAGES - 1)
-            yield Write(buffer, value)
-            yield Fence()
-            yield Store(buffer, self.tile, part, parts)
-            state.advance()
+        before_release = parts - 1 if self.release else parts
+        if before_release:
+            read = ReadAcc(acc, 0, parts)
+            yield Repeat([read, *self._storing(read, 0)], before_release)
+            self.state.advance(before_release)
+        if self.release:
+            read = ReadAcc(acc, parts - 1, parts)
+            yield Repeat([read, *self.release, *self._storing(read, parts - 1)], 1)
+            self.state.advance()
+
+    def _storing(self, value: Sum | ReadAcc, part: int) -> list[Op]:
+        epilogue = self.epilogue
+        if not epilogue.staged:
+            return [StoreDirect(value, self.tile)]
+        buffer = self.cta[epilogue.buffers][self.state.slot]
+        return [StoreWait(STAGES - 1), Write(buffer, value), Fence(), Store(buffer, self.tile, part, epilogue.parts)]

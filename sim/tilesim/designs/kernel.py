@@ -6,12 +6,11 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from tilesim.designs.resources import Resources
 from tilesim.errors import InputError, NotApplicable
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import check_count
-from tilesim.machine.launch import Assumption, Launch, RoleSpec
-from tilesim.machine.spans import RingShape
+from tilesim.machine.launch import Assumption, Launch, MmaShape, RoleSpec
+from tilesim.machine.resources import BASE_REGISTERS, Resources
 from tilesim.machine.state import (
     Accumulator,
     Barrier,
@@ -24,9 +23,10 @@ from tilesim.machine.state import (
     Program,
     Shared,
 )
+from tilesim.results.run import RingShape
 from tilesim.work.config import cluster_of, tile_of
 from tilesim.work.options import Options
-from tilesim.work.problem import ceil_div, problem_of
+from tilesim.work.problem import DTYPE_BITS, ceil_div, problem_of
 from tilesim.work.tiles import TileSpace
 
 BARRIER_BYTES = 8
@@ -57,6 +57,7 @@ class Kernel:
         self.tile = tile_of(options, self.problem)
         self.cluster = cluster_of(options, gpu)
         self.pair_mma = options.pair_mma
+        self.mma = MmaShape(*self.tile, DTYPE_BITS[self.problem.dtype], self.pair_mma)
         self.tiles = TileSpace(self.problem, self.tile, self.cluster, options.raster, options.swizzle)
         self.grid: int | None = None
         self.used: dict[str, object] = {}
@@ -94,6 +95,7 @@ class Kernel:
         if chosen and not 0 <= chosen[0] <= chosen[-1] < self.cluster.size:
             raise ValueError(f"ranks {chosen} do not fit a cluster of {self.cluster.size}")
         self.resources.warps += _positive(warps, "a role's warps")
+        self.resources.registers += 32 * warps * BASE_REGISTERS
         self.roles.append(RoleSpec(name, program, chosen))
 
     def assume(self, *assumptions: Assumption) -> None:
@@ -110,7 +112,7 @@ class Kernel:
 
     def barriers(self, name: str, stages: int, count: int | None = 1) -> Shared[list[Barrier]]:
         expected = self._reserve_barriers(stages, count)
-        return Shared(name, lambda shared, cta: [Barrier(shared, cta, i, expected) for i in range(stages)])
+        return Shared(name, lambda shared, cta: [Barrier(shared, cta, i, expected) for i in range(stages)], stages)
 
     def _reserve_barriers(self, stages: int, count: int | None) -> int:
         self.resources.smem_bytes += _positive(stages, "stages") * BARRIER_BYTES
@@ -132,7 +134,7 @@ class Kernel:
         self.resources.smem_bytes += _positive(stages, "stages") * _positive(nbytes, "a buffer's bytes")
         if nbytes % _positive(parts, "parts"):
             raise ValueError(f"{nbytes} bytes do not divide into {parts} parts")
-        return Shared(name, lambda shared, cta: [Buffer(shared, cta, i, nbytes, parts) for i in range(stages)])
+        return Shared(name, lambda shared, cta: [Buffer(shared, cta, i, nbytes, parts) for i in range(stages)], stages)
 
     @property
     def accumulator_columns(self) -> int:
@@ -144,8 +146,8 @@ class Kernel:
         if self.gpu.is_blackwell:
             self.resources.tmem_columns += _positive(stages, "stages") * self.accumulator_columns
         else:
-            self.resources.accumulator_registers += _positive(stages, "stages") * self.tile.m * self.tile.n
-        return Shared(name, lambda shared, cta: [Accumulator(shared, cta, i) for i in range(stages)])
+            self.resources.registers += _positive(stages, "stages") * self.tile.m * self.tile.n
+        return Shared(name, lambda shared, cta: [Accumulator(shared, cta, i) for i in range(stages)], stages)
 
     def counter(self, name: str, value: int = 0) -> Counter:
         """One integer in global memory, which starts at `value`."""
@@ -174,8 +176,19 @@ class Kernel:
             if not any(rank in spec.ranks for spec in self.roles):
                 raise ValueError(f"the design gives CTA {rank} no role")
         self.resources.check()
+        problem = self.problem
+        footprint = {operand.name: problem.bytes_read(operand) for operand in problem.operands}
         return Launch(
-            self.roles, int(self.grid), self.cluster, self.gpu.is_blackwell, self.tiles if self.stores_output else None
+            self.roles,
+            int(self.grid),
+            self.cluster,
+            self.resources,
+            frozenset(self.assumptions),
+            self.mma,
+            footprint | {"C": problem.out_bytes, "workspace": self.workspace_bytes},
+            self.tiles,
+            self.stores_output,
+            self.has_workspace,
         )
 
 

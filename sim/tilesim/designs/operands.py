@@ -2,49 +2,64 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tilesim.designs.kernel import BARRIER_BYTES, Kernel
 from tilesim.designs.parts import Worker
-from tilesim.designs.resources import KIB, kib
 from tilesim.designs.ring import RingState
 from tilesim.errors import InputError
 from tilesim.machine.barriers import Arrive, Wait
 from tilesim.machine.copies import Load
+from tilesim.machine.groups import MmaWait
 from tilesim.machine.op import Op, expect
-from tilesim.machine.spans import LoadSpan, MmaSpan, RingShape, TailSpan
-from tilesim.machine.state import Accumulator, Barrier, Buffer, Cta, Program
-from tilesim.machine.tensor import Commit, Mma, MmaWait
+from tilesim.machine.repeat import Repeat
+from tilesim.machine.resources import KIB, kib
+from tilesim.machine.state import Accumulator, Buffer, Cta, Program, Shared
+from tilesim.machine.tensor import Commit, Mma
 from tilesim.machine.values import Block
+from tilesim.results.run import RingShape
+from tilesim.work.problem import Operand
 from tilesim.work.tiles import Work
 
 SCHEDULER_BYTES = 896  # kept free for a scheduler's barriers and responses
 
-_ProducerSlot = tuple[list[Wait], Arrive, Buffer, Buffer, Barrier]
-_ConsumerSlot = tuple[list[Wait], Buffer, Buffer, list[Op]]
+
+class _Feed(NamedTuple):
+    """What the CTA of one rank loads of one operand: slice `part` of a slot, for the `ranks` that share it."""
+
+    operand: Operand
+    slots: Shared[list[Buffer]]
+    part: int
+    ranks: range | None
 
 
 class OperandRing:
     """Declares the slots, in the shared memory that is still free. Declare the epilogue's buffers first.
 
-    In a cluster each CTA loads a slice of each operand and multicasts it. At `tile` detail a tile's loads and MMAs
-    are each one op; otherwise they are spelt out k-step by k-step.
+    In a cluster each CTA loads a slice of each operand and multicasts it.
     """
 
     def __init__(self, kernel: Kernel) -> None:
-        tile, cluster, element = kernel.tile, kernel.cluster, kernel.problem.element_bytes
+        tile, cluster, operands = kernel.tile, kernel.cluster, kernel.problem.operands
         self.kernel, self.pair = kernel, kernel.pair_mma
-        self.coarse = kernel.options.detail == "tile"
         ctas_per_mma = 2 if self.pair else 1
-        a_parts, b_parts = cluster.n, cluster.m // ctas_per_mma
-        a_bytes, b_bytes = tile.m * tile.k * element, tile.n // ctas_per_mma * tile.k * element
-        if tile.m % a_parts or tile.n // ctas_per_mma % b_parts:
+        rows, parts = {"m": tile.m, "n": tile.n // ctas_per_mma}, {"m": cluster.n, "n": cluster.m // ctas_per_mma}
+        if any(rows[axis] % parts[axis] for axis in rows):
             raise InputError(f"cluster {cluster} cannot multicast tile {tile}: its rows do not divide among the CTAs")
-        self.stages = kernel.used["stages"] = _fit_stages(kernel, a_bytes + b_bytes)
-        self.shape = kernel.ring = RingShape(self.stages, a_bytes, b_bytes, a_parts, b_parts)
-        self.tx = (a_bytes + b_bytes) * ctas_per_mma
-        self.a = kernel.buffers("a", self.stages, a_bytes, a_parts)
-        self.b = kernel.buffers("b", self.stages, b_bytes, b_parts)
+        sizes = {operand: rows[operand.axis] * tile.k * operand.bits // 8 for operand in operands}
+        self.stages = kernel.used["stages"] = _fit_stages(kernel, sum(sizes.values()))
+        kernel.ring = RingShape(self.stages, [(size // parts[x.axis], parts[x.axis]) for x, size in sizes.items()])
+        self.tx = sum(sizes.values()) * ctas_per_mma
+        slots = {x: kernel.buffers(x.name.lower(), self.stages, size, parts[x.axis]) for x, size in sizes.items()}
+        self.a, self.b = slots[operands[0]], slots[operands[1]]
         self.full = kernel.barriers("full", self.stages, 1)
-        self.empty = kernel.barriers("empty", self.stages, a_parts + b_parts - 1)
+        self.empty = kernel.barriers("empty", self.stages, parts["m"] + parts["n"] - 1)
+        self.feeds = [[self._feed(rank, x, slots[x]) for x in operands] for rank in range(cluster.size)]
+        self.released = [self.feeding(rank) for rank in range(cluster.size)]
+
+    def _feed(self, rank: int, operand: Operand, slots: Shared[list[Buffer]]) -> _Feed:
+        ranks = self.sharing_a(rank) if operand.axis == "m" else self.sharing_b(rank)
+        return _Feed(operand, slots, ranks.index(rank), ranks if len(ranks) > 1 else None)
 
     def sharing_a(self, rank: int) -> range:
         cluster = self.kernel.cluster
@@ -88,48 +103,28 @@ class OperandProducer(Worker):
 
     def __init__(self, ring: OperandRing, cta: Cta) -> None:
         self.ring, self.cta, self.state = ring, cta, RingState(ring.stages)
-        self.slots: list[_ProducerSlot] = []
 
     def run(self, work: Work) -> Program:
         ring, cta, state = self.ring, self.cta, self.state
-        if ring.coarse:
-            if expect(work, Work, "a worker's work").num_steps > 0:
-                yield LoadSpan(ring.shape, state.count, work)
-                state.advance(work.num_steps)
-            return
         group, m, n = cta.tile(expect(work, Work, "a worker's work"))
-        slots = self.slots = self.slots or [self._slot(i) for i in range(ring.stages)]
-        to_a, to_b = (
-            ranks if len(ranks) > 1 else None for ranks in (ring.sharing_a(cta.rank), ring.sharing_b(cta.rank))
-        )
-        arms = not (ring.pair and cta.rank & 1)  # a pair's leader counts both CTAs' bytes
-        for k in range(work.k_begin, work.k_end):
-            wait_empty, arm, a, b, full = slots[state.slot]
-            yield wait_empty[state.phase]
-            if arms:
-                yield arm
-            yield Load(a, full, Block("A", group, m, k), to_a, ring.pair)
-            yield Load(b, full, Block("B", group, n, k), to_b, ring.pair)
-            state.advance()
-
-    def _slot(self, i: int) -> _ProducerSlot:
-        """What is the same on every lap is made once, since making ops is much of a k-step's cost."""
-        ring, cta = self.ring, self.cta
-        a = cta[ring.a][i].parts[ring.sharing_a(cta.rank).index(cta.rank)]
-        b = cta[ring.b][i].parts[ring.sharing_b(cta.rank).index(cta.rank)]
-        full, empty = cta[ring.full][i], cta[ring.empty][i]
-        return [Wait(empty, phase ^ 1) for phase in (0, 1)], Arrive(full, tx=ring.tx), a, b, full
+        if (steps := work.num_steps) <= 0:
+            return
+        full = cta[ring.full][state.slot]
+        lap: list[Op] = [Wait(cta[ring.empty][state.slot], state.phase ^ 1)]
+        if not (ring.pair and cta.rank & 1):  # a pair's leader counts both CTAs' bytes
+            lap.append(Arrive(full, tx=ring.tx))
+        for operand, slots, part, ranks in ring.feeds[cta.rank]:
+            block = Block(operand.name, group, m if operand.axis == "m" else n, work.k_begin)
+            lap.append(Load(cta[slots][state.slot].parts[part], full, block, ranks, ring.pair))
+        yield Repeat(lap, steps)
+        state.advance(steps)
 
     def tail(self) -> Program:
         """Keeps the CTA alive until every release has landed."""
         ring, state = self.ring, self.state
-        if ring.coarse:
-            if state.count:
-                yield TailSpan(ring.shape, state.count)
-            return
-        for _ in range(ring.stages if state.count else 0):
-            yield Wait(self.cta[ring.empty][state.slot], state.phase ^ 1)
-            state.advance()
+        if state.count:
+            yield Repeat([Wait(self.cta[ring.empty][state.slot], state.phase ^ 1)], ring.stages)
+            state.advance(ring.stages)
 
 
 class OperandConsumer:
@@ -137,7 +132,6 @@ class OperandConsumer:
 
     def __init__(self, ring: OperandRing, cta: Cta) -> None:
         self.ring, self.cta, self.state = ring, cta, RingState(ring.stages)
-        self.slots: list[_ConsumerSlot] = []
 
     def skip(self, work: Work) -> None:
         """Passes over the slots of a tile that another consumer takes."""
@@ -145,33 +139,29 @@ class OperandConsumer:
 
     def mma(self, work: Work, acc: Accumulator) -> Program:
         """Multiplies `work`, which has at least one k-step, into `acc`. The last MMA is still in flight on return."""
-        ring, state = self.ring, self.state
-        if ring.coarse:
-            yield MmaSpan(ring.shape, state.count, work, acc, ring.pair)
-            state.advance(work.num_steps)
+        ring, cta, state, steps = self.ring, self.cta, self.state, work.num_steps
+        if ring.kernel.gpu.is_blackwell:
+            release = Commit(cta[ring.empty][state.slot], ring.released[cta.rank])
+            yield Repeat([*self._multiplying(acc, False), release], steps)
+            state.advance(steps)
             return
-        slots = self.slots = self.slots or [self._slot(i) for i in range(ring.stages)]
-        commits, all_but_one = ring.kernel.gpu.is_blackwell, MmaWait(1)
-        for k in range(work.k_begin, work.k_end):
-            wait_full, a, b, release = slots[state.slot]
-            yield wait_full[state.phase]
-            yield Mma(acc, a, b, k > work.k_begin, ring.pair)
-            if commits:
-                yield from release
-            elif k > work.k_begin:  # one wgmma stays in flight, and the slot before it is free
-                yield all_but_one
-                yield from slots[state.slot - 1][3]
-            state.advance()
-
-    def _slot(self, i: int) -> _ConsumerSlot:
-        ring, cta = self.ring, self.cta
-        full, empty, ranks = cta[ring.full][i], cta[ring.empty][i], ring.feeding(cta.rank)
-        is_blackwell = ring.kernel.gpu.is_blackwell
-        release: list[Op] = [Commit(empty, ranks)] if is_blackwell else [Arrive(empty.at(rank)) for rank in ranks]
-        return [Wait(full, phase) for phase in (0, 1)], cta[ring.a][i], cta[ring.b][i], release
+        yield from self._multiplying(acc, False)
+        state.advance()
+        if steps > 1:  # one wgmma stays in flight, and the slot before it is free
+            yield Repeat([*self._multiplying(acc, True), MmaWait(1), *self._releasing()], steps - 1)
+            state.advance(steps - 1)
 
     def mma_tail(self) -> Program:
         """Hopper: waits for the tile's last MMA and frees its slot."""
         yield MmaWait(0)
-        if not self.ring.coarse:
-            yield from self.slots[self.state.slot - 1][3]
+        yield from self._releasing()
+
+    def _multiplying(self, acc: Accumulator, accumulate: bool) -> list[Op]:
+        ring, cta, slot = self.ring, self.cta, self.state.slot
+        mma = Mma(acc, cta[ring.a][slot], cta[ring.b][slot], accumulate, ring.pair)
+        return [Wait(cta[ring.full][slot], self.state.phase), mma]
+
+    def _releasing(self) -> list[Op]:
+        """Frees the slot before the current one."""
+        empty = self.cta[self.ring.empty][self.state.slot - 1]
+        return [Arrive(empty.at(rank)) for rank in self.ring.released[self.cta.rank]]

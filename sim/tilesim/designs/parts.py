@@ -11,7 +11,7 @@ from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import DesignError
 from tilesim.machine.control import Compute
 from tilesim.machine.launch import Assumption
-from tilesim.machine.machine import defined_at, design_error
+from tilesim.machine.sites import defined_at, design_error
 from tilesim.machine.state import Cta, Program
 from tilesim.work.tiles import Work
 

@@ -1,11 +1,15 @@
-"""Adding up the pieces of a tile that was cut along K, in order, as CUTLASS's deterministic mode does."""
+"""Adding up a tile's pieces along K: in order, as CUTLASS's deterministic mode does, or in a second kernel."""
 
 from tilesim.designs.epilogue import TileResult
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import NotApplicable
 from tilesim.machine.accesses import Read, Write
 from tilesim.machine.atomics import AtomicAdd, SpinUntil
-from tilesim.machine.state import Program
+from tilesim.machine.boxes import AddUp
+from tilesim.machine.launch import Launch, RoleSpec
+from tilesim.machine.resources import Resources
+from tilesim.machine.state import Cta, Program
+from tilesim.work.config import ClusterShape
 from tilesim.work.tiles import Work
 
 
@@ -35,3 +39,15 @@ class Reduction:
             total = (yield from result.read()) + earlier
             yield Write(self.partials[tile], total)
             yield AtomicAdd(self.reduced[tile], work.num_steps)
+
+
+def adding_slices(kernel: Kernel, first: Launch) -> list[Launch]:
+    """The second kernel of `k_slices`, if there is one. It reads the slices and writes their sum."""
+    problem = kernel.problem
+
+    def add(_: Cta) -> Program:
+        yield AddUp(problem.out_bytes, problem.summed_bytes)
+
+    roles, resources = [RoleSpec("sum", add, [0])], Resources(kernel.gpu)
+    second = Launch(roles, 1, ClusterShape(1, 1), resources, footprint=first.footprint, spans_chip=True)
+    return [second] if problem.summed_bytes else []

@@ -7,10 +7,8 @@ from tilesim.estimate.plan import Plan
 from tilesim.gpus import Gpu
 from tilesim.timing import costs
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value, share
-from tilesim.timing.cache import first_miss_rate, miss_rate
-from tilesim.timing.clock import loaded_clock_mhz
-
-CLOCK_ROUNDS = 3
+from tilesim.timing.clock import CLOCK_ROUNDS, loaded_clock_mhz
+from tilesim.timing.costs import first_miss_rate, miss_rate
 
 
 class Bytes(NamedTuple):

@@ -12,7 +12,7 @@ from tilesim.estimate.scope import sharing_of
 from tilesim.timing.arithmetic import Value
 from tilesim.timing.costs import rotated_operand
 from tilesim.timing.dispatch import seats_left
-from tilesim.work.problem import Problem, ceil_div
+from tilesim.work.problem import ceil_div
 
 
 class Plan(NamedTuple):
@@ -77,21 +77,11 @@ class Plan(NamedTuple):
     drain_batch: Value = 1
 
 
-def bf16_flops(problem: Problem) -> float:
-    """The useful work, in flops that take as long as bf16's."""
-    return (problem.asked or problem).flops * problem.element_bytes / 2
-
-
-def summed_bytes(kernel: Kernel) -> int:
-    asked = kernel.problem.asked
-    return asked.out_bytes * (1 + asked.accumulate) if asked and kernel.options.k_slices > 1 else 0
-
-
 def plan_of(kernel: Kernel) -> Plan:
     problem, space, options, sharing = kernel.problem, kernel.tiles, kernel.options, sharing_of(kernel)
     groups = max(1, sum(1 for rows in space.rows if rows))
     shares = _shares(sharing, kernel)
-    seats, grid = max(1, seats_left(kernel)), kernel.grid or 0
+    seats, grid = max(1, seats_left(kernel.gpu, kernel.cluster.size, kernel.options)), kernel.grid or 0
     turns = int(shares.pop("turns", 1))
     room = min(kernel.resources.occupancy, turns if sharing.is_persistent else ceil_div(max(1, grid), seats))
     occupancy = shares["pieces"] / ceil_div(int(shares["pieces"]), room)  # on average, since the last round is not full
@@ -119,8 +109,8 @@ def plan_of(kernel: Kernel) -> Plan:
         b_bytes=problem.b_bytes,
         out_bytes=problem.out_bytes,
         accumulates=problem.accumulate,
-        summed_bytes=summed_bytes(kernel),
-        bf16_flops=bf16_flops(problem),
+        summed_bytes=problem.summed_bytes,
+        bf16_flops=problem.bf16_flops,
         is_cold=options.l2 == "cold",
         rotates_a=rotated_operand(options) == "A",
         rotates_b=rotated_operand(options) == "B",
@@ -146,7 +136,11 @@ def plan_of(kernel: Kernel) -> Plan:
 
 def _shares(sharing: WorkSharing, kernel: Kernel) -> dict[str, float]:
     """How the scheduler shares out the k-steps."""
-    space, grid, seats = kernel.tiles, kernel.grid or 0, max(1, seats_left(kernel))
+    space, grid, seats = (
+        kernel.tiles,
+        kernel.grid or 0,
+        max(1, seats_left(kernel.gpu, kernel.cluster.size, kernel.options)),
+    )
     work, longest = space.num_work, max(space.k_steps)
     if not work:
         return {"workers": 1, "pieces": 1, "steps": 0, "waves": 1}

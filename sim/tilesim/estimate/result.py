@@ -15,14 +15,14 @@ def estimate(recipe: Recipe) -> Result:
     options, gpu = recipe.options, recipe.gpu
     if reason := why_no_estimate(recipe):
         raise NotApplicable(f"there is no estimate, since {reason}; use detail slot")
-    kernel, _ = recipe.build()
+    kernel, launch = recipe.build()
     plan, space, grid = plan_of(kernel), kernel.tiles, kernel.grid or 0
     solution = solve(gpu, plan)
 
     # The solution is the busiest SM's time. The others have less to do, and then sit in the tail.
     steps = sum(m * k for m, k in zip(space.tiles_m, space.k_steps, strict=True)) * space.tiles_n
-    busy = steps * Costs(kernel).mma_cycles / gpu.num_sms
-    usable = seats_left(kernel) * kernel.cluster.size / gpu.num_sms
+    busy = steps * Costs(launch, options).mma_cycles / gpu.num_sms
+    usable = seats_left(gpu, kernel.cluster.size, options) * kernel.cluster.size / gpu.num_sms
     used = min(usable, busy / solution.busy) if solution.busy else 0.0
     idle = {cause: time * (usable if cause == "empty_tiles" else used) for cause, time in solution.idle.items()}
     held = solution.cycles * options.busy_sms / gpu.num_sms
@@ -32,7 +32,7 @@ def estimate(recipe: Recipe) -> Result:
     launched = max(min(grid, plan.resident), plan.empty_launches) if plan.steals else grid
     traffic = solution.traffic
     tally = Tally(
-        detail="estimate",
+        engine="",
         cycles=solution.cycles,
         busy=busy,
         idle=idle,
@@ -46,4 +46,4 @@ def estimate(recipe: Recipe) -> Result:
         busy_wait=0.0 if options.busy_sms else None,
         notes=["This is a closed-form estimate, not a simulation."],
     )
-    return result_of(recipe, kernel, tally, solution.clock_mhz)
+    return result_of(recipe.summary(kernel), launch, options, tally, solution.clock_mhz)

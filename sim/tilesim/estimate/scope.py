@@ -5,7 +5,7 @@ from tilesim.designs.catalogue import built_in_name, overrides
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.parts import Scheduler, scheduler_of
 from tilesim.designs.sharing import WorkSharing
-from tilesim.machine.machine import defined_at, design_error
+from tilesim.machine.sites import defined_at, design_error
 
 
 def why_unknown(recipe: Recipe) -> str:

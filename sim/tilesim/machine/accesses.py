@@ -1,38 +1,11 @@
 """Ordinary reads and writes of shared memory and global workspace, and the proxy fence."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from tilesim.machine.op import BLOCKED, Actor, Op, expect
-from tilesim.machine.state import Buffer, Cell, GlobalBuffer, Role
-from tilesim.machine.values import UNWRITTEN, Response
-from tilesim.machine.violation import Violation
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
-
-
-def read(machine: Machine, actor: Actor, cell: Cell) -> Any:
-    """What a cell holds. One whose parts differ gives them as a list."""
-    parts = cell.parts
-    if machine.observer:
-        for part in parts:
-            machine.observer.accessed(actor, part, False)
-    value = parts[0].value
-    for part in parts:
-        if part.value is UNWRITTEN:
-            raise Violation("uninitialized", f"{actor} reads {part}, which nothing has written")
-        if part.value is not value and part.value != value:
-            return [part.value for part in parts]
-    return value
-
-
-def write(machine: Machine, actor: Actor, cell: Cell, value: Any) -> None:
-    for part in cell.parts:
-        if machine.observer:
-            machine.observer.accessed(actor, part, True)
-        part.value = value
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import BLOCKED, Lap, Op, TimedOp, expect
+from tilesim.machine.state import Buffer, GlobalBuffer, Role
+from tilesim.machine.values import Response
 
 
 class Access(Op):
@@ -68,8 +41,11 @@ class Read(Access):
     def __init__(self, buffer: Buffer | GlobalBuffer) -> None:
         self.buffer = buffer
 
+    def advanced(self, lap: Lap) -> Op:
+        return Read(_advanced(self.buffer, lap))
+
     def perform(self, machine: Machine, role: Role) -> Any:
-        value = read(machine, role, self.buffer)
+        value = machine.read(role, self.buffer)
         if value.__class__ is Response and not value.granted:
             role.cta.saw_failure = True
         return value
@@ -83,14 +59,28 @@ class Write(Access):
     def __init__(self, buffer: Buffer | GlobalBuffer, value: Any) -> None:
         self.buffer, self.value = buffer, value
 
+    def advanced(self, lap: Lap) -> Op:
+        return Write(_advanced(self.buffer, lap), self.value)
+
     def perform(self, machine: Machine, role: Role) -> None:
-        write(machine, role, self.buffer, self.value)
+        machine.write(role, self.buffer, self.value)
+
+
+def _advanced(buffer: Buffer | GlobalBuffer, lap: Lap) -> Buffer | GlobalBuffer:
+    return buffer.advanced(lap) if isinstance(buffer, Buffer) else buffer
+
+
+class Hop(TimedOp):
+    """The time that a compiled kernel takes to reach another CTA's shared memory."""
+
+    __slots__ = ()
 
 
 class Fence(Op):
     """`fence.proxy.async`: orders ordinary shared-memory accesses before later TMA, MMA and `try_cancel` ones."""
 
     __slots__ = ()
+    is_same_in_every_lap = True
 
     def apply(self, machine: Machine, role: Role) -> None:
         if machine.observer:

@@ -1,15 +1,11 @@
 """Atomics and flags in global memory. Each acquires and releases unless it is `relaxed`, which orders nothing."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, TimedOp, expect
 from tilesim.machine.state import Counter, Role
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
 
 
 class CounterOp(TimedOp):

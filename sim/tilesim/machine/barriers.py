@@ -1,55 +1,13 @@
 """mbarriers: phases, arrivals and byte counts."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op, expect, require_local
-from tilesim.machine.state import Barrier, Role
+from tilesim.machine.machine import MAX_COUNT, Machine, require_initialised
+from tilesim.machine.op import BLOCKED, AsyncOp, Lap, Op, expect
+from tilesim.machine.sites import Site
+from tilesim.machine.state import Barrier, Job, Role, require_local
 from tilesim.machine.violation import Violation
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
-
-MAX_COUNT = 2**20 - 1
-
-
-def signal(machine: Machine, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
-    """One atomic update of an mbarrier. Bytes may be delivered before they are expected."""
-    observer = machine.observer
-    if observer:
-        observer.signalled(actor, barrier, arrivals, expected, delivered)
-    pending = barrier.pending - arrivals
-    tx = barrier.tx = barrier.tx + expected - delivered
-    if pending < 0 or not barrier.count:
-        require_initialised(barrier, actor)
-        raise Violation(
-            "barrier",
-            f"surplus arrival: {actor} makes {arrivals} on {barrier}, whose phase {barrier.phase} has "
-            f"{barrier.pending} of {barrier.count} left",
-        )
-    if pending:
-        barrier.shared.signallers.add(actor.role.name)
-    if pending or tx:
-        barrier.pending = pending
-        if not -MAX_COUNT <= tx <= MAX_COUNT:
-            raise Violation("barrier", f"the byte count of {barrier} reaches {tx}, outside +/-{MAX_COUNT}")
-        return
-    barrier.shared.signallers.add(actor.role.name)
-    barrier.pending = barrier.count
-    barrier.phase += 1
-    if observer:
-        observer.flipped(barrier)
-    if waiters := barrier.waiters:
-        barrier.waiters = []
-        for role in waiters:
-            machine.driver.wake(role, actor)
-
-
-def require_initialised(barrier: Barrier, actor: Actor) -> None:
-    if not barrier.count:
-        raise Violation("undefined", f"{actor} uses {barrier}, which is not initialised")
 
 
 class Init(Op):
@@ -70,7 +28,7 @@ class Init(Op):
             raise Violation("undefined", f"{role} initialises {barrier}, which is live")
         if machine.observer:
             machine.observer.initialised(role, barrier)
-        barrier.count = barrier.pending = self.count
+        machine.set_count(barrier, self.count)
 
 
 def check_count(count: int) -> int:
@@ -89,6 +47,11 @@ class Wait(Op):
 
     def __repr__(self) -> str:
         return f"Wait({self.barrier}, {self.parity})"
+
+    def advanced(self, lap: Lap) -> Op:
+        barrier = expect(self.barrier, Barrier, "Wait's barrier")
+        wraps = ((barrier.idx or 0) + lap.slots) // barrier.shared.stages
+        return Wait(barrier.advanced(lap), self.parity ^ wraps & 1)
 
     def apply(self, machine: Machine, role: Role) -> Any:
         barrier, parity = self.barrier, self.parity
@@ -127,6 +90,11 @@ class Arrive(AsyncOp):
         count = f", {self.count}" if self.count != 1 else ""
         return f"Arrive({self.barrier}{count}{f', tx={self.tx}' if self.tx else ''})"
 
+    def advanced(self, lap: Lap) -> Op:
+        later = object.__new__(type(self))
+        Arrive.__init__(later, expect(self.barrier, Barrier, "Arrive's barrier").advanced(lap), self.count, tx=self.tx)
+        return later
+
     def apply(self, machine: Machine, role: Role) -> None:
         barrier = self.barrier
         if barrier.__class__ is not Barrier:
@@ -134,12 +102,12 @@ class Arrive(AsyncOp):
         if self.count < 0 or self.tx < 0:
             raise ValueError("arrivals and bytes cannot be negative")
         if barrier.cta is role.cta:
-            signal(machine, role, barrier, self.count, self.tx, 0)
+            machine.signal(role, barrier, self.count, self.tx, 0)
         else:
             machine.start(self, [Job(self, role, barrier.cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
-        signal(machine, job, self.barrier, self.count, self.tx, 0)
+        machine.signal(job, self.barrier, self.count, self.tx, 0)
 
 
 class Expect(Arrive):
@@ -152,6 +120,14 @@ class Expect(Arrive):
 
     def __repr__(self) -> str:
         return f"Expect({self.barrier}, {self.tx})"
+
+
+class RemoteArrive(Arrive):
+    """A compiled kernel's arrival at another CTA, which the role's next cluster barrier comes after."""
+
+    __slots__ = ("sites",)
+    lane = group = "remote"
+    sites: tuple[Site, ...]
 
 
 class ArriveDrop(Op):
@@ -171,5 +147,5 @@ class ArriveDrop(Op):
         require_initialised(barrier, role)
         if barrier.count == 1:
             raise Violation("undefined", f"{role} drops the last arrival that {barrier} expects")
-        barrier.count -= 1
-        signal(machine, role, barrier, 1, 0, 0)
+        machine.set_count(barrier, barrier.count - 1)
+        machine.signal(role, barrier, 1, 0, 0)

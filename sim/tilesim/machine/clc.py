@@ -1,46 +1,14 @@
-"""The launch queue, and Cluster Launch Control, which takes ids from it."""
-
-from __future__ import annotations
+"""Cluster Launch Control, which takes ids from the launch queue."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from tilesim.machine.accesses import write
-from tilesim.machine.barriers import signal
-from tilesim.machine.op import AsyncOp, Job, expect, require_local
-from tilesim.machine.state import Barrier, Buffer, Role
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import AsyncOp, expect
+from tilesim.machine.state import Barrier, Buffer, Job, Role, require_local
 from tilesim.machine.values import Response
 from tilesim.machine.violation import Violation
 
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
-
 RESPONSE_BYTES = 16
-
-
-class LaunchQueue:
-    """The cluster ids that are neither launched nor cancelled yet. Each leaves once, in the driver's order."""
-
-    def __init__(self, grid: int) -> None:
-        self._grid, self._first = grid, 0
-        self._taken_early: set[int] = set()
-
-    def __len__(self) -> int:
-        return self._grid - self._first - len(self._taken_early)
-
-    @property
-    def first(self) -> int:
-        return self._first
-
-    def pending(self) -> list[int]:
-        return [idx for idx in range(self._first, self._grid) if idx not in self._taken_early]
-
-    def take(self, idx: int) -> None:
-        assert self._first <= idx < self._grid and idx not in self._taken_early
-        self._taken_early.add(idx)
-        while self._first in self._taken_early:
-            self._taken_early.remove(self._first)
-            self._first += 1
 
 
 class TryCancel(AsyncOp):
@@ -70,8 +38,8 @@ class TryCancel(AsyncOp):
         machine.start(self, [Job(self, role, cta) for cta in (role.cta.cluster.ctas if self.multicast else [role.cta])])
 
     def finish(self, machine: Machine, job: Job) -> None:
-        write(machine, job, self.buffer.at(job.cta.rank), job.value)
-        signal(machine, job, self.barrier.at(job.cta.rank), 0, 0, RESPONSE_BYTES)
+        machine.write(job, self.buffer.at(job.cta.rank), job.value)
+        machine.signal(job, self.barrier.at(job.cta.rank), 0, 0, RESPONSE_BYTES)
 
 
 def answer(machine: Machine, jobs: Sequence[Job], cluster_idx: int | None) -> None:

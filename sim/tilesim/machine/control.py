@@ -1,22 +1,19 @@
 """Ops that touch nothing: time spent, a note for the results, and a design's own assertion."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op, TimedOp
 from tilesim.machine.state import Role
 from tilesim.machine.violation import Violation
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
 
 
 class Compute(TimedOp):
     """Keeps the role busy for `cycles`. It orders nothing."""
 
     __slots__ = ("cycles",)
+    is_same_in_every_lap = True
 
     def __init__(self, cycles: float) -> None:
         if not 0 <= cycles < 1e15:

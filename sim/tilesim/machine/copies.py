@@ -1,19 +1,14 @@
 """TMA loads and stores, sends between CTAs, and stores straight from registers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tilesim.machine.accesses import read, write
-from tilesim.machine.barriers import signal
-from tilesim.machine.op import BLOCKED, AsyncOp, Job, Op, TimedOp, expect, require_local
-from tilesim.machine.state import Barrier, Buffer, Role
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import AsyncOp, Lap, Op, TimedOp, expect
+from tilesim.machine.state import Barrier, Buffer, Job, Role, require_local
+from tilesim.machine.tensor import ReadAcc, check_subtile
 from tilesim.machine.values import Block, Sum
 from tilesim.work.tiles import Tile
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
 
 
 class Load(AsyncOp):
@@ -38,6 +33,16 @@ class Load(AsyncOp):
     def __repr__(self) -> str:
         return f"Load({self.buffer}, {self.block})"
 
+    @property
+    def label(self) -> str:
+        return str(self.block)
+
+    def advanced(self, lap: Lap) -> Op:
+        operand, group, idx, k = expect(self.block, Block, "what is loaded")
+        buffer, barrier = expect(self.buffer, Buffer, "Load's buffer"), expect(self.barrier, Barrier, "Load's barrier")
+        block = Block(operand, group, idx, k + lap.k)
+        return Load(buffer.advanced(lap), barrier.advanced(lap), block, self.multicast, self.pair)
+
     def apply(self, machine: Machine, role: Role) -> None:
         cta, buffer, block = role.cta, self.buffer, self.block
         if buffer.__class__ is not Buffer or buffer.cta is not cta:
@@ -58,11 +63,8 @@ class Load(AsyncOp):
         if self.pair and rank & 1:
             barrier = barrier.at(rank - 1)
             machine.reach(job, barrier.cta)
-        if machine.observer or len(buffer.parts) > 1:
-            write(machine, job, buffer, self.block)
-        else:
-            buffer.value = self.block
-        signal(machine, job, barrier, 0, 0, buffer.nbytes)
+        machine.write(job, buffer, self.block)
+        machine.signal(job, barrier, 0, 0, buffer.nbytes)
 
 
 class Send(AsyncOp):
@@ -85,13 +87,8 @@ class Send(AsyncOp):
         machine.start(self, [Job(self, role, self.buffer.cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
-        write(machine, job, self.buffer, self.value)
-        signal(machine, job, self.barrier, 0, 0, self.buffer.nbytes)
-
-
-def check_subtile(part: int, parts: int) -> None:
-    if not 0 <= part < parts:
-        raise ValueError(f"there is no subtile {part} of {parts}")
+        machine.write(job, self.buffer, self.value)
+        machine.signal(job, self.barrier, 0, 0, self.buffer.nbytes)
 
 
 class Store(AsyncOp):
@@ -101,7 +98,7 @@ class Store(AsyncOp):
     """
 
     __slots__ = ("buffer", "part", "parts", "tile")
-    lane = "stores"
+    lane = group = "stores"
 
     def __init__(self, buffer: Buffer, tile: Tile, part: int = 0, parts: int = 1) -> None:
         self.buffer, self.tile = expect(buffer, Buffer, "Store's buffer"), expect(tile, Tile, "Store's tile")
@@ -111,41 +108,19 @@ class Store(AsyncOp):
     def __repr__(self) -> str:
         return f"Store({self.buffer}, {self.tile}{f', subtile {self.part}' if self.parts > 1 else ''})"
 
+    @property
+    def label(self) -> str:
+        return str(self.tile)
+
+    def advanced(self, lap: Lap) -> Op:
+        return Store(self.buffer.advanced(lap), self.tile, self.part + lap.idx, self.parts)
+
     def apply(self, machine: Machine, role: Role) -> None:
         require_local(self.buffer, role, "stores from")
-        job = Job(self, role, role.cta)
-        role.stores.append(job)
-        machine.start(self, [job])
+        machine.start(self, [Job(self, role, role.cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
-        machine.store(job, read(machine, job, self.buffer), self.tile, self.part, self.parts)
-        retire_store(machine, job)
-
-
-def retire_store(machine: Machine, job: Job) -> None:
-    role = job.role
-    role.stores.popleft()
-    if isinstance(role.op, StoreWait) and len(role.stores) == role.op.pending:
-        machine.driver.wake(role, job)
-
-
-class StoreWait(Op):
-    """Blocks until all but the role's newest `pending` stores have read their buffers."""
-
-    __slots__ = ("pending",)
-
-    def __init__(self, pending: int = 0) -> None:
-        self.pending = pending
-
-    def __repr__(self) -> str:
-        return f"StoreWait({self.pending})"
-
-    def apply(self, machine: Machine, role: Role) -> Any:
-        if len(role.stores) > self.pending:
-            return BLOCKED
-        if machine.observer:
-            machine.observer.awaited(role, "stores", self.pending)
-        return None
+        machine.store(job, machine.read(job, self.buffer), self.tile, self.part, self.parts)
 
 
 class StoreDirect(TimedOp):
@@ -153,11 +128,18 @@ class StoreDirect(TimedOp):
 
     __slots__ = ("tile", "value")
 
-    def __init__(self, value: Sum, tile: Tile) -> None:
-        self.value, self.tile = expect(value, Sum, "what is stored"), expect(tile, Tile, "StoreDirect's tile")
+    def __init__(self, value: Sum | ReadAcc, tile: Tile) -> None:
+        self.value, self.tile = value, expect(tile, Tile, "StoreDirect's tile")
 
     def __repr__(self) -> str:
         return f"StoreDirect({self.tile})"
 
+    @property
+    def sum(self) -> Sum:
+        return expect(self.value, Sum, "what is stored")
+
+    def advanced(self, lap: Lap) -> Op:
+        return StoreDirect(self.value, self.tile)
+
     def resume(self, machine: Machine, role: Role) -> None:
-        machine.store(role, self.value, self.tile, self.value.part, self.value.parts)
+        machine.store(role, self.sum, self.tile, self.sum.part, self.sum.parts)

@@ -1,24 +1,23 @@
 """What the machine asks of whoever runs it, and what it tells whoever watches."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
-from tilesim.machine.op import Actor, Job, Op
-from tilesim.machine.state import Barrier, Cell, Cluster, Counter, Cta, Role
+from tilesim.machine.op import AsyncOp, Op
+from tilesim.machine.state import Actor, Barrier, Cell, Cluster, Counter, Cta, Job, Role
 
 
 class Driver(Protocol):
     """Decides when things happen, and in which order."""
 
-    starts: Mapping[type, Callable[[Sequence[Job], Any], None]]
-    """For each class of async op, what to call when one begins. It sees to `Machine.finish` for each of the op's jobs.
-    A role's MMAs, commits and stores keep their order."""
+    def start(self, jobs: Sequence[Job], op: AsyncOp) -> None:
+        """An async op begins: call `Executor.finish` for each of its jobs. Those in one lane keep their order."""
 
     def wake(self, role: Role, by: Actor) -> None:
-        """What the role waits for has changed: call `Machine.resume` for it, sooner or later."""
+        """What the role waits for has changed: call `Executor.resume` for it, sooner or later."""
 
     def hold(self, role: Role, op: Op) -> None:
-        """The role began an op that takes time: call `Machine.resume` when that takes effect."""
+        """The role began an op that takes time: call `Executor.resume` when that takes effect."""
 
     def skipped(self, role: Role, idx: int) -> None:
         """A role met this empty tile id for the first time."""

@@ -1,12 +1,15 @@
-"""A kernel as the machine gets it."""
+"""A kernel as the machine gets it, and the queue of its clusters."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from tilesim.errors import unknown
+from tilesim.gpus import Gpu
+from tilesim.machine.resources import Resources
 from tilesim.machine.state import Cta, Program
 from tilesim.work.config import ClusterShape
 from tilesim.work.tiles import TileSpace
@@ -47,12 +50,74 @@ class RoleSpec:
     ranks: Sequence[int]
 
 
+class MmaShape(NamedTuple):
+    """One CTA's share of one multiply, of operands with that many bits. Only the `async` unit lets its role run on."""
+
+    m: int
+    n: int
+    k: int
+    bits: int
+    pair: bool = False
+    unit: Literal["async", "mma.sync", "fma"] = "async"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.k * self.bits // 8
+
+
 @dataclass(frozen=True)
 class Launch:
-    """`grid` clusters that run `roles`. With `tiles`, the machine holds the kernel to storing each of them once."""
+    """`grid` clusters that run `roles`, each CTA taking `resources`.
+
+    `mma` is its main multiply, and `footprint` has the bytes of each matrix that it touches. A design has `tiles`, and
+    if it `stores_output`, the machine holds it to storing each of them once. With `has_workspace`, its flags hand over
+    data. In a launch that `spans_chip`, one role stands for a whole grid, and needs neither an SM nor set-up.
+    """
 
     roles: Sequence[RoleSpec]
     grid: int
     cluster: ClusterShape
-    is_blackwell: bool
+    resources: Resources
+    assumptions: frozenset[Assumption] = frozenset()
+    mma: MmaShape | None = None
+    footprint: Mapping[str, int] = field(default_factory=dict)
     tiles: TileSpace | None = None
+    stores_output: bool = True
+    has_workspace: bool = False
+    spans_chip: bool = False
+
+    @property
+    def gpu(self) -> Gpu:
+        return self.resources.gpu
+
+    @property
+    def is_blackwell(self) -> bool:
+        return self.resources.gpu.is_blackwell
+
+
+class LaunchQueue:
+    """The cluster ids that are neither launched nor cancelled yet. Each leaves once, in the driver's order."""
+
+    def __init__(self, grid: int) -> None:
+        self._grid, self._first = grid, 0
+        self._taken_early: set[int] = set()
+
+    def __len__(self) -> int:
+        return self._grid - self._first - len(self._taken_early)
+
+    @property
+    def first(self) -> int:
+        return self._first
+
+    def pending(self) -> list[int]:
+        return [idx for idx in range(self._first, self._grid) if idx not in self._taken_early]
+
+    def take(self, idx: int) -> None:
+        assert self._first <= idx < self._grid and idx not in self._taken_early
+        if idx == self._first:
+            self._first += 1
+        else:
+            self._taken_early.add(idx)
+        while self._first in self._taken_early:
+            self._taken_early.remove(self._first)
+            self._first += 1

@@ -1,134 +1,108 @@
-"""The machine: launches clusters, runs their roles op by op, and finishes their async jobs."""
+"""The machine as ops see it: mbarriers, memory cells, async jobs and the output."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from tilesim.errors import DesignError, NotApplicable
-from tilesim.machine.clc import LaunchQueue
-from tilesim.machine.diagnosis import diagnose_hang
+from tilesim.errors import NotApplicable
 from tilesim.machine.driver import Driver, Observer
-from tilesim.machine.launch import Launch
-from tilesim.machine.named_barriers import settle_cluster_sync
-from tilesim.machine.op import BLOCKED, Actor, AsyncOp, Job, Op
+from tilesim.machine.launch import Launch, LaunchQueue
+from tilesim.machine.op import AsyncOp
 from tilesim.machine.output import Output
-from tilesim.machine.sites import Site, own_site, raised_at, suspended_at
-from tilesim.machine.state import Cluster, Cta, Role
-from tilesim.machine.tmem import require_freed
-from tilesim.machine.violation import Step, Violation
+from tilesim.machine.state import Actor, Barrier, Cell, Cta, Job, Role
+from tilesim.machine.values import UNWRITTEN
+from tilesim.machine.violation import Violation
 from tilesim.work.tiles import Tile
 
+MAX_COUNT = 2**20 - 1  # of an mbarrier's arrivals and bytes
 MAX_JOBS_IN_FLIGHT = 300_000
 
 
 class Machine:
+    """Ops reach the state of barriers and cells only through its methods, so that the core can keep that itself."""
+
+    max_jobs = MAX_JOBS_IN_FLIGHT
+
     def __init__(self, launch: Launch, driver: Driver, observer: Observer | None = None) -> None:
         self.launch, self.driver, self.observer = launch, driver, observer
         self.queue = LaunchQueue(launch.grid)
-        self.output = Output(launch.tiles) if launch.tiles else None
-        self.clusters: dict[int, Cluster] = {}  # those that are running
+        self.output = Output(launch.tiles) if launch.tiles and launch.stores_output else None
         self.empty_ids: set[int] = set()
         self.clusters_launched = self.steals = self.stores = self.resumes = self.jobs_in_flight = 0
 
-    # What a driver calls
+    def signal(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
+        """One atomic update of an mbarrier. Bytes may be delivered before they are expected."""
+        observer = self.observer
+        if observer:
+            observer.signalled(actor, barrier, arrivals, expected, delivered)
+        pending = barrier.pending - arrivals
+        tx = barrier.tx = barrier.tx + expected - delivered
+        if pending < 0 or not barrier.count:
+            require_initialised(barrier, actor)
+            raise Violation(
+                "barrier",
+                f"surplus arrival: {actor} makes {arrivals} on {barrier}, whose phase {barrier.phase} has "
+                f"{barrier.pending} of {barrier.count} left",
+            )
+        if pending or not tx:
+            barrier.shared.signallers.add(actor.role.name)
+        if pending or tx:
+            barrier.pending = pending
+            if not -MAX_COUNT <= tx <= MAX_COUNT:
+                raise Violation("barrier", f"the byte count of {barrier} reaches {tx}, outside +/-{MAX_COUNT}")
+            return
+        barrier.pending = barrier.count
+        barrier.phase += 1
+        if observer:
+            observer.flipped(barrier)
+        if waiters := barrier.waiters:
+            barrier.waiters = []
+            for role in waiters:
+                self.driver.wake(role, actor)
 
-    def launch_cluster(self, idx: int) -> Cluster:
-        """Takes an id from the queue and sets up its CTAs together. The driver then resumes their roles."""
-        self.queue.take(idx)
-        self.clusters_launched += 1
-        cluster = self.clusters[idx] = Cluster(idx, self.launch.cluster)
-        for spec in self.launch.roles:
-            for rank in spec.ranks:
-                cta = cluster.ctas[rank]
-                try:
-                    program = spec.program(cta)
-                except Exception as error:
-                    raise design_error(error, raised_at(error) or defined_at(spec.program)) from error
-                if not hasattr(program, "send"):
-                    problem = TypeError(f"role {spec.name!r} must be a generator function that yields ops")
-                    raise design_error(problem, defined_at(spec.program))
-                cta.roles.append(Role(spec.name, cta, program))
-                cta.live_roles += 1
-                cluster.live_roles += 1
+    def set_count(self, barrier: Barrier, count: int) -> None:
+        """The arrivals that it expects from its next phase on or, if it is not initialised, from its first."""
+        barrier.count, barrier.pending = count, barrier.pending if barrier.count else count
+
+    def invalidate(self, role: Role, barrier: Barrier) -> None:
+        """Its bytes are to hold something else, or another barrier."""
+        if barrier.waiters:
+            raise Violation("barrier", f"{role} resets {barrier} while {barrier.waiters[0]} waits on it")
+        if barrier.tx:
+            raise Violation("barrier", f"{role} resets {barrier} with {abs(barrier.tx)} bytes outstanding")
+
+    def read(self, actor: Actor, cell: Cell) -> Any:
+        """What a cell holds. One whose parts differ gives them as a list."""
+        parts = cell.parts
         if self.observer:
-            self.observer.launched(cluster)
-        return cluster
-
-    def resume(self, role: Role) -> None:
-        """Runs a role until it blocks or returns."""
-        self.resumes += 1
-        op, role.op = role.op, None
-        try:
-            value = None if op is None else op.resume(self, role)
-            send = role.program.send
-            while value is not BLOCKED:
-                op = send(value)
-                value = op.apply(self, role)
-            role.op = op
-        except StopIteration:
-            self._exit(role)
-        except (Exception, SystemExit) as error:
-            raise self._blame(error, role, op) from None
-
-    def fetch(self, role: Role, value: Any) -> Op | None:
-        """For a driver that interleaves single ops: the role's next op, given the last one's value, or its exit."""
-        self.resumes += 1
-        op: Any = None
-        try:
-            op = role.program.send(value)
-            if isinstance(op, Op):
-                return op
-            raise TypeError
-        except StopIteration:
-            self._exit(role)
-            return None
-        except (Exception, SystemExit) as error:
-            raise self._blame(error, role, op) from None
-
-    def execute(self, role: Role, op: Op) -> Any:
-        """Applies a fetched op, or resumes the one that the role is blocked on. Gives its value, or `BLOCKED`."""
-        blocked, role.op = role.op, None
-        try:
-            value = op.resume(self, role) if blocked else op.apply(self, role)
-        except Exception as error:
-            raise self._blame(error, role, op) from None
-        if value is BLOCKED:
-            role.op = op
+            for part in parts:
+                self.observer.accessed(actor, part, False)
+        value = parts[0].value
+        for part in parts:
+            if part.value is UNWRITTEN:
+                raise Violation("uninitialized", f"{actor} reads {part}, which nothing has written")
+            if part.value is not value and part.value != value:
+                return [part.value for part in parts]
         return value
 
-    def finish(self, jobs: Sequence[Job]) -> None:
-        self.jobs_in_flight -= len(jobs)
-        for job in jobs:
-            try:
-                if self.observer:
-                    self.observer.finishing(job)
-                    self.reach(job, job.cta)
-                elif not job.cta.live_roles:
-                    self.reach(job, job.cta)
-                job.op.finish(self, job)
-            except Violation as violation:
-                violation.steps = violation.steps or (
-                    Step(str(job.role), f"issued {job.op}", getattr(job.op, "sites", ())),
-                )
-                raise
-
-    def conclude(self) -> None:
-        """Once nothing can move: raises unless the kernel has ended with its whole output."""
-        if self.clusters:
-            raise diagnose_hang(self.clusters.values(), len(self.queue))
-        if self.output:
-            self.output.check_complete()
-
-    # What ops call
+    def write(self, actor: Actor, cell: Cell, value: Any) -> None:
+        for part in cell.parts:
+            if self.observer:
+                self.observer.accessed(actor, part, True)
+            part.value = value
 
     def start(self, op: AsyncOp, jobs: Sequence[Job]) -> None:
         self.jobs_in_flight += len(jobs)
-        if self.jobs_in_flight > MAX_JOBS_IN_FLIGHT:
-            raise Violation("livelock", f"over {MAX_JOBS_IN_FLIGHT:,} async ops are in flight, and none is waited for")
+        if self.jobs_in_flight > self.max_jobs:
+            raise Violation("livelock", f"over {self.max_jobs:,} async ops are in flight, and none is waited for")
+        if op.group:
+            jobs[0].role.unfinished[op.group] += len(jobs)
         if self.observer:
             for job in jobs:
                 self.observer.issued(job)
-        self.driver.starts[op.__class__](jobs, op)
+        self.driver.start(jobs, op)
+
+    def unfinished(self, role: Role, group: str) -> int:
+        return role.unfinished[group]
 
     def reach(self, actor: Actor, cta: Cta) -> None:
         if not cta.live_roles:
@@ -146,44 +120,7 @@ class Machine:
         if not self.launch.is_blackwell:
             raise NotApplicable(f"{what} needs a Blackwell GPU: b200, gb200 or gb300")
 
-    def _exit(self, role: Role) -> None:
-        cta, cluster = role.cta, role.cta.cluster
-        role.exited = True
-        cta.live_roles -= 1
-        cluster.live_roles -= 1
-        if self.observer:
-            self.observer.exited(role)
-        if cluster.syncing:
-            settle_cluster_sync(self, cluster, role)
-        if not cluster.live_roles:
-            del self.clusters[cluster.idx]
-        if not cta.live_roles:
-            require_freed(cta)
-            self.driver.exited(cta)
 
-    def _blame(self, error: BaseException, role: Role, op: object) -> BaseException:
-        """Gives an error the line of the design that caused it."""
-        suspended = suspended_at(role.program)
-        stack = suspended or raised_at(error)
-        if isinstance(error, Violation):
-            error.steps = error.steps or (Step(str(role), f"runs {op}" if suspended else "is here", stack),)
-            return error
-        if type(error).__module__.startswith("tilesim."):  # bad input, or a driver's own signal
-            return error
-        if suspended and not isinstance(op, Op):
-            hint = "; use `yield from` for a helper" if inspect.isgenerator(op) else ""
-            error = TypeError(f"{role.name} yields {op!r}, which is not an op{hint}")
-        return design_error(error, stack)
-
-
-def design_error(error: BaseException, stack: Sequence[Site]) -> DesignError:
-    site = own_site(stack)
-    place, code = (f"{site}: ", f"\n    {site.code}" if site.code else "") if site else ("", "")
-    failure = DesignError(f"{place}{type(error).__name__}: {error}{code}")
-    failure.__cause__ = error
-    return failure
-
-
-def defined_at(function: object) -> tuple[Site, ...]:
-    code = getattr(function, "__code__", None)
-    return (Site(code.co_filename, code.co_firstlineno),) if code else ()
+def require_initialised(barrier: Barrier, actor: Actor) -> None:
+    if not barrier.count:
+        raise Violation("undefined", f"{actor} uses {barrier}, which is not initialised")

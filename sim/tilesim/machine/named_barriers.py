@@ -1,15 +1,11 @@
 """Named barriers and the cluster barrier, where roles meet."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from tilesim.machine.op import BLOCKED, Op, expect, require_local
-from tilesim.machine.state import Cluster, NamedBarrier, Role
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import BLOCKED, Op, expect
+from tilesim.machine.state import Cluster, NamedBarrier, Role, require_local
 from tilesim.machine.violation import Violation
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
 
 
 def _release(machine: Machine, place: object, waiters: list[Role], by: Role) -> None:
@@ -23,6 +19,7 @@ class Signal(Op):
     """`bar.arrive`: arrives at a named barrier and runs on."""
 
     __slots__ = ("barrier",)
+    is_same_in_every_lap = True
     blocks = False
 
     def __init__(self, barrier: NamedBarrier) -> None:
@@ -66,6 +63,7 @@ class ClusterSync(Op):
     """Blocks until every role of the cluster has got here or has returned."""
 
     __slots__ = ()
+    is_same_in_every_lap = True
 
     def apply(self, machine: Machine, role: Role) -> Any:
         cluster = role.cta.cluster

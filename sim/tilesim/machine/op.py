@@ -1,37 +1,46 @@
-"""What all ops have in common."""
+"""What all ops have in common. The machine and the role come later, so only the ops themselves name their types."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from tilesim.machine.state import Cta, Placed, Role
-from tilesim.machine.violation import Violation
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
+from typing import Any, NamedTuple, TypeVar
 
 BLOCKED: Any = object()
 T = TypeVar("T")
+
+
+class Lap(NamedTuple):
+    """How far a lap of a `Repeat` is from the first: in laps, ring slots and k-steps."""
+
+    idx: int
+    slots: int
+    k: int
 
 
 class Op:
     """One instruction of a role. `apply` returns what the `yield` evaluates to, or `BLOCKED`."""
 
     __slots__ = ()
+    is_same_in_every_lap = False
 
     def __repr__(self) -> str:
         return type(self).__name__
 
-    def apply(self, machine: Machine, role: Role) -> Any:
+    def apply(self, machine: Any, role: Any) -> Any:
         raise NotImplementedError
 
-    def resume(self, machine: Machine, role: Role) -> Any:
+    def resume(self, machine: Any, role: Any) -> Any:
         """The driver runs the blocked role again. A wait polls: nothing is latched for it in between."""
         return self.apply(machine, role)
 
-    def explain(self, role: Role) -> str:
+    def explain(self, role: Any) -> str:
         """What a role that is blocked here lacks."""
         return f"waits in {self}"
+
+    def advanced(self, lap: Lap) -> Op:
+        """What stands in its place in that lap of a `Repeat`."""
+        if not self.is_same_in_every_lap:
+            raise TypeError(f"{type(self).__name__} cannot be in a Repeat; yield it from a loop")
+        return self
 
 
 class TimedOp(Op):
@@ -39,11 +48,11 @@ class TimedOp(Op):
 
     __slots__ = ()
 
-    def apply(self, machine: Machine, role: Role) -> Any:
+    def apply(self, machine: Any, role: Any) -> Any:
         machine.driver.hold(role, self)
         return BLOCKED
 
-    def resume(self, machine: Machine, role: Role) -> Any:
+    def resume(self, machine: Any, role: Any) -> Any:
         return None
 
 
@@ -52,27 +61,16 @@ class AsyncOp(Op):
 
     __slots__ = ()
     async_proxy = True  # whether it reaches shared memory through the async proxy
-    lane: str | None = None  # a role's jobs in one lane, "mmas" or "stores", finish in order
+    lane: str | None = None  # a role's jobs in one lane finish in order
     trails = False  # whether it only follows its lane, and later jobs may pass it
+    group: str | None = None  # the role's count of unfinished jobs that it is in, which an `Await` waits on
+    moves = False  # whether `move` has anything to do
 
-    def finish(self, machine: Machine, job: Job) -> None:
+    def move(self, machine: Any, job: Any) -> None:
+        """For a compiled kernel's op: moves the real data, just before the job finishes."""
+
+    def finish(self, machine: Any, job: Any) -> None:
         raise NotImplementedError
-
-
-class Job:
-    """An async op on its way to one CTA."""
-
-    __slots__ = ("cta", "note", "op", "role", "value")
-
-    def __init__(self, op: AsyncOp, role: Role, cta: Cta, value: Any = None) -> None:
-        self.op, self.role, self.cta, self.value = op, role, cta, value
-        self.note: Any = None
-
-    def __repr__(self) -> str:
-        return f"{self.op} by {self.role}"
-
-
-Actor = Role | Job
 
 
 def expect(value: object, kind: type[T], what: str) -> T:
@@ -83,8 +81,3 @@ def expect(value: object, kind: type[T], what: str) -> T:
             hint = "; get this CTA's own with cta[...]"
         raise TypeError(f"{what} must be a {kind.__name__}, not a {type(value).__name__}{hint}")
     return value
-
-
-def require_local(placed: Placed, role: Role, verb: str) -> None:
-    if placed.cta is not role.cta:
-        raise Violation("undefined", f"{role} {verb} {placed}, which is another CTA's")

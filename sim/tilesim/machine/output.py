@@ -1,6 +1,6 @@
-"""The ledger of the output: every tile once, from each of its k-steps once."""
+"""The record of the output: every tile once, from each of its k-steps once."""
 
-from tilesim.machine.op import Actor
+from tilesim.machine.state import Actor
 from tilesim.machine.values import Sum, describe_steps, step_range
 from tilesim.machine.violation import Violation
 from tilesim.work.tiles import Tile, TileSpace

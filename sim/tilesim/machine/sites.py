@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tilesim.errors import DesignError
+
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _DESIGNS = _PACKAGE + "designs" + os.sep
 
@@ -60,3 +62,16 @@ def _is_library(site: Site) -> bool:
 def own_site(stack: Sequence[Site]) -> Site | None:
     """The innermost line that the user wrote or, failing that, the innermost one."""
     return next((site for site in reversed(stack) if not site.is_built_in), stack[-1] if stack else None)
+
+
+def design_error(error: BaseException, stack: Sequence[Site]) -> DesignError:
+    site = own_site(stack)
+    place, code = (f"{site}: ", f"\n    {site.code}" if site.code else "") if site else ("", "")
+    failure = DesignError(f"{place}{type(error).__name__}: {error}{code}")
+    failure.__cause__ = error
+    return failure
+
+
+def defined_at(function: object) -> tuple[Site, ...]:
+    code = getattr(function, "__code__", None)
+    return (Site(code.co_filename, code.co_firstlineno),) if code else ()

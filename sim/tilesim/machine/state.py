@@ -1,44 +1,39 @@
-"""The state of a running kernel: clusters, CTAs and roles, and the objects in their memory.
-
-Each object's `note` is for the driver's own bookkeeping.
-"""
+"""The state of a running kernel: clusters, CTAs and roles, and the objects in their memory."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Generator, Hashable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from tilesim.machine.op import AsyncOp, Lap, Op
 from tilesim.machine.sites import suspended_at
 from tilesim.machine.values import UNWRITTEN
-from tilesim.machine.violation import Step
+from tilesim.machine.violation import Step, Violation
 from tilesim.work.config import ClusterShape
 from tilesim.work.tiles import Tile, Work
 
-if TYPE_CHECKING:
-    from tilesim.machine.op import Job, Op
-
 T = TypeVar("T")
-Program = Generator["Op", Any, None]
+Program = Generator[Op, Any, None]
+GROUPS = ("mmas", "stores", "copies", "loads", "commits", "remote")
+_NOTHING_UNFINISHED = dict.fromkeys(GROUPS, 0)
 
 
 class Shared(Generic[T]):
     """The declaration of something that every CTA has its own of. A role gets its CTA's with `cta[shared]`."""
 
-    def __init__(self, name: str, make: Callable[[Shared[T], Cta], T]) -> None:
-        self.name, self.make = name, make
+    def __init__(self, name: str, make: Callable[[Shared[T], Cta], T], stages: int = 1) -> None:
+        self.name, self.make, self.stages = name, make, stages
         self.signallers: set[str] = set()  # names of the roles seen to signal it, for the wait cycle
 
 
 class Cluster:
-    __slots__ = ("ctas", "idx", "live_roles", "note", "shape", "syncing")
+    __slots__ = ("ctas", "idx", "live_roles", "shape", "syncing")
 
     def __init__(self, idx: int, shape: ClusterShape) -> None:
         self.idx, self.shape = idx, shape
         self.ctas = [Cta(self, rank) for rank in range(shape.m * shape.n)]
         self.live_roles = 0
         self.syncing: list[Role] = []
-        self.note: Any = None
 
     def __repr__(self) -> str:
         return f"cluster {self.idx}"
@@ -50,7 +45,7 @@ class Cta:
     `cluster_idx` is the id that its cluster was launched with, and `rank` its place in the cluster.
     """
 
-    __slots__ = ("cluster", "cluster_idx", "live_roles", "note", "objects", "rank", "roles", "saw_failure")
+    __slots__ = ("cluster", "cluster_idx", "live_roles", "objects", "rank", "roles", "saw_failure")
 
     def __init__(self, cluster: Cluster, rank: int) -> None:
         self.cluster, self.cluster_idx, self.rank = cluster, cluster.idx, rank
@@ -58,7 +53,6 @@ class Cta:
         self.roles: list[Role] = []
         self.live_roles = 0
         self.saw_failure = False
-        self.note: Any = None
 
     def __repr__(self) -> str:
         return f"cluster {self.cluster_idx}" + (f" CTA {self.rank}" if len(self.cluster.ctas) > 1 else "")
@@ -83,18 +77,26 @@ class Cta:
 
 
 class Role:
-    """One running program. `op` is what it is blocked on, and `mmas` and `stores` are its unfinished async work."""
+    """One running program. `send` gives its next op, and `op` is the one that it is blocked on.
 
-    __slots__ = ("cta", "exited", "mmas", "name", "note", "op", "program", "role", "stores")
+    `unfinished` counts its async jobs by group, and `copy_groups` has `copies_issued` at each commit of `cp.async`.
+    """
+
+    __slots__ = ("copies_issued", "copy_groups", "cta", "exited", "name", "op", "program", "send", "unfinished")
 
     def __init__(self, name: str, cta: Cta, program: Program) -> None:
         self.name, self.cta, self.program = name, cta, program
-        self.role = self  # so that a role and an async job both say whose they are
+        self.send: Callable[[Any], Op] = program.send
         self.op: Op | None = None
         self.exited = False
-        self.mmas: deque[Job] = deque()
-        self.stores: deque[Job] = deque()
-        self.note: Any = None
+        self.unfinished = _NOTHING_UNFINISHED.copy()
+        self.copies_issued = 0
+        self.copy_groups: tuple[int, ...] = ()
+
+    @property
+    def role(self) -> Role:
+        """So that a role and an async job both say whose they are."""
+        return self
 
     def __repr__(self) -> str:
         return f"{self.name} of {self.cta}"
@@ -103,14 +105,28 @@ class Role:
         return Step(str(self), what, suspended_at(self.program))
 
 
+class Job:
+    """An async op on its way to one CTA."""
+
+    __slots__ = ("cta", "op", "role", "value")
+
+    def __init__(self, op: AsyncOp, role: Role, cta: Cta, value: Any = None) -> None:
+        self.op, self.role, self.cta, self.value = op, role, cta, value
+
+    def __repr__(self) -> str:
+        return f"{self.op} by {self.role}"
+
+
+Actor = Role | Job
+
+
 class Placed:
     """An object at the same address in every CTA of a cluster."""
 
-    __slots__ = ("cta", "idx", "note", "shared")
+    __slots__ = ("cta", "idx", "shared")
 
     def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None) -> None:
         self.shared, self.cta, self.idx = shared, cta, idx
-        self.note: Any = None
 
     def __repr__(self) -> str:
         name = self.shared.name if self.idx is None else f"{self.shared.name}[{self.idx}]"
@@ -124,6 +140,16 @@ class Placed:
         twin: Self = found if self.idx is None else found[self.idx]
         return twin
 
+    def advanced(self, lap: Lap) -> Self:
+        """The one that many slots further round its ring."""
+        later: Self = self if self.idx is None else self.cta[self.shared][(self.idx + lap.slots) % self.shared.stages]
+        return later
+
+
+def require_local(placed: Placed, role: Role, verb: str) -> None:
+    if placed.cta is not role.cta:
+        raise Violation("undefined", f"{role} {verb} {placed}, which is another CTA's")
+
 
 class Barrier(Placed):
     """An mbarrier. The hardware keeps only the low bit of `phase`, and so does a wait."""
@@ -131,10 +157,23 @@ class Barrier(Placed):
     __slots__ = ("count", "pending", "phase", "tx", "waiters")
 
     def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, count: int) -> None:
-        self.shared, self.cta, self.idx, self.note = shared, cta, idx, None
+        self.shared, self.cta, self.idx = shared, cta, idx
         self.count = self.pending = count
         self.phase = self.tx = 0
         self.waiters: list[Role] = []
+
+
+class Address(NamedTuple):
+    """Where a barrier or a buffer lies in every CTA, whether or not that CTA has made one there."""
+
+    shared: Shared[Any]
+    idx: int | None
+
+    def find(self, cta: Cta) -> Any:
+        return cta[self.shared] if self.idx is None else cta[self.shared][self.idx]
+
+    def advanced(self, lap: Lap) -> Address:
+        return self if self.idx is None else Address(self.shared, (self.idx + lap.slots) % self.shared.stages)
 
 
 class NamedBarrier(Placed):
@@ -155,8 +194,7 @@ class Buffer(Placed):
     __slots__ = ("nbytes", "part", "parts", "value")
 
     def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, nbytes: int, parts: int = 1) -> None:
-        super().__init__(shared, cta, idx)
-        self.nbytes = nbytes
+        self.shared, self.cta, self.idx, self.nbytes = shared, cta, idx, nbytes
         self.value: Any = UNWRITTEN
         self.part: int | None = None
         self.parts: tuple[Buffer, ...] = (self,)
@@ -171,6 +209,10 @@ class Buffer(Placed):
     def at(self, rank: int) -> Any:
         twin = super().at(rank)
         return twin if self.part is None or twin is self else twin.parts[self.part]
+
+    def advanced(self, lap: Lap) -> Any:
+        later = super().advanced(lap)
+        return later if self.part is None or later is self else later.parts[self.part]
 
 
 class Accumulator(Placed):
@@ -187,12 +229,11 @@ class Accumulator(Placed):
 class GlobalBuffer:
     """A piece of global workspace, which starts unwritten."""
 
-    __slots__ = ("name", "nbytes", "note", "parts", "value")
+    __slots__ = ("name", "nbytes", "parts", "value")
 
     def __init__(self, name: str, nbytes: int) -> None:
         self.name, self.nbytes, self.parts = name, nbytes, (self,)
         self.value: Any = UNWRITTEN
-        self.note: Any = None
 
     def __repr__(self) -> str:
         return self.name
@@ -201,12 +242,11 @@ class GlobalBuffer:
 class Counter:
     """An integer in global memory, for atomics and flags."""
 
-    __slots__ = ("name", "note", "value", "waiters")
+    __slots__ = ("name", "value", "waiters")
 
     def __init__(self, name: str, value: int = 0) -> None:
         self.name, self.value = name, value
         self.waiters: list[Role] = []
-        self.note: Any = None
 
     def __repr__(self) -> str:
         return self.name

@@ -1,21 +1,15 @@
 """The tensor core: wgmma on Hopper, tcgen05 on Blackwell."""
 
-from __future__ import annotations
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-from tilesim.machine.accesses import read, write
-from tilesim.machine.barriers import signal
-from tilesim.machine.copies import check_subtile
-from tilesim.machine.op import BLOCKED, AsyncOp, Job, Op, TimedOp, expect, require_local
-from tilesim.machine.state import Accumulator, Barrier, Buffer, Role
-from tilesim.machine.values import UNWRITTEN, Block, Sum
-from tilesim.machine.violation import Violation
+from tilesim.machine.launch import MmaShape
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import BLOCKED, AsyncOp, Lap, Op, TimedOp, expect
+from tilesim.machine.sites import Site
+from tilesim.machine.state import Accumulator, Barrier, Buffer, Job, Role, require_local
+from tilesim.machine.values import Block, Sum
 from tilesim.work.tiles import Tile
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
 
 _NOWHERE = Tile(-1, -1, -1)
 
@@ -41,27 +35,15 @@ def multiply_add(total: Sum, a: Any, b: Any) -> Sum:
 class TensorOp(AsyncOp):
     """Work for the tensor core, which `MmaWait` and `Commit` cover. With `pair` it runs on both CTAs' SMs."""
 
-    __slots__ = ("acc", "pair")
-    lane = "mmas"
-    acc: Accumulator
+    __slots__ = ("pair",)
+    lane = group = "mmas"
     pair: bool
 
-    def issue(self, machine: Machine, role: Role) -> None:
-        cta = role.cta
-        if self.acc.__class__ is not Accumulator or self.acc.cta is not cta:
-            require_local(expect(self.acc, Accumulator, "Mma's accumulator"), role, "accumulates in")
-        if self.pair:
-            machine.require_blackwell("a 2-CTA MMA")
-            cta.peer(cta.rank ^ 1)
-        job = Job(self, role, cta)
-        role.mmas.append(job)
-        machine.start(self, [job])
+    def apply(self, machine: Machine, role: Role) -> Any:
+        machine.start(self, [Job(self, role, role.cta)])
 
-    def retire(self, machine: Machine, job: Job) -> None:
-        role = job.role
-        role.mmas.popleft()
-        if role.op.__class__ is MmaWait and len(role.mmas) == role.op.pending:
-            machine.driver.wake(role, job)
+    def finish(self, machine: Machine, job: Job) -> None:
+        pass
 
 
 class Mma(TensorOp):
@@ -70,7 +52,7 @@ class Mma(TensorOp):
     With `pair`, one role issues it for both CTAs of a pair: each multiplies its own A by both halves of B.
     """
 
-    __slots__ = ("a", "accumulate", "b")
+    __slots__ = ("a", "acc", "accumulate", "b")
 
     def __init__(self, acc: Accumulator, a: Buffer, b: Buffer, accumulate: bool = True, pair: bool = False) -> None:
         self.acc, self.a, self.b, self.accumulate, self.pair = acc, a, b, accumulate, pair
@@ -78,55 +60,79 @@ class Mma(TensorOp):
     def __repr__(self) -> str:
         return f"Mma({self.acc}, {self.a}, {self.b})"
 
+    def advanced(self, lap: Lap) -> Op:
+        a, b = expect(self.a, Buffer, "Mma's operand"), expect(self.b, Buffer, "Mma's operand")
+        return Mma(self.acc, a.advanced(lap), b.advanced(lap), self.accumulate or lap.idx > 0, self.pair)
+
     def apply(self, machine: Machine, role: Role) -> None:
+        cta = role.cta
         for operand in (self.a, self.b):
-            if operand.__class__ is not Buffer or operand.cta is not role.cta:
+            if operand.__class__ is not Buffer or operand.cta is not cta:
                 require_local(expect(operand, Buffer, "Mma's operand"), role, "multiplies")
-        self.issue(machine, role)
+        if self.acc.__class__ is not Accumulator or self.acc.cta is not cta:
+            require_local(expect(self.acc, Accumulator, "Mma's accumulator"), role, "accumulates in")
+        if self.pair:
+            machine.require_blackwell("a 2-CTA MMA")
+            cta.peer(cta.rank ^ 1)
+        machine.start(self, [Job(self, role, cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
-        acc, a, b = self.acc, self.a.value, self.b.value
-        is_plain = not (machine.observer or self.pair or a is UNWRITTEN or b is UNWRITTEN or acc.value is UNWRITTEN)
-        if is_plain and self.accumulate:  # most k-steps of a timed run
-            acc.value = multiply_add(acc.value, a, b)
-        else:
-            b = read(machine, job, self.b)
-            if self.pair:
-                rank = job.cta.rank ^ 1
-                machine.reach(job, job.cta.peer(rank))
-                if (other_half := read(machine, job, self.b.at(rank))) != b:
-                    b = [b, other_half]
-                self._multiply(machine, job, acc.at(rank), self.a.at(rank), b)
-            self._multiply(machine, job, acc, self.a, b)
-        self.retire(machine, job)
+        b = machine.read(job, self.b)
+        if self.pair:
+            rank = job.cta.rank ^ 1
+            machine.reach(job, job.cta.peer(rank))
+            if (other_half := machine.read(job, self.b.at(rank))) != b:
+                b = [b, other_half]
+            self._multiply(machine, job, self.acc.at(rank), self.a.at(rank), b)
+        self._multiply(machine, job, self.acc, self.a, b)
 
     def _multiply(self, machine: Machine, job: Job, acc: Accumulator, a: Buffer, b: object) -> None:
-        block = read(machine, job, a)
-        total = multiply_add(read(machine, job, acc), block, b) if self.accumulate else product(block, b)
-        write(machine, job, acc, total)
+        block = machine.read(job, a)
+        total = multiply_add(machine.read(job, acc), block, b) if self.accumulate else product(block, b)
+        machine.write(job, acc, total)
 
 
-class MmaWait(Op):
-    """Hopper: blocks until all but the role's newest `pending` MMAs are done."""
+class Multiply(TensorOp):
+    """A compiled kernel's multiply. `a` and `b` are the buffers that its operands were loaded into, where known.
 
-    __slots__ = ("pending",)
+    `useful` gives the share of it that lies inside the matrices, from what the loads left in `a` and `b`, and then in
+    the same buffers of the pair's other CTA.
+    """
 
-    def __init__(self, pending: int = 0) -> None:
-        self.pending = pending
+    __slots__ = ("a", "b", "begins_tile", "shape", "useful")
+
+    def __init__(
+        self, shape: MmaShape, a: Buffer | None, b: Buffer | None, begins_tile: bool, useful: Callable[..., float]
+    ) -> None:
+        self.shape, self.pair, self.a, self.b = shape, shape.pair, a, b
+        self.begins_tile, self.useful = begins_tile, useful
 
     def __repr__(self) -> str:
-        return f"MmaWait({self.pending})"
+        return f"Mma({self.a or 'registers'}, {self.b or 'registers'})"
+
+    def advanced(self, lap: Lap) -> Op:
+        a, b = self.a and self.a.advanced(lap), self.b and self.b.advanced(lap)
+        return Multiply(self.shape, a, b, self.begins_tile and not lap.idx, self.useful)
 
     def apply(self, machine: Machine, role: Role) -> Any:
-        if machine.launch.is_blackwell:
-            raise Violation("undefined", "MmaWait is Hopper's; on Blackwell, Commit to a barrier and Wait on that")
-        if len(role.mmas) > self.pending:
-            return BLOCKED
-        if machine.observer:
-            machine.observer.awaited(role, "mmas", self.pending)
+        if self.shape.unit == "async":
+            return super().apply(machine, role)
+        machine.driver.hold(role, self)
+        return BLOCKED
+
+    def resume(self, machine: Machine, role: Role) -> None:
         return None
 
-    resume = apply
+    def finish(self, machine: Machine, job: Job) -> None:
+        if self.pair:
+            machine.reach(job, job.cta.peer(job.cta.rank ^ 1))
+
+
+class TensorCopy(TensorOp):
+    """`tcgen05.cp` of `nbytes`, from shared to tensor memory."""
+
+    __slots__ = ("nbytes",)
+    nbytes: int
 
 
 class Commit(AsyncOp):
@@ -141,6 +147,9 @@ class Commit(AsyncOp):
     def __repr__(self) -> str:
         return f"Commit({self.barrier})"
 
+    def advanced(self, lap: Lap) -> Op:
+        return Commit(expect(self.barrier, Barrier, "Commit's barrier").advanced(lap), self.multicast)
+
     def apply(self, machine: Machine, role: Role) -> None:
         machine.require_blackwell("Commit")
         cta = expect(self.barrier, Barrier, "Commit's barrier").cta
@@ -148,7 +157,41 @@ class Commit(AsyncOp):
         machine.start(self, [Job(self, role, target) for target in targets])
 
     def finish(self, machine: Machine, job: Job) -> None:
-        signal(machine, job, self.barrier.at(job.cta.rank), 1, 0, 0)
+        machine.signal(job, self.barrier.at(job.cta.rank), 1, 0, 0)
+
+
+class OrderedCommit(AsyncOp):
+    """A compiled kernel's commit, which its role sees out before it exits.
+
+    Triton's kernels rely on commits arriving in order, and on one that `is_multicast` reaching all its `barriers`,
+    which are one barrier in several CTAs, as one event.
+    """
+
+    __slots__ = ("barrier", "barriers", "is_multicast", "sites")
+    lane, group = "mmas", "commits"
+
+    def __init__(self, barriers: Sequence[Barrier], is_multicast: bool, sites: tuple[Site, ...]) -> None:
+        self.barrier, self.barriers, self.is_multicast, self.sites = barriers[0], barriers, is_multicast, sites
+
+    def __repr__(self) -> str:
+        return f"Commit({self.barrier})"
+
+    def advanced(self, lap: Lap) -> Op:
+        return OrderedCommit([barrier.advanced(lap) for barrier in self.barriers], self.is_multicast, self.sites)
+
+    def apply(self, machine: Machine, role: Role) -> None:
+        machine.start(self, [Job(self, role, role.cta)])
+
+    def finish(self, machine: Machine, job: Job) -> None:
+        for barrier in self.barriers:
+            if barrier.cta is not job.cta:
+                machine.reach(job, barrier.cta)
+            machine.signal(job, barrier, 1, 0, 0)
+
+
+def check_subtile(part: int, parts: int) -> None:
+    if not 0 <= part < parts:
+        raise ValueError(f"there is no subtile {part} of {parts}")
 
 
 class ReadAcc(TimedOp):
@@ -163,6 +206,22 @@ class ReadAcc(TimedOp):
     def __repr__(self) -> str:
         return f"ReadAcc({self.acc}{f', subtile {self.part}' if self.parts > 1 else ''})"
 
+    def advanced(self, lap: Lap) -> Op:
+        return ReadAcc(self.acc, self.part + lap.idx, self.parts)
+
     def resume(self, machine: Machine, role: Role) -> Any:
         require_local(self.acc, role, "reads")
-        return read(machine, role, self.acc).subtile(self.part, self.parts)
+        return machine.read(role, self.acc).subtile(self.part, self.parts)
+
+
+class Drain(TimedOp):
+    """The time that a compiled kernel takes to read and convert so many elements of an accumulator."""
+
+    __slots__ = ("elements",)
+    is_same_in_every_lap = True
+
+    def __init__(self, elements: int) -> None:
+        self.elements = elements
+
+    def __repr__(self) -> str:
+        return "ReadAcc"

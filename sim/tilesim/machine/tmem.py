@@ -1,19 +1,14 @@
 """Allocating tensor memory by hand. Accumulators that a design declares need none of this."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tilesim.machine.accesses import write
 from tilesim.machine.atomics import CounterOp
-from tilesim.machine.op import BLOCKED, expect, require_local
-from tilesim.machine.state import Accumulator, Counter, Cta, Role, Shared
+from tilesim.machine.machine import Machine
+from tilesim.machine.op import BLOCKED, expect
+from tilesim.machine.state import Accumulator, Counter, Cta, Role, Shared, require_local
 from tilesim.machine.values import UNWRITTEN
 from tilesim.machine.violation import Violation
-
-if TYPE_CHECKING:
-    from tilesim.machine.machine import Machine
 
 COLUMNS = 512
 ALLOCATED: Shared[Counter] = Shared("TMEM", lambda _, cta: Counter(f"TMEM of {cta}"))
@@ -75,7 +70,7 @@ class FreeTmem(_Allocator):
             raise Violation("undefined", f"{role} frees {self.value} TMEM columns, of {self.counter.value} allocated")
         for acc in self.accumulators:
             require_local(acc, role, "frees")
-            write(machine, role, acc, UNWRITTEN)
+            machine.write(role, acc, UNWRITTEN)
         super().resume(machine, role)
 
 

@@ -1,8 +1,9 @@
 """The result of timing one kernel."""
 
 import dataclasses
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.results.tabular import Tabular, html_note, html_table
@@ -19,13 +20,36 @@ IDLE_CAUSES = {
 }
 
 
+class RingShape(NamedTuple):
+    """An operand ring. `loads` has the bytes of each load that a CTA makes in a k-step, and its receivers."""
+
+    stages: int
+    loads: Sequence[tuple[int, int]]
+
+
+class Summary(NamedTuple):
+    """What a result says of a kernel, beside what its run counted.
+
+    `num_work` counts its clusters' work tiles. `max_workers` is the size of a persistent grid, if `num_sms` capped it.
+    """
+
+    name: str
+    config: dict[str, object]
+    num_work: float
+    notes: Sequence[str] = ()
+    assumptions: Collection[str] = ()
+    max_workers: int | None = None
+    ring: RingShape | None = None
+
+
 @dataclass(frozen=True)
 class Result(Tabular):
     """One simulated kernel. `tensor_busy_us` and `idle_us` are means over all SMs, and add up to `time_us`.
 
     `tiles` and `empty_tiles` count CTA tiles, `steals` granted cancels, and `tflops` useful work only.
     `busy_wait_us` is how long the other kernel waited for its SMs. `config` is what was used, defaults included.
-    The winner of a comparison has `caveats` where its lead is in doubt.
+    The winner of a comparison has `caveats` where its lead is in doubt. `engine` is the one that ran, "core" or
+    "simpy", and is empty for an estimate.
     """
 
     scheduler: str
@@ -57,6 +81,7 @@ class Result(Tabular):
     extrapolated: bool = False
     caveats: tuple[str, ...] = ()
     timeline: Timeline | None = field(default=None, repr=False, compare=False)
+    engine: str = field(default="", compare=False)
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ from tilesim.estimate.scope import sharing_of, why_unknown
 from tilesim.machine.launch import Launch
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
-from tilesim.timing.costs import Costs
+from tilesim.timing.costs import multiply_cycles
 from tilesim.timing.tally import Tally
 from tilesim.work.problem import ceil_div
 from tilesim.work.tiles import Tile
@@ -83,7 +83,7 @@ def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
     is_padded |= space.rows[0] > ceil_div(space.tiles_m[0], kernel.cluster.m)
     # Where a tile is shorter than a steal, clusters drift out of step over many more waves than are sampled.
     steals = sharing.next_tile == "steal"
-    drifts = steals and space.k_steps[0] * Costs(kernel).mma_cycles < kernel.gpu.clc_latency_cycles
+    drifts = steals and space.k_steps[0] * multiply_cycles(kernel.gpu, kernel.mma)[0] < kernel.gpu.clc_latency_cycles
     if (is_padded or drifts) and space.num_work * kernel.cluster.size <= MAX_FULL_TILES:
         return None
     return Sample(first, steady, wave) if 3 * (first + steady) < space.num_work else None
@@ -139,7 +139,7 @@ def cut_short(recipe: Recipe, kernel: Kernel, num_work: int) -> tuple[Kernel, La
 
 def _extend(kernel: Kernel, sample: Sample, count: int, short: Tally, long: Tally) -> Tally:
     """The whole grid's tally, from those of its first work tiles and of `count` of them."""
-    space, mma_cycles = kernel.tiles, Costs(kernel).mma_cycles
+    space, mma_cycles = kernel.tiles, multiply_cycles(kernel.gpu, kernel.mma)[0]
     times = (space.num_work - count) / (count - sample.first)
 
     def extended(shorter: float, longer: float) -> float:

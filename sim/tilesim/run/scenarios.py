@@ -15,9 +15,10 @@ from tilesim.machine.violation import Violation
 from tilesim.results.run import Result, headline
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.run.caveats import caveats
-from tilesim.run.simulate import Recording, check_recipe
+from tilesim.run.simulate import check_recipe
 from tilesim.run.simulate import simulate as simulate_recipe
 from tilesim.tables.scenario import Case, Scenario, read_scenario
+from tilesim.timing.recorder import Recording
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of
 

@@ -6,6 +6,7 @@ from tilesim.gpus import Gpu
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value, share
 
 V = TypeVar("V")
+CLOCK_ROUNDS = 3
 AWAKE_SMS = 4  # from this many at work, the chip never counts as idle
 IDLE_FROM_US, IDLE_BY_US = 20, 60
 

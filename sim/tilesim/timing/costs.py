@@ -1,8 +1,10 @@
-"""What one k-step, copy or epilogue of a kernel costs an SM, in cycles. All three levels of detail use these."""
+"""What one k-step, copy or epilogue of a kernel costs an SM, in cycles. Both engines and the closed form use these."""
 
-from tilesim.designs.kernel import Kernel
+import functools
+import math
+
 from tilesim.gpus import Gpu
-from tilesim.machine.spans import RingShape
+from tilesim.machine.launch import Launch, MmaShape
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
 from tilesim.work.config import MMA_K_BYTES
 from tilesim.work.options import Options
@@ -11,6 +13,14 @@ REQUEST_BYTES = 128
 MAX_MMA_N = 256
 PIECES_OF_A_LOAD = 8  # that hit or miss L2 independently
 KERNELS_IN_A_GRAPH = 5
+LATENCY_LEVELS = 8  # the steps in which a pass's latency goes from a hit's to a miss's
+LINE_BYTES = 128
+L1_HIT_CYCLES = 33  # about as long as a load from shared memory, which is the same SRAM
+WINDOW_CYCLES = 500  # how often DRAM's load is looked at
+RECENT_CYCLES = 3000  # and over how long it is averaged: a few round trips
+# mma.sync reaches about 63% of Hopper's 4096 bf16 flops a cycle, and is taken to be no faster on Blackwell.
+MMA_SYNC_FLOPS_PER_CYCLE = 0.63 * 4096
+FMA_FLOPS_PER_CYCLE = 256
 
 
 def rotated_operand(options: Options) -> str:
@@ -26,6 +36,19 @@ def rotating_copies(gpu: Gpu, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> 
 def launch_cost_us(gpu: Gpu, in_graph: Value, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
     replay_us = gpu.graph_replay_us / rotating_copies(gpu, rotated_bytes, xp)
     return xp.where(in_graph, gpu.graph_launch_us + replay_us, gpu.stream_launch_us)
+
+
+def miss_rate(gpu: Gpu, distance_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
+    return xp.minimum(1.0, xp.maximum(0.0, (distance_bytes / 1e6 - gpu.l2_hit_mb) / (gpu.l2_miss_mb - gpu.l2_hit_mb)))
+
+
+def first_miss_rate(gpu: Gpu, is_cold: Value, footprint: Value, rotated_bytes: Value, xp: Arithmetic = SCALAR) -> Value:
+    """The share of a matrix that misses when first touched. Unless cold, the same GEMM ran before.
+
+    A matrix that rotates was last read as many runs ago as it has copies.
+    """
+    copies = rotating_copies(gpu, rotated_bytes, xp)
+    return xp.where(is_cold, 1.0, miss_rate(gpu, footprint + (copies - 1) * rotated_bytes, xp))
 
 
 def slowed_share(missing: Value) -> Value:
@@ -87,48 +110,43 @@ def ring_period(
     return xp.maximum(period, xp.maximum(refill / (stages - 1), held / 2))  # wgmma frees a slot one MMA late
 
 
+def multiply_cycles(gpu: Gpu, shape: MmaShape) -> tuple[float, float]:
+    """As `mma_costs`, on any unit."""
+    flops = 2 * shape.m * shape.n * shape.k
+    if shape.unit == "fma":
+        return flops / FMA_FLOPS_PER_CYCLE, 0.0
+    if shape.unit == "mma.sync":
+        return flops * shape.bits / 16 / MMA_SYNC_FLOPS_PER_CYCLE, 0.0
+    cycles, latency = mma_costs(gpu, shape.m, shape.n, shape.row_bytes, shape.pair)
+    return float(cycles), float(latency)
+
+
+class SmCosts:
+    """One SM's costs, which is all that an engine knows of it. `gpu` has its latencies and rates."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.multiply = functools.cache(functools.partial(multiply_cycles, gpu))
+        self.load = functools.cache(lambda *sizes: float(load_cycles(gpu, *sizes)))
+
+
+def costs_by_sm(gpu: Gpu) -> list[SmCosts]:
+    return [SmCosts(gpu)] * gpu.num_sms
+
+
 class Costs:
-    def __init__(self, kernel: Kernel) -> None:
-        gpu, tile, problem = kernel.gpu, kernel.tile, kernel.problem
-        self.gpu, self.pair = gpu, kernel.pair_mma
-        self.row_bytes = tile.k * problem.element_bytes
-        self.out_tile_bytes = tile.m * tile.n * problem.out_element_bytes
-        self.drain_cycles = tile.m * tile.n / gpu.drain_elements_per_cycle
-        self.setup_cycles = gpu.cta_setup_cycles + (gpu.cluster_setup_cycles if kernel.cluster.size > 1 else 0)
-        rotated_bytes = {"A": problem.a_bytes, "B": problem.b_bytes}.get(rotated_operand(kernel.options), 0)
-        self.launch_us: float = launch_cost_us(gpu, kernel.options.launch == "graph", rotated_bytes)
-        mma: tuple[float, float] = mma_costs(gpu, tile.m, tile.n, self.row_bytes, self.pair)
-        self.mma_cycles, self.mma_latency = mma
-        self.peak_mma_cycles = tile.m * tile.n * self.row_bytes / gpu.flops_per_cycle
+    """What follows from one launch and its conditions. A compiled kernel's memory all counts as its output, "C"."""
 
-    def load_cycles(self, nbytes: int, receivers: int) -> float:
-        return float(load_cycles(self.gpu, nbytes, self.row_bytes, receivers))
-
-
-class RingCosts:
-    """The terms of an operand ring's recurrence."""
-
-    def __init__(self, costs: Costs, ring: RingShape) -> None:
-        self._periods: dict[int, float] = {}
-        gpu = costs.gpu
-        self.costs, self.stages, self.mma_cycles = costs, ring.stages, costs.mma_cycles
-        self.a_cycles = costs.load_cycles(ring.a_bytes // ring.a_parts, ring.a_parts)
-        self.load_cycles = self.a_cycles + costs.load_cycles(ring.b_bytes // ring.b_parts, ring.b_parts)
-        self.mma_latency = costs.mma_latency
-        self.frees_late = not gpu.is_blackwell  # wgmma frees a slot only once the next MMA is issued
-        self.release_cycles: float = release_cycles(gpu, costs.pair or ring.a_parts + ring.b_parts > 2)
-
-    def fill_cycles(self, a_latency: float, b_latency: float) -> tuple[float, float]:
-        """From when TMA starts on a slot until it is full: with no queue, and beyond the wait in a long one."""
-        return max(self.a_cycles + a_latency, self.load_cycles + b_latency), max(a_latency, self.a_cycles + b_latency)
-
-    def unqueued_fill_cycles(self, slowed: float) -> float:
-        return float(self.load_cycles + load_latency(self.costs.gpu, slowed))
-
-    def period(self, fill_cycles: float) -> float:
-        whole = round(fill_cycles)  # a convoy asks at every k-step, and the answers repeat
-        if whole not in self._periods:
-            refill = whole + self.release_cycles
-            terms = self.mma_cycles, self.mma_latency, self.load_cycles, self.stages, refill
-            self._periods[whole] = ring_period(self.costs.gpu, *terms)
-        return self._periods[whole]
+    def __init__(self, launch: Launch, options: Options) -> None:
+        gpu, mma, size, tiles = launch.gpu, launch.mma, launch.cluster.size, launch.tiles
+        self.launch, self.gpu, self.options = launch, gpu, options
+        self.setup_cycles = 0 if launch.spans_chip else gpu.cta_setup_cycles + (size > 1) * gpu.cluster_setup_cycles
+        self.working_sms = launch.grid * size + options.busy_sms  # which may be more than the GPU has
+        rotated = {name: nbytes * (name == rotated_operand(options)) for name, nbytes in launch.footprint.items()}
+        self.launch_us: float = launch_cost_us(gpu, options.launch == "graph", sum(rotated.values()))
+        total, is_cold = sum(launch.footprint.values()), options.l2 == "cold"
+        self.first_miss = {name: float(first_miss_rate(gpu, is_cold, total, rotated[name])) for name in rotated}
+        self.accumulates = bool(tiles and tiles.problem.accumulate)
+        self.row_bytes, self.mma_cycles = (mma.row_bytes, multiply_cycles(gpu, mma)[0]) if mma else (0, 0.0)
+        # Roughly the distinct bytes that the whole chip reads in one k-step, taking a wave to be square.
+        self.step_bytes = 2 * math.sqrt(gpu.num_sms * mma.m * mma.n) * mma.k * (mma.bits / 8) if mma else 0.0

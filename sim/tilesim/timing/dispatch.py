@@ -1,19 +1,22 @@
 """The hardware's work distributor: launches clusters as room appears, and yields SMs to a higher-priority kernel."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
-from tilesim.designs.kernel import Kernel
 from tilesim.errors import InputError
-from tilesim.machine.clc import LaunchQueue
+from tilesim.gpus import Gpu
+from tilesim.machine.executor import Executor
+from tilesim.machine.launch import Launch
 from tilesim.machine.placement import cluster_seats
-from tilesim.timing.events import Events
-from tilesim.timing.sms import Sm
+from tilesim.timing.costs import Costs
+from tilesim.work.options import Options
+
+NO_SEAT = -1
 
 
-def seats_left(kernel: Kernel) -> int:
-    """The clusters that fit, at one CTA per SM, beside the other kernel. It takes stranded SMs first."""
-    gpu, size, options = kernel.gpu, kernel.cluster.size, kernel.options
+def seats_left(gpu: Gpu, size: int, options: Options) -> int:
+    """The clusters of that size that fit, at one CTA per SM, beside the other kernel. It takes stranded SMs first."""
     if options.busy_sms > gpu.num_sms:
         raise InputError(f"busy_sms = {options.busy_sms}, but {gpu.name} has {gpu.num_sms} SMs")
     left = min(gpu.max_clusters(size), (gpu.num_sms - options.busy_sms) // size)
@@ -25,40 +28,50 @@ def seats_left(kernel: Kernel) -> int:
     return left
 
 
+class Grid(NamedTuple):
+    """One launch on its way through the GPU."""
+
+    launch: Launch
+    machine: Executor
+    costs: Costs
+
+
+class Chip(Protocol):
+    """What the dispatcher asks of the timing driver."""
+
+    now: float
+
+    def at(self, when: float, action: Callable[[Any], object], argument: Any = None) -> None: ...
+
+    def charge(self, sm: int, until: float, cause: str) -> None: ...
+
+    def place(self, grid: Grid, seat: int, sms: Sequence[int]) -> None: ...
+
+    def close(self) -> float: ...
+
+
 class Dispatcher:
-    """A seat is a set of SMs that holds `occupancy` clusters. Clusters launch in id order, spread over the seats.
+    """A seat is a set of SMs that holds `occupancy` clusters. Clusters launch in id order, spread over the seats, and
+    each of `grids` begins when the last store of the one before it has arrived.
 
     The other kernel takes SMs as they fall idle and starts when it has them all. While it waits, nothing launches and
     every `try_cancel` fails.
     """
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        events: Events,
-        sms: list[Sm],
-        queue: LaunchQueue,
-        clock_mhz: float,
-        launch: Callable[[int, list[Sm]], None],
-    ) -> None:
-        self.options, self.events, self.queue, self.launch = kernel.options, events, queue, launch
-        self.gap_cycles, self.clock_mhz = kernel.gpu.cta_gap_cycles, clock_mhz
-        self.seats = [[sms[i] for i in seat] for seat in cluster_seats(kernel.gpu, kernel.cluster.size)]
-        seated = {sm.idx for seat in self.seats for sm in seat}
-        self.stranded = [sm for sm in sms if sm.idx not in seated]
-        self.residents = [0] * len(self.seats)
-        self.room = deque(seat for _ in range(kernel.resources.occupancy) for seat in range(len(self.seats)))
-
+    def __init__(self, chip: Chip, grids: Sequence[Grid], options: Options, clock_mhz: float) -> None:
+        self.chip, self.options, self.clock_mhz, self.gpu = chip, options, clock_mhz, grids[0].launch.gpu
+        self._later = deque(grids)
         self.wanted = 0  # SMs that the other kernel still waits for
-        self.held: list[Sm] = []
+        self.held: list[int] = []
         self.asked_at: float | None = None
         self.got_at: float | None = None
-        self._held_seats: set[int] = set()
-        self._parked: list[int] = []  # room in held seats
+
+    def start(self) -> None:
+        self._take_next()
         if self.options.busy_sms:
-            seats_left(kernel)
-            events.at(self.options.busy_from_us * clock_mhz, self._ask)
-        events.at(0, self._fill)
+            seats_left(self.gpu, self.grid.launch.cluster.size, self.options)
+            self.chip.at(self.options.busy_from_us * self.clock_mhz, self._ask)
+        self.chip.at(0, self._begin)
 
     @property
     def will_release(self) -> bool:
@@ -66,32 +79,63 @@ class Dispatcher:
 
     def vacated(self, seat: int) -> None:
         """A cluster has left."""
-        self.residents[seat] -= 1
-        if self.wanted and not self.residents[seat]:
-            self._hold_seat(seat)
-            self._start_other_kernel()
+        if seat != NO_SEAT:
+            self.residents[seat] -= 1
+            if self.wanted and not self.residents[seat]:
+                self._hold_seat(seat)
+                self._start_other_kernel()
         if len(self.queue):
-            self.events.at(self.events.now + self.gap_cycles, self._fill, seat)
+            self.chip.at(self.chip.now + self.gpu.cta_gap_cycles, self._free, (self.grid, seat))
+        elif not self.grid.machine.clusters:
+            self._end()
 
-    def _fill(self, freed: int | None = None) -> None:
-        if freed is not None:
-            self.room.append(freed)
+    def _take_next(self) -> None:
+        self.grid = self._later.popleft()
+        launch, self.queue = self.grid.launch, self.grid.machine.queue
+        self.seats = [] if launch.spans_chip else cluster_seats(self.gpu, launch.cluster.size)
+        self.residents = [0] * len(self.seats)
+        self.room = deque(seat for _ in range(launch.resources.occupancy) for seat in range(len(self.seats)))
+        self._held_seats = {i for i, seat in enumerate(self.seats) if any(sm in self.held for sm in seat)}
+        self._parked: list[int] = []  # room in held seats
+
+    def _begin(self, _: None) -> None:
+        if self.grid.launch.spans_chip:
+            self.chip.place(self.grid, NO_SEAT, (0,))
+        elif self.grid.launch.grid:
+            self._fill()
+        else:
+            self._end()
+
+    def _end(self) -> None:
+        ended_at = self.chip.close()
+        if self._later:
+            self._take_next()
+            self.chip.at(ended_at, self._begin)
+
+    def _free(self, place: tuple[Grid, int]) -> None:
+        if place[0] is self.grid:
+            self.room.append(place[1])
+            self._fill()
+
+    def _fill(self, _: None = None) -> None:
         while self.room and len(self.queue) and not self.wanted:
             seat = self.room.popleft()
             if seat in self._held_seats:
                 self._parked.append(seat)
             else:
                 self.residents[seat] += 1
-                self.launch(seat, self.seats[seat])
+                self.chip.place(self.grid, seat, self.seats[seat])
 
     def _is_over(self) -> bool:
-        return not len(self.queue) and not any(self.residents)
+        """Whether nothing is left that takes a seat."""
+        return self.grid.launch.spans_chip or not (len(self.queue) or any(self.residents))
 
     def _ask(self, _: None) -> None:
         if self._is_over():
             return
-        self.asked_at, self.wanted = self.events.now, self.options.busy_sms
-        self._hold(self.stranded[: self.wanted])
+        self.asked_at, self.wanted = self.chip.now, self.options.busy_sms
+        seated = {sm for seat in self.seats for sm in seat}
+        self._hold([sm for sm in range(self.gpu.num_sms) if sm not in seated][: self.wanted])
         for seat in reversed(range(len(self.seats))):
             if self.wanted and not self.residents[seat]:
                 self._hold_seat(seat)
@@ -101,24 +145,24 @@ class Dispatcher:
         self._held_seats.add(seat)
         self._hold(self.seats[seat])
 
-    def _hold(self, sms: list[Sm]) -> None:
+    def _hold(self, sms: Sequence[int]) -> None:
         self.wanted = max(0, self.wanted - len(sms))
         self.held += sms
         for sm in sms:
-            sm.charge(self.events.now, "tail")
+            self.chip.charge(sm, self.chip.now, "tail")
 
     def _start_other_kernel(self) -> None:
         if not self.wanted:
-            self.got_at = self.events.now
-            self.events.at(self.got_at, self._fill)
+            self.got_at = self.chip.now
+            self.chip.at(self.got_at, self._fill)
             if self.options.busy_for_us is not None:
-                self.events.at(self.got_at + self.options.busy_for_us * self.clock_mhz, self._release)
+                self.chip.at(self.got_at + self.options.busy_for_us * self.clock_mhz, self._release)
 
     def _release(self, _: None) -> None:
         if self._is_over():
             return
         for sm in self.held:
-            sm.charge(self.events.now, "held")
+            self.chip.charge(sm, self.chip.now, "held")
         self.held, self._held_seats = [], set()
         self.room.extend(self._parked)
         self._fill()

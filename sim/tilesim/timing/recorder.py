@@ -1,46 +1,69 @@
 """Fills in a timeline's marks and tracks. A run that needs no timeline has no recorder."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
+from tilesim.machine.boxes import BoxLoad, BoxStore
 from tilesim.machine.copies import Load, Store
-from tilesim.machine.op import Job
-from tilesim.machine.state import Buffer, Cluster, Role
-from tilesim.machine.tensor import Mma
+from tilesim.machine.op import Op
+from tilesim.machine.repeat import expanding
+from tilesim.machine.state import Buffer, Cluster, Program
+from tilesim.machine.tensor import Mma, Multiply
 from tilesim.results.timeline import Mark, Timeline, TrackSpan
-from tilesim.timing.events import Events
-from tilesim.timing.sms import Sm
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What to keep for a plot or a trace: every SM's tensor core, one SM's slots and roles, or all SMs' roles."""
+
+    zoom_sm: int | None = None
+    all_roles: bool = False
 
 
 class Recorder:
-    def __init__(self, timeline: Timeline, events: Events) -> None:
-        self.timeline, self.events = timeline, events
-        self.follows_roles = timeline.all_roles or timeline.zoom_sm is not None
-        self._ran_at: dict[tuple[int, int, str], float] = {}
+    """The engine reports the loads, MMAs and stores of the clusters on `zoom_sm`, whose roles give ops one by one."""
 
-    def mark(self, kind: Literal["launch", "steal", "empty"], cluster: Cluster, idx: int) -> None:
-        self.timeline.marks.append(Mark(cluster.note.sms[0].idx, kind, self.events.now, idx))
+    def __init__(self, timeline: Timeline, clock: Callable[[], float]) -> None:
+        self.timeline, self.clock = timeline, clock
 
-    def resumed(self, role: Role) -> None:
-        sm, now = role.note.sm.idx, self.events.now
-        if self.timeline.all_roles or sm == self.timeline.zoom_sm:
-            key = (sm, role.cta.cluster_idx, role.name)
-            if role.op is not None and now > self._ran_at[key]:
-                self.timeline.tracks.append(TrackSpan(sm, role.name, "role", self._ran_at[key], now, str(role.op)))
-            self._ran_at[key] = now
+    def mark(self, kind: Literal["launch", "steal", "empty"], sm: int, idx: int) -> None:
+        self.timeline.marks.append(Mark(sm, kind, self.clock(), idx))
 
-    def loaded(self, jobs: Sequence[Job], op: Load, issued_at: float, landed_at: float) -> None:
-        for job in jobs:
-            self._slot(job.cta.cluster.note.sms[job.cta.rank], op.buffer, "load", issued_at, landed_at, op.block)
+    def launched(self, cluster: Cluster, sms: Sequence[int]) -> None:
+        self.mark("launch", sms[0], cluster.idx)
+        zoom_sm, all_roles = self.timeline.zoom_sm, self.timeline.all_roles
+        if not all_roles and zoom_sm not in sms:
+            return
+        for cta, sm in zip(cluster.ctas, sms, strict=True):
+            for role in cta.roles:
+                if zoom_sm in sms:
+                    role.send = expanding(role.send).send
+                if all_roles or sm == zoom_sm:
+                    role.send = self._following(role.send, role.name, sm).send
 
-    def multiplied(self, sm: Sm, op: Mma, begin: float, end: float) -> None:
-        for buffer in (op.a, op.b):
-            self._slot(sm, buffer, "mma", begin, end, "MMA")
+    def _following(self, send: Callable[[Any], Op], name: str, sm: int) -> Program:
+        value = None
+        while True:
+            try:
+                op = send(value)
+            except StopIteration:
+                return
+            began = self.clock()
+            value = yield op
+            if self.clock() > began:
+                self.timeline.tracks.append(TrackSpan(sm, name, "role", began, self.clock(), str(op)))
 
-    def stored(self, sm: Sm, op: Store, sent_at: float) -> None:
-        self._slot(sm, op.buffer, "store", self.events.now, sent_at, op.tile)
-
-    def _slot(self, sm: Sm, buffer: Buffer, kind: str, begin: float, end: float, label: object) -> None:
-        if sm.idx == self.timeline.zoom_sm:
+    def used(self, op: Op, sm: int, begin: float, end: float) -> None:
+        """An op has filled, multiplied or stored slots of that SM."""
+        if sm != self.timeline.zoom_sm:
+            return
+        buffers: Sequence[Buffer | None]
+        if isinstance(op, Mma | Multiply):
+            buffers, kind, label = (op.a, op.b), "mma", "MMA"
+        else:
+            assert isinstance(op, Load | BoxLoad | Store | BoxStore)
+            buffers, kind, label = (op.buffer,), "load" if isinstance(op, Load | BoxLoad) else "store", op.label
+        for buffer in filter(None, buffers):
             track = f"{buffer.shared.name}[{buffer.idx or 0}]"
-            self.timeline.tracks.append(TrackSpan(sm.idx, track, kind, begin, end, str(label)))
+            self.timeline.tracks.append(TrackSpan(sm, track, kind, begin, end, label))

@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass, field
 
-from tilesim.designs.build import Recipe
-from tilesim.designs.kernel import Kernel
-from tilesim.estimate.plan import bf16_flops
-from tilesim.results.run import Result
+from tilesim.machine.launch import Launch
+from tilesim.results.run import Result, Summary
 from tilesim.results.timeline import Timeline
 from tilesim.timing.clock import idleness, loaded_clock_mhz
-from tilesim.timing.costs import Costs, RingCosts
+from tilesim.timing.costs import Costs
 from tilesim.timing.limits import Load, describe_limit
+from tilesim.work.options import Options
 
 
 @dataclass
 class Tally:
-    """`cycles` run from the first CTA's launch to the last store. `busy` and `idle` are means over all SMs."""
+    """`cycles` run from the first CTA's launch to the last store. `busy` and `idle` are means over all SMs.
 
-    detail: str
+    An estimate has no `engine`. Only a compiled kernel has its useful `flops` and its `mainloops` counted as it runs.
+    """
+
+    engine: str
     cycles: float
     busy: float
     idle: dict[str, float]
@@ -32,30 +34,26 @@ class Tally:
     clears_workspace: bool = False
     loaded_bytes: float = 0.0
     is_extrapolated: bool = False
+    flops: float = 0.0
+    bf16_flops: float = 0.0
+    mainloops: int = 0
+    resumes: int = 0
 
     def launch_us(self, costs: Costs) -> float:
         return costs.launch_us + self.clears_workspace * costs.gpu.workspace_clear_us
 
-    def loaded_clock_mhz(self, kernel: Kernel, clock_mhz: float) -> float:
+    def loaded_clock_mhz(self, costs: Costs, clock_mhz: float) -> float:
         """The clock that this run's load allows, if it ran at `clock_mhz`."""
-        gpu = kernel.gpu
-        time_us = max(1e-9, self.launch_us(Costs(kernel)) + self.cycles / clock_mhz)
-        activity = bf16_flops(kernel.problem) / gpu.flops_per_cycle / gpu.num_sms / clock_mhz / time_us
-        dram_share, sms = self.dram_bytes / gpu.dram_bytes_per_us / time_us, working_sms(kernel)
-        return float(loaded_clock_mhz(gpu, activity, dram_share, time_us, working_sms=sms))
+        gpu, tiles = costs.gpu, costs.launch.tiles
+        time_us = max(1e-9, self.launch_us(costs) + self.cycles / clock_mhz)
+        flops = tiles.problem.bf16_flops if tiles else self.bf16_flops
+        activity = flops / gpu.flops_per_cycle / gpu.num_sms / clock_mhz / time_us
+        dram_share = self.dram_bytes / gpu.dram_bytes_per_us / time_us
+        return float(loaded_clock_mhz(gpu, activity, dram_share, time_us, working_sms=costs.working_sms))
 
 
-def working_sms(kernel: Kernel) -> int:
-    """Those of the grid and of the other kernel. It may count more than the GPU has."""
-    return (kernel.grid or 0) * kernel.cluster.size + kernel.options.busy_sms
-
-
-def ring_costs_of(kernel: Kernel, costs: Costs) -> RingCosts | None:
-    return RingCosts(costs, kernel.ring) if kernel.ring else None
-
-
-def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) -> Result:
-    gpu, space, size, costs = kernel.gpu, kernel.tiles, kernel.cluster.size, Costs(kernel)
+def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, clock_mhz: float) -> Result:
+    gpu, size, costs, mma, space = launch.gpu, launch.cluster.size, Costs(launch, options), launch.mma, launch.tiles
     launch_us = tally.launch_us(costs)
     time_us = launch_us + tally.cycles / clock_mhz
     idle_us = {cause: cycles / clock_mhz for cause, cycles in tally.idle.items()}
@@ -63,45 +61,38 @@ def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) ->
     if tally.timeline:
         tally.timeline.launch_us, tally.timeline.clock_mhz = launch_us, clock_mhz
 
-    config, notes = recipe.parameters(kernel), list(tally.notes)
-    grid, seats, occupancy = kernel.grid or 0, gpu.max_clusters(size), kernel.resources.occupancy
-    workers = kernel.max_workers if "num_sms" in config else seats * (occupancy if grid > seats else 1)
-    if kernel.options.num_sms and "num_sms" not in config:
-        notes.append("num_sms caps a persistent grid, and has no effect on this scheduler.")
-    if kernel.options.splits and "splits" not in config:
-        notes.append("splits has no effect on this scheduler.")
-    config |= kernel.options.model_dump(include={"swap_ab", "k_slices"}, exclude_defaults=True)
-    if kernel.options.clock_mhz:
+    config, notes = dict(summary.config), [*tally.notes, *summary.notes]
+    if options.clock_mhz:
         config["clock_mhz"] = clock_mhz
-    elif gpu.idle_sag and idleness(working_sms(kernel), time_us):
+    elif gpu.idle_sag and idleness(costs.working_sms, time_us):
         notes.append("So few SMs work for so long that the chip is taken not to boost; clock_mhz pins the clock.")
 
-    tile = kernel.tile
+    seats, occupancy = gpu.max_clusters(size), launch.resources.occupancy
     load = Load(
         time_us=time_us,
         busy_us=tally.busy / clock_mhz,
         idle_us=idle_us,
         clock_mhz=clock_mhz,
-        waves=space.num_work / workers,
+        waves=summary.num_work / (summary.max_workers or seats * (occupancy if launch.grid > seats else 1)),
         dram_share=tally.dram_bytes / gpu.dram_bytes_per_us / time_us,
         l2_share=tally.l2_bytes / gpu.l2_bytes_per_cycle / clock_mhz / time_us,
-        empty_tiles=(tally.empty_ids + space.num_work) * size - space.num_tiles,
+        empty_tiles=(tally.empty_ids + space.num_work) * size - space.num_tiles if space else 0,
         relaunches=max(0, tally.clusters_launched - seats * occupancy),
     )
     return Result(
-        scheduler=recipe.scheduler_name,
+        scheduler=summary.name,
         time_us=time_us,
         cycles=round(time_us * clock_mhz),
         clock_mhz=clock_mhz,
-        tflops=(kernel.problem.asked or kernel.problem).flops / time_us / 1e6,
+        tflops=((space.problem.asked or space.problem).flops if space else tally.flops) / time_us / 1e6,
         tensor_utilisation=load.busy_us / time_us,
         tensor_busy_us=load.busy_us,
         idle_us=idle_us,
-        limit=describe_limit(kernel, costs, ring_costs_of(kernel, costs), load),
+        limit=describe_limit(costs, summary, load),
         waves=load.waves,
-        tiles=space.num_tiles,
+        tiles=space.num_tiles if space else tally.mainloops,
         empty_tiles=load.empty_tiles,
-        grid=grid,
+        grid=launch.grid,
         clusters_launched=tally.clusters_launched,
         steals=tally.steals,
         occupancy=occupancy,
@@ -109,11 +100,12 @@ def result_of(recipe: Recipe, kernel: Kernel, tally: Tally, clock_mhz: float) ->
         l2_hit_rate=tally.l2_hit_rate,
         dram_bytes=round(tally.dram_bytes),
         busy_wait_us=None if tally.busy_wait is None else tally.busy_wait / clock_mhz,
-        detail=tally.detail,
-        mma_tile=f"{tile.m * (2 if kernel.pair_mma else 1)}x{tile.n}x{tile.k}",
+        detail="slot" if tally.engine else "estimate",
+        mma_tile=f"{mma.m * (1 + mma.pair)}x{mma.n}x{mma.k}" if mma else "",
         config=config,
-        assumptions=tuple(sorted(assumption.value for assumption in kernel.assumptions)),
+        assumptions=tuple(sorted({*summary.assumptions, *(assumption.value for assumption in launch.assumptions)})),
         notes=tuple(notes),
         extrapolated=tally.is_extrapolated,
+        engine=tally.engine,
         timeline=tally.timeline,
     )

@@ -57,6 +57,10 @@ def cluster_of(options: Options, gpu: Gpu) -> ClusterShape:
         raise InputError(f"pair_mma needs Blackwell's 2-CTA MMA, and {gpu.name} is a Hopper GPU")
     if options.pair_mma and cluster.m % 2:
         raise InputError(f"pair_mma pairs CTAs along M, so cluster {cluster} needs an even M, such as 2x{cluster.n}")
+    return check_cluster(cluster, gpu)
+
+
+def check_cluster(cluster: ClusterShape, gpu: Gpu) -> ClusterShape:
     if cluster.size > MAX_CLUSTER_SIZE:
         raise InputError(f"cluster {cluster} has {cluster.size} CTAs, over the limit of {MAX_CLUSTER_SIZE}")
     if cluster.size > max(gpu.gpc_sms):

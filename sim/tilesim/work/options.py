@@ -136,7 +136,10 @@ class Options(BaseModel):
     )
     clock_mhz: float | None = Field(None, ge=100, le=10_000, description="Pin the SM clock. By default load sets it.")
     detail: Annotated[Literal["tile", "slot", "estimate"], Keyword] = Field(
-        "tile", description="tile, slot (every barrier op), or estimate (a closed form)."
+        "slot", description="slot simulates every op, and estimate is a closed form. tile is another name for slot."
+    )
+    engine: Annotated[Literal["core", "simpy"] | None, Keyword] = Field(
+        None, description="core (C; the default where it is built) or simpy. Both give the same result."
     )
     extrapolate: bool = Field(False, description="Skip steady waves of a regular grid of over 16. On in predict.")
 

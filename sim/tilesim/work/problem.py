@@ -1,15 +1,25 @@
 """What is to be multiplied."""
 
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.work.options import MAX_GROUPS, Options, sizes_of
 
-DTYPE_BYTES = {"fp8": 1, "bf16": 2, "fp16": 2, "tf32": 4, "fp32": 4}
+DTYPE_BITS = {"fp8": 8, "bf16": 16, "fp16": 16, "tf32": 32, "fp32": 32}
+DTYPE_BYTES = {name: bits // 8 for name, bits in DTYPE_BITS.items()}
 
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+class Operand(NamedTuple):
+    """Something that a mainloop loads in every k-step. It has `bits` for each k and each row along `axis`."""
+
+    name: str
+    axis: Literal["m", "n"]
+    bits: int
 
 
 @dataclass(frozen=True)
@@ -49,13 +59,33 @@ class Problem:
         return 2 * self.n * sum(m * k for m, k in zip(self.ms, self.ks, strict=True))
 
     @property
+    def bf16_flops(self) -> float:
+        """The useful work, in flops that take as long as bf16's."""
+        return (self.asked or self).flops * DTYPE_BITS[self.dtype] / 16
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return Operand("A", "m", DTYPE_BITS[self.dtype]), Operand("B", "n", DTYPE_BITS[self.dtype])
+
+    def bytes_read(self, operand: Operand) -> int:
+        """A group with no rows reads nothing."""
+        sizes = zip(self.ms, self.ks, strict=True)
+        return sum((m if operand.axis == "m" else self.n) * k for m, k in sizes if m) * operand.bits // 8
+
+    @property
     def a_bytes(self) -> int:
-        return self.flops // (2 * self.n) * self.element_bytes
+        """Of all operands along M."""
+        return sum(self.bytes_read(operand) for operand in self.operands if operand.axis == "m")
 
     @property
     def b_bytes(self) -> int:
-        """Bytes of B that are read: a group with no rows reads none."""
-        return self.n * sum(k for m, k in zip(self.ms, self.ks, strict=True) if m) * self.element_bytes
+        return sum(self.bytes_read(operand) for operand in self.operands if operand.axis == "n")
+
+    @property
+    def summed_bytes(self) -> int:
+        """What the second kernel of `k_slices` moves, beside the slices that it reads."""
+        asked = self.asked
+        return asked.out_bytes * (1 + asked.accumulate) if asked and self.num_groups > asked.num_groups else 0
 
     @property
     def out_bytes(self) -> int:

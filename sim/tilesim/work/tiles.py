@@ -65,6 +65,7 @@ class TileSpace:
         self.tiles_n = ceil_div(problem.n, tile.n)
         self.k_steps = [ceil_div(k, tile.k) for k in problem.ks]
         self.num_tiles = sum(self.tiles_m) * self.tiles_n
+        self._axes = {operand.name: operand.axis for operand in problem.operands}
 
         self.rows = [ceil_div(tiles, cluster.m) for tiles in self.tiles_m]
         self.columns = ceil_div(self.tiles_n, cluster.n)
@@ -127,6 +128,22 @@ class TileSpace:
         group, m, n = tile
         return 0 <= group < len(self.tiles_m) and 0 <= m < self.tiles_m[group] and 0 <= n < self.tiles_n
 
+    def share_inside(self, operand: str, group: int, idx: int) -> float:
+        """The part of the loads of an operand's `idx`-th panel that lies within the operand."""
+        problem, tile, axis = self.problem, self.tile, self._axes[operand]
+        if not 0 <= group < problem.num_groups or not problem.ks[group]:
+            return 0.0
+        rows = _share(problem.ms[group], tile.m, idx) if axis == "m" else _share(problem.n, tile.n, idx)
+        return rows * problem.ks[group] / (self.k_steps[group] * tile.k)
+
+    def stored_bytes(self, tile: Tile) -> float:
+        """Those of the tile that lie inside the output."""
+        if not self.is_real(tile):
+            return 0.0
+        (group, m, n), problem, shape = tile, self.problem, self.tile
+        inside = _share(problem.ms[group], shape.m, m) * _share(problem.n, shape.n, n)
+        return inside * shape.m * shape.n * problem.out_element_bytes
+
     def real_tiles(self) -> Iterator[Tile]:
         for group, tiles_m in enumerate(self.tiles_m):
             for m, n in itertools.product(range(tiles_m), range(self.tiles_n)):
@@ -136,3 +153,7 @@ class TileSpace:
     def total_k_steps(self) -> int:
         """The k-steps of all work tiles together."""
         return self.columns * sum(rows * steps for rows, steps in zip(self.rows, self.k_steps, strict=True))
+
+
+def _share(size: int, extent: int, idx: int) -> float:
+    return max(0, min(extent, size - idx * extent)) / extent

@@ -40,7 +40,7 @@ class Case:
 
     @functools.cached_property
     def recipe(self) -> Recipe:
-        recipe = resolve(parse_options({**self.parameters, "detail": "slot"}))
+        recipe = resolve(parse_options(self.parameters))
         sms = self.seats * cluster_of(recipe.options, recipe.gpu).size
         return dataclasses.replace(recipe, gpu=recipe.gpu.model_copy(update={"gpc_sms": (sms,)}))
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from tilesim.checking.adversary import Adversary
 from tilesim.designs.kernel import Kernel
-from tilesim.machine.machine import defined_at, design_error
 from tilesim.machine.op import Op
-from tilesim.machine.sites import raised_at
+from tilesim.machine.sites import defined_at, design_error, raised_at
 from tilesim.machine.violation import Step, Violation
 from tilesim.work.tiles import Tile
 

@@ -20,7 +20,17 @@ Parameters = dict[str, Any]
 
 MAX_TILES, MAX_K_STEPS, MAX_GROUPS, MAX_SEATS = 24, 32, 8, 8  # in cluster tiles, for what stays pinned
 SIZES = ("shape", "m", "n", "k", "batch", "groups", "capacity")
-TIMING_ONLY = ("busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "detail", "extrapolate")
+TIMING_ONLY = (
+    "busy_sms",
+    "busy_from_us",
+    "busy_for_us",
+    "launch",
+    "l2",
+    "clock_mhz",
+    "detail",
+    "engine",
+    "extrapolate",
+)
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))
 PROBES, OPEN_SIZE = 200, 4096
 USUAL_DEPTHS = {"stages": 6, "min_k_steps": 8, "clc_stages": 2, "acc_stages": 4}

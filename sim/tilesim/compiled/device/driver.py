@@ -15,16 +15,16 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tilesim.compiled.runtime.launch import Call
+from tilesim.compiled.runtime.launch import Call, Code
 from tilesim.compiled.runtime.timed import time_call
 from tilesim.compiled.runtime.verdict import check_call
 from tilesim.compiled.ttgir import compiler
-from tilesim.compiled.ttgir.translate import Code, translate
+from tilesim.compiled.ttgir.translate import translate
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
-from tilesim.run.simulate import Recording
+from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options
 
 KIB = 1024
@@ -95,13 +95,13 @@ class Device:
             raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
         code = _code_of(source, metadata, settings.arithmetic)
         flat = compiler.flatten_arguments(source, arguments)
-        call = Call(code, tuple(map(int, grid)), flat, settings.gpu.is_blackwell, settings.schedules > 0)
+        call = Call(code, tuple(map(int, grid)), flat, settings.gpu, settings.schedules > 0)
         if not call.clusters:
             return
         compiler.request_scratch(metadata, call.clusters)
         with np.errstate(all="ignore"):
             try:
-                timed = time_call(call, settings.gpu, settings.options, settings.recording)
+                timed = time_call(call, settings.options, settings.recording)
             except Violation as violation:
                 violation.notes += (f"Found in the timed run of {metadata.name}.",)
                 raise

@@ -10,12 +10,12 @@ from typing import Any
 from tilesim.errors import InputError, unknown
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.results.run import Result
-from tilesim.run.simulate import Recording
+from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options, parse_options
 
 __all__ = ["SimulatedGpu", "simulated_gpu"]
 
-CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz")
+CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "engine")
 DEFAULT_SCHEDULES = 6
 
 
@@ -48,7 +48,8 @@ def simulated_gpu(
     With `check`, each launch is also run under `schedules` adversarial schedules drawn from `seed`, and raises
     `Violation` if one goes wrong. Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and
     `sm` record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
-    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2` and `clock_mhz`.
+    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz` and
+    `engine`.
     """
     options = _options(gpu, conditions)
     description = load_gpu(options.gpu)

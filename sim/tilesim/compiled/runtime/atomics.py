@@ -12,11 +12,12 @@ from tilesim.compiled.runtime.footprints import Footprint
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.numbers import own_part, spread, unsigned
 from tilesim.compiled.runtime.pointers import Pointers
+from tilesim.compiled.runtime.shapes import Array
 from tilesim.compiled.runtime.state import Steps, Warps, warps_of
 from tilesim.compiled.runtime.tracker import RESULT, SCRATCH
-from tilesim.compiled.runtime.transfers import Access, Put
-from tilesim.compiled.ttgir.irtypes import Array
+from tilesim.compiled.runtime.transfers import Access
 from tilesim.machine.atomics import CounterOp
+from tilesim.machine.boxes import Put
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED
 from tilesim.machine.state import Counter, Role
@@ -136,7 +137,7 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
     lanes = access.lanes(w, pointers, mask if is_mine else False, "updates" if atomic.update else "reads")
     if any(operand is None for operand in operands):
         w.run.touch(w.machine, w.role, lanes, "reduce")
-        return (yield Put(lanes, reduces=True))
+        return (yield Put(lanes.box, reduces=True))
     arrays = [spread(np.asarray(own_part(x, access.split, w.rank), access.dtype), lanes.shape) for x in operands]
     if atomic.orders or (access.dtype.kind == "i" and lanes.nbytes == access.dtype.itemsize):
         old = np.zeros(lanes.shape, access.dtype)
@@ -152,7 +153,7 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
     if atomic.is_used:
         w.fetches.append(lanes)
     if atomic.update:
-        yield Put(lanes, reduces=True)
+        yield Put(lanes.box, reduces=True)
     return access.result(w, old)
 
 

@@ -1,4 +1,4 @@
-"""Triton's mbarriers and cluster barriers on the machine's, and waits for a lane of async work.
+"""Triton's mbarriers and cluster barriers on the machine's.
 
 A barrier whose layout does not tell some CTAs apart lives in the first of them, its leader, where all arrive.
 """
@@ -11,15 +11,14 @@ import numpy as np
 
 from tilesim.compiled.runtime import pointers
 from tilesim.compiled.runtime.numbers import own_part
-from tilesim.compiled.runtime.state import Chip, Steps, Warps, warps_of
+from tilesim.compiled.runtime.shapes import Split
+from tilesim.compiled.runtime.state import Chip, Steps, Warps
 from tilesim.compiled.runtime.views import View
-from tilesim.compiled.ttgir.irtypes import Split
-from tilesim.machine.barriers import Arrive
+from tilesim.machine.barriers import Arrive, RemoteArrive
+from tilesim.machine.groups import Await
 from tilesim.machine.machine import Machine
-from tilesim.machine.op import BLOCKED, Job, Op
-from tilesim.machine.sites import Site
+from tilesim.machine.op import BLOCKED, Op
 from tilesim.machine.state import Barrier, Role, Shared
-from tilesim.machine.violation import Violation
 
 
 def initialise(w: Warps, view: View, count: int, sharers: int) -> None:
@@ -27,61 +26,19 @@ def initialise(w: Warps, view: View, count: int, sharers: int) -> None:
     if not w.rank & sharers:
         invalidate(w, view)
         cta = w.chip.cta
-        barrier = Barrier(view.shared, cta, view.idx, count << sharers.bit_count())
-        w.barriers[view.offset] = cta[view.shared][view.idx] = barrier
+        barrier = Barrier(view.shared, cta, view.word.idx, 0)
+        w.machine.set_count(barrier, count << sharers.bit_count())
+        w.barriers[view.offset] = cta[view.shared][view.word.idx] = barrier
 
 
 def invalidate(w: Warps, view: View) -> None:
     if barrier := w.barriers.pop(view.offset, None):
-        if barrier.waiters:
-            raise Violation("barrier", f"{w.role} resets {barrier} while {barrier.waiters[0]} waits on it")
-        if barrier.tx:
-            raise Violation("barrier", f"{w.role} resets {barrier} with {abs(barrier.tx)} bytes outstanding")
+        w.machine.invalidate(w.role, barrier)
         del barrier.cta[barrier.shared][barrier.idx]
 
 
 def barrier_at(chip: Chip, view: View, rank: int) -> Barrier:
     return chip.peer(rank).barriers[view.offset]
-
-
-def retire(machine: Machine, job: Job, lane: str) -> None:
-    """Counts a job of a lane as done."""
-    role, op = job.role, job.role.op
-    in_flight = warps_of(role).in_flight
-    in_flight[lane] -= 1
-    if op.__class__ is LaneWait and op.lane == lane and op.pending == in_flight[lane]:
-        machine.driver.wake(role, job)
-
-
-class LaneWait(Op):
-    """Blocks until all but the role's newest `pending` jobs in a lane are done."""
-
-    __slots__ = ("lane", "pending")
-
-    def __init__(self, lane: str, pending: int = 0) -> None:
-        self.lane, self.pending = lane, pending
-
-    def __repr__(self) -> str:
-        return f"LaneWait({self.lane}, {self.pending})"
-
-    def apply(self, machine: Machine, role: Role) -> Any:
-        if warps_of(role).in_flight[self.lane] > self.pending:
-            return BLOCKED
-        if machine.observer:
-            machine.observer.awaited(role, self.lane, self.pending)
-        return None
-
-
-class RemoteArrive(Arrive):
-    """An arrival at another CTA, which the role's next cluster barrier comes after."""
-
-    __slots__ = ("sites",)
-    lane = "remote"
-    sites: tuple[Site, ...]
-
-    def finish(self, machine: Machine, job: Job) -> None:
-        super().finish(machine, job)
-        retire(machine, job, "remote")
 
 
 def arrive_in_cluster(w: Warps, view: View, count: int, tx: int, sharers: int, routed: int, multicast: int) -> Steps:
@@ -97,23 +54,21 @@ def arrive_in_cluster(w: Warps, view: View, count: int, tx: int, sharers: int, r
             else:
                 op = RemoteArrive(barrier, count, tx=tx)
                 op.sites = w.sites
-                w.in_flight["remote"] += 1
                 yield op
 
 
-class _Meeting:
+class _ClusterBarrier:
     """One partition's warps in every CTA."""
 
     def __init__(self) -> None:
         self.roles: list[Role] = []
         self.values: dict[int, Any] = {}
-        self.note: Any = None
 
     def __repr__(self) -> str:
         return "the cluster barrier"
 
 
-_MEETINGS: Shared[dict[str, _Meeting]] = Shared("cluster barrier", lambda *_: {})
+_CLUSTER_BARRIERS: Shared[dict[str, _ClusterBarrier]] = Shared("cluster barrier", lambda *_: {})
 
 
 class Meet(Op):
@@ -129,7 +84,7 @@ class Meet(Op):
 
     def apply(self, machine: Machine, role: Role) -> Any:
         ctas = role.cta.cluster.ctas
-        meeting = ctas[0][_MEETINGS].setdefault(role.name, _Meeting())
+        meeting = ctas[0][_CLUSTER_BARRIERS].setdefault(role.name, _ClusterBarrier())
         self.meeting = meeting.values
         if machine.observer:
             machine.observer.joined(role, meeting)
@@ -151,7 +106,7 @@ class Meet(Op):
 
 
 def meet(w: Warps, value: Any = None) -> Steps:
-    yield LaneWait("remote")
+    yield Await("remote")
     return (yield Meet(value))
 
 

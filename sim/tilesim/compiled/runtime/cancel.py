@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tilesim.compiled.runtime.pointers import Pointers
+from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.runtime.state import Chip, Warps
 from tilesim.compiled.runtime.views import View
-from tilesim.compiled.ttgir.irtypes import NotModelled, Type
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.state import Buffer, Cta, Shared
 from tilesim.machine.values import Response
@@ -62,9 +62,9 @@ def unless_masked(pointers: Any, mask: Any) -> Any:
     return Pointers(None, 0) if pointers is UNDEFINED and not np.any(defined(mask)) else defined(pointers)
 
 
-def or_garbage(value: Any, type_: Type) -> Any:
+def or_garbage(value: Any, dtype: np.dtype[Any], rank: int) -> Any:
     """An undefined id may be passed on through shared memory, beside a flag that says not to use it."""
-    return np.full((1,) * len(type_.shape), GARBAGE, type_.dtype) if value is UNDEFINED else value
+    return np.full((1,) * rank, GARBAGE, dtype) if value is UNDEFINED else value
 
 
 def decided(is_or: bool, a: Any, b: Any) -> Any:

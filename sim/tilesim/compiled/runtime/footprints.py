@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from tilesim.compiled.runtime.memory import Allocation, GlobalMemory
 from tilesim.compiled.runtime.numbers import spread, to_tf32
 from tilesim.compiled.runtime.pointers import Pointers, advance
-from tilesim.compiled.ttgir.irtypes import Array, Shape
+from tilesim.compiled.runtime.shapes import Array, Shape
+from tilesim.machine.boxes import Box
 from tilesim.machine.violation import Violation
 
 TMA_ALIGNMENT = 16
@@ -19,14 +20,18 @@ Piece = tuple[Allocation, Array, Any]
 
 
 class Footprint:
-    """`nbytes` counts what is in bounds, and the rest reads as `fill`. Like accesses have the same `key`."""
+    """`nbytes` counts what is in bounds, and the rest reads as `fill`. `key` is its first address and its span."""
 
     __slots__ = ("dtype", "fill", "key", "nbytes", "shape")
     dtype: np.dtype[Any]
     fill: Any
-    key: Hashable
+    key: tuple[int, int]
     nbytes: int
     shape: Shape
+
+    @property
+    def box(self) -> Box:
+        return Box(*self.key, self.nbytes)
 
     def pieces(self) -> Iterator[Piece]:
         """For each allocation: the indices of the elements in it, and which of the tensor's those are."""
@@ -74,7 +79,7 @@ class Lanes(Footprint):
         self.mask = None if count == everything else np.asarray(mask, np.bool_)
         self.nbytes = count * dtype.itemsize
         low, high, origin = pointers.base + pointers.offsets.low, pointers.base + pointers.offsets.high, pointers.origin
-        self.key = low, high
+        self.key = low, high - low + dtype.itemsize
         if count and not (origin and origin.start <= low and high + dtype.itemsize <= origin.end):
             list(self.pieces())
 

@@ -7,32 +7,14 @@ import numpy as np
 
 from tilesim.compiled.runtime.barriers import barrier_at
 from tilesim.compiled.runtime.numbers import cut, from_own_part, own_part, spread
+from tilesim.compiled.runtime.shapes import Array, NotModelled, Slices, Split
 from tilesim.compiled.runtime.state import Chip, Steps, Warps, warps_of
 from tilesim.compiled.runtime.views import View
-from tilesim.compiled.ttgir.irtypes import Array, Box, NotModelled, Split
-from tilesim.machine.barriers import signal
+from tilesim.machine.accesses import Hop
 from tilesim.machine.machine import Machine
-from tilesim.machine.op import AsyncOp, Job, TimedOp
-from tilesim.machine.state import Role
+from tilesim.machine.op import AsyncOp
+from tilesim.machine.state import Job, Role
 from tilesim.machine.violation import Violation
-
-
-class Drain(TimedOp):
-    """The time to read and convert so many elements of an accumulator."""
-
-    __slots__ = ("elements",)
-
-    def __init__(self, elements: int) -> None:
-        self.elements = elements
-
-    def __repr__(self) -> str:
-        return "ReadAcc"
-
-
-class Hop(TimedOp):
-    """The time to reach another CTA's shared memory."""
-
-    __slots__ = ()
 
 
 def load(w: Warps, view: View, wanted: bool) -> Array | None:
@@ -47,12 +29,13 @@ def load(w: Warps, view: View, wanted: bool) -> Array | None:
 def store(w: Warps, view: View, value: Array | None) -> None:
     """For registers whose box in each CTA covers that CTA's part of the buffer."""
     w.chip.touch(w.machine, w.role, view, True)
-    w.chip.fresh_accumulator |= view.in_tmem
+    if view.in_tmem:
+        w.chip.fresh_stages.add(view.stage)
     if value is not None:
         w.chip.array(view)[...] = own_part(value, view.split, w.rank)
 
 
-def _overlaps(w: Warps, view: View, split: Split) -> Iterator[tuple[Chip, View, Box]]:
+def _overlaps(w: Warps, view: View, split: Split) -> Iterator[tuple[Chip, View, Slices]]:
     """Each CTA that holds some of this CTA's registers' box, with that part of its buffer and of the tensor."""
     for rank, origin in enumerate(view.split.origins):
         pairs = zip(split.box(w.rank), view.split.box(rank), strict=True)
@@ -74,7 +57,7 @@ def load_across(w: Warps, view: View, split: Split, wanted: bool) -> Steps:
     return whole if wanted else None
 
 
-def _targets(w: Warps, view: View, split: Split) -> list[tuple[Chip, View, Box]]:
+def _targets(w: Warps, view: View, split: Split) -> list[tuple[Chip, View, Slices]]:
     """Of the CTAs whose registers hold the same, each writes to the CTAs that are in its own place among them."""
     alike = split.copies & view.split.copies
     if w.rank & split.copies & ~alike:
@@ -114,7 +97,7 @@ class AsyncStore(AsyncOp):
         chip.touch(machine, job, part, True)
         if self.value is not None:
             chip.array(part)[...] = cut(self.value, box)
-        signal(machine, job, barrier_at(chip, self.barrier, job.cta.rank & ~self.sharers), 0, 0, part.nbytes)
+        machine.signal(job, barrier_at(chip, self.barrier, job.cta.rank & ~self.sharers), 0, 0, part.nbytes)
 
 
 def gather(w: Warps, view: View, indices: Array, split: Split, axis: int) -> Array:

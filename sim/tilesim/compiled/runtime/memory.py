@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tilesim.compiled.ttgir.irtypes import Array
+from tilesim.compiled.runtime.shapes import Array
 from tilesim.errors import InputError
 from tilesim.machine.violation import Violation
 

@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilesim.compiled.ttgir.irtypes import Array, Box, Shape, Split
+from tilesim.compiled.runtime.shapes import Array, Shape, Slices, Split
 
 TF32_MASK = -(1 << 13)
 
@@ -90,7 +90,7 @@ def spread(x: Any, shape: Shape) -> Array:
     return x if getattr(x, "shape", None) == shape else np.broadcast_to(x, shape)
 
 
-def cut(x: Array, box: Box) -> Array:
+def cut(x: Array, box: Slices) -> Array:
     return x[tuple(part if size > 1 else slice(None) for part, size in zip(box, x.shape, strict=True))]
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilesim.compiled.runtime.barriers import LaneWait
+from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.runtime.state import Steps, Warps, warps_of
-from tilesim.compiled.ttgir.irtypes import NotModelled
 from tilesim.errors import InputError
-from tilesim.machine.copies import StoreWait
+from tilesim.machine.groups import Await, StoreWait
 from tilesim.machine.machine import Machine
 from tilesim.machine.named_barriers import Signal, Sync
 from tilesim.machine.op import Op
@@ -16,6 +15,7 @@ from tilesim.machine.state import NamedBarrier, Role, Shared
 from tilesim.machine.violation import Step, Violation
 
 OUTLIVES_STORES = "a CTA's shared memory outlasts the TMA stores that it does not wait for"
+OUTLIVES_LOADS = "a CTA's shared memory outlasts the TMA loads that it does not wait for"
 Body = Callable[..., Steps]
 
 
@@ -70,7 +70,7 @@ class Crew:
                 if idx < len(chip.tasks):
                     w.frames.clear()
                     yield from chip.tasks[idx](w)
-                yield LaneWait("remote")
+                yield Await("remote")
                 yield Signal(chip.cta[self.join])
                 yield Sync(chip.cta[self.start])
 
@@ -94,7 +94,11 @@ def _live(w: Warps, life: Steps) -> Steps:
     if w.unawaited_stores:
         w.run.assumptions.add(OUTLIVES_STORES)
         yield StoreWait(0)
-    w.is_leaving = True
-    for lane in w.in_flight:
-        if lane != "loads" or not w.run.tracker:
-            yield LaneWait(lane)
+    yield Await("copies")
+    # A CTA that exits before its loads have landed is at fault. A launch that is not checked waits, and says so.
+    if not w.run.tracker and w.machine.unfinished(w.role, "loads"):
+        yield Await("loads")
+        if w.chip.cta.live_roles == 1:
+            w.run.assumptions.add(OUTLIVES_LOADS)
+    yield Await("commits")
+    yield Await("remote")

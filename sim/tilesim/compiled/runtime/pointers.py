@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tilesim.compiled.ttgir.irtypes import Array
-
-if TYPE_CHECKING:
-    from tilesim.compiled.runtime.memory import Allocation
+from tilesim.compiled.runtime.memory import Allocation
+from tilesim.compiled.runtime.shapes import Array
 
 
 class Offsets:

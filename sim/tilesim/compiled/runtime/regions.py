@@ -5,7 +5,7 @@ Races are tracked by region. That is exact to the byte, and a tile costs one cel
 
 import numpy as np
 
-from tilesim.compiled.ttgir.irtypes import Array
+from tilesim.compiled.runtime.shapes import Array
 
 
 class Regions:

@@ -11,13 +11,13 @@ import numpy as np
 
 from tilesim.compiled.runtime.footprints import Footprint, MapSlot
 from tilesim.compiled.runtime.memory import GlobalMemory
+from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.compiled.runtime.tracker import RESULT, AccessTracker, Use
 from tilesim.compiled.runtime.views import View
-from tilesim.compiled.ttgir.irtypes import Array, Shape
 from tilesim.machine.machine import Machine
-from tilesim.machine.op import Actor, Op
+from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
-from tilesim.machine.state import Barrier, Counter, Cta, Role, Shared
+from tilesim.machine.state import Actor, Address, Barrier, Counter, Cta, Role, Shared
 from tilesim.machine.violation import Violation
 
 Steps = Generator[Op, Any, Any]
@@ -37,7 +37,6 @@ class Run:
         self.responses: dict[Hashable, Shared[Any]] = {}
         self.stored: set[Hashable] = set()
         self.assumptions: set[str] = set()
-        self.read_register: Callable[[Role, str], int] | None = None
 
     def program_id(self, cluster_idx: int, axis: int) -> int:
         x, y, _ = self.grid
@@ -76,10 +75,10 @@ class Chip:
         self.run, self.cta = run, cta
         self.barriers = _LiveBarriers()
         self.cells: dict[tuple[bool, int], Any] = {}
-        self.in_bounds: dict[int, dict[int, float]] = {}  # for a slot with a ragged tile: the real share, by stride
         self.maps: dict[int, MapSlot] = {}
         self.tasks: list[Callable[[Warps], Steps]] = []
-        self.fresh_accumulator = self.is_over = False
+        self.fresh_stages: set[Address] = set()  # of tensor memory, written since their last MMA
+        self.is_over = False
         self._memories: dict[bool, Array] = {}
         self._arrays: dict[View, Array] = {}
 
@@ -98,12 +97,6 @@ class Chip:
             _place(machine, actor)
             tracker.touch_chip(machine, actor, self.cta, self.cells, view, writes)
 
-    def note_bounds(self, view: View, footprint: Footprint, nbytes: int) -> None:
-        if footprint.nbytes < nbytes:
-            self.in_bounds[view.stage] = dict(zip(view.strides[::-1], footprint.shares()[::-1], strict=False))
-        elif self.in_bounds:
-            self.in_bounds.pop(view.stage, None)
-
 
 class Warps:
     """The warps of one partition, as the machine's program. The translated code gets it as `w`.
@@ -119,15 +112,11 @@ class Warps:
         self.run, self.chip, self.rank, self.lines = run, cta[run.chips], cta.rank, lines
         self.memory, self.barriers = run.memory, self.chip.barriers
         self.frames: list[FrameType] = []
-        self.in_flight = {"copies": 0, "loads": 0, "mmas": 0, "remote": 0}
-        self.copies_issued = 0
-        self.copy_groups: deque[int] = deque(maxlen=64)  # `copies_issued` at each commit
         self.fetches: list[Footprint] = []  # loads into registers that nothing has used yet
         self.unawaited_sums: deque[Array | None] = deque()
         self.unawaited_stores = 0
         self.unpublished: list[Footprint] = []
         self.has_stored = True  # since its last MMA, so that the next one begins a tile
-        self.is_leaving = False
         self.last_poll: tuple[object, int] | None = None
         self.send = life(self).send
 

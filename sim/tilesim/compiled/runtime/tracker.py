@@ -9,13 +9,11 @@ import numpy as np
 from tilesim.compiled.runtime.footprints import Footprint
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.regions import Regions
+from tilesim.compiled.runtime.shapes import Array
 from tilesim.compiled.runtime.views import View
-from tilesim.compiled.ttgir.irtypes import Array
-from tilesim.machine.accesses import read, write
 from tilesim.machine.machine import Machine
-from tilesim.machine.op import Actor, Job
 from tilesim.machine.sites import suspended_at
-from tilesim.machine.state import Accumulator, Buffer, Cta, GlobalBuffer
+from tilesim.machine.state import Accumulator, Actor, Buffer, Cta, GlobalBuffer, Job
 from tilesim.machine.values import UNWRITTEN
 from tilesim.machine.violation import Step, Violation
 
@@ -82,9 +80,9 @@ class AccessTracker:
             return
         for cell in self.cells(cta, known, view):
             if writes:
-                write(machine, actor, cell, None)
+                machine.write(actor, cell, None)
             else:
-                read(machine, actor, cell)
+                machine.read(actor, cell)
 
     def touch_global(self, machine: Machine, actor: Actor, footprint: Footprint, use: Use, state: int = RESULT) -> None:
         """Reductions are reported as reads, because they conflict with a write and not with each other."""

@@ -7,19 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.compiled.runtime.barriers import LaneWait, retire
 from tilesim.compiled.runtime.footprints import Footprint, Lanes
 from tilesim.compiled.runtime.numbers import as_scalar, cut, from_own_part, own_part
 from tilesim.compiled.runtime.pointers import Pointers
-from tilesim.compiled.runtime.state import Warps, warps_of
+from tilesim.compiled.runtime.shapes import Split
+from tilesim.compiled.runtime.state import Warps
 from tilesim.compiled.runtime.tracker import RESULT, SCRATCH
 from tilesim.compiled.runtime.views import View
-from tilesim.compiled.ttgir.irtypes import Split
-from tilesim.machine.barriers import signal
+from tilesim.machine.boxes import BoxCopy, BoxLoad, Fetch, Put
 from tilesim.machine.machine import Machine
-from tilesim.machine.op import AsyncOp, Job, TimedOp
 from tilesim.machine.sites import Site
-from tilesim.machine.state import Barrier, Role
+from tilesim.machine.state import Job
 
 
 @dataclass(frozen=True)
@@ -59,28 +57,9 @@ def load(w: Warps, access: Access, pointers: Pointers, mask: Any, other: Any) ->
     return access.result(w, lanes.read()) if access.moves else None
 
 
-class Fetch(TimedOp):
-    """Waits for the role's loads into registers."""
-
-    __slots__ = ("footprints",)
-
-    def __init__(self, w: Warps) -> None:
-        self.footprints, w.fetches = w.fetches, []
-
-    def __repr__(self) -> str:
-        return "Load"
-
-
-class Put(TimedOp):
-    """The time that a store or a reduction from registers holds its role."""
-
-    __slots__ = ("footprint", "reduces")
-
-    def __init__(self, footprint: Footprint, reduces: bool = False) -> None:
-        self.footprint, self.reduces = footprint, reduces
-
-    def __repr__(self) -> str:
-        return "StoreDirect"
+def fetch(w: Warps) -> Fetch:
+    footprints, w.fetches = w.fetches, []
+    return Fetch([footprint.box for footprint in footprints], any(footprint.shape for footprint in footprints))
 
 
 def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, everywhere: bool) -> Put:
@@ -89,87 +68,37 @@ def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, 
     if values is not None:
         lanes.write(own_part(values, access.split, w.rank))
     w.run.touch(w.machine, w.role, lanes, "write", access.state)
-    return Put(lanes)
+    return Put(lanes.box)
 
 
-class Inbound(AsyncOp):
-    """A copy from global to shared memory. `row_bytes` is the length of its contiguous runs."""
+class Inbound(BoxLoad):
+    """A copy from global to shared memory, with its data."""
 
-    __slots__ = ("access", "footprint", "nbytes", "row_bytes", "view", "w")
-    access: Access
-    footprint: Footprint
-    nbytes: int
-    row_bytes: int
-    view: View
-    w: Warps
+    def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, row_bytes: int) -> None:
+        self.w, self.access, self.footprint, self.view, self.sites = w, access, footprint, view, access.sites
+        self.moves, bounds = access.moves or bool(w.run.tracker), None
+        if footprint.nbytes < view.nbytes:  # the share of each axis that is in bounds, by its stride
+            bounds = dict(zip(view.strides[::-1], footprint.shares()[::-1], strict=False))
+        super().__init__(view.stage.find(w.chip.cta), footprint.box, bounds, view.nbytes, row_bytes, (w.rank,))
 
     def __repr__(self) -> str:
         return f"Load({self.view})"
 
     @property
-    def sites(self) -> tuple[Site, ...]:
-        return self.access.sites
+    def label(self) -> str:
+        return self.footprint.describe()
 
-    def land(self, machine: Machine, job: Job) -> None:
-        view, footprint, run, chip = self.view, self.footprint, self.w.run, self.w.chip
-        if job.cta is not chip.cta:
-            chip = job.cta[run.chips]
+    def move(self, machine: Machine, job: Job) -> None:
+        view, footprint, run, chip = self.view, self.footprint, self.w.run, self.w.chip.peer(job.cta.rank)
         if run.tracker:
             run.touch(machine, job, footprint, "read")
             chip.touch(machine, job, view, True)
-        if footprint.nbytes < self.nbytes or chip.in_bounds:
-            chip.note_bounds(view, footprint, self.nbytes)
         if self.access.moves:
             chip.array(view)[...] = footprint.read().reshape(view.shape)
 
 
-class Copy(Inbound):
+class Copy(Inbound, BoxCopy):
     """`cp.async`, which writes zeros where it is masked."""
 
-    __slots__ = ()
-    async_proxy = False
-    lane = "copies"
-    barrier = None
-
     def __init__(self, w: Warps, access: Access, pointers: Pointers, view: View, mask: Any, other: Any) -> None:
-        self.access, self.view, self.footprint = access, view, access.lanes(w, pointers, mask, "reads", other)
-        self.w, self.nbytes, self.row_bytes = w, view.nbytes, 128
-
-    def apply(self, machine: Machine, role: Role) -> None:
-        _issue(self, machine, role)
-
-    def finish(self, machine: Machine, job: Job) -> None:
-        self.land(machine, job)
-        retire(machine, job, "copies")
-
-
-class CopyArrive(AsyncOp):
-    """Once the role's earlier copies have landed, makes `arrivals` or, with none, stops holding the barrier open."""
-
-    __slots__ = ("arrivals", "barrier")
-    async_proxy = False
-    lane = "copies"
-
-    def __init__(self, barrier: Barrier, arrivals: int) -> None:
-        self.barrier, self.arrivals = barrier, arrivals
-
-    def apply(self, machine: Machine, role: Role) -> None:
-        if not self.arrivals:  # a byte holds a phase open just as one more pending arrival does
-            signal(machine, role, self.barrier, 0, 1, 0)
-        _issue(self, machine, role)
-
-    def finish(self, machine: Machine, job: Job) -> None:
-        signal(machine, job, self.barrier, self.arrivals, 0, int(not self.arrivals))
-        retire(machine, job, "copies")
-
-
-def _issue(op: AsyncOp, machine: Machine, role: Role) -> None:
-    w = warps_of(role)
-    w.in_flight["copies"] += 1
-    w.copies_issued += 1
-    machine.start(op, [Job(op, role, role.cta)])
-
-
-def wait_for_groups(w: Warps, pending: int) -> LaneWait:
-    done = w.copy_groups[-1 - pending] if pending < len(w.copy_groups) else 0
-    return LaneWait("copies", w.copies_issued - done)
+        super().__init__(w, access, access.lanes(w, pointers, mask, "reads", other), view, 128)

@@ -11,9 +11,9 @@ from tilesim.checking.choices import Chooser, RandomChooser, Scripted
 from tilesim.checking.log import Log
 from tilesim.compiled.runtime.launch import Call
 from tilesim.compiled.runtime.memory import Allocation
-from tilesim.compiled.runtime.timed import Timed, assumptions_of
+from tilesim.compiled.runtime.shapes import Array
+from tilesim.compiled.runtime.timed import Timed
 from tilesim.compiled.runtime.tracker import IN_FLIGHT, RESULT, SCRATCH, UNTOUCHED, AccessTracker
-from tilesim.compiled.ttgir.irtypes import Array
 from tilesim.machine.launch import ALL_RESIDENT, Assumption
 from tilesim.machine.violation import Violation
 
@@ -34,11 +34,11 @@ def check_call(call: Call, timed: Timed, schedules: int, seed: int) -> None:
     """Raises `Violation`, or leaves the timed run's results in memory."""
     assert timed.run.tracker and call.region_map
     expected = _Outcome(timed.run.tracker, call.memory.snapshot())
-    assumptions = assumptions_of(call, timed.seats) | ({ALL_RESIDENT} if call.code.spins else set())
+    assumptions = call.assumptions | ({ALL_RESIDENT} if call.code.spins else set())
     max_steps = max(DEFAULT_MAX_STEPS, STEPS_PER_RESUME * timed.resumes)
     try:
         for i in range(schedules):
-            seats = timed.seats if call.code.spins else 1 + (seed + i + 1) % MAX_SEATS
+            seats = call.seats if call.code.spins else 1 + (seed + i + 1) % MAX_SEATS
             regions = 0
             while regions != (regions := call.region_map.size):  # a region that is split forgets its accesses so far
                 _judge(call, expected, seats, assumptions, seed * schedules + i, max_steps)

@@ -6,51 +6,71 @@ allocation the elements lie in row-major order, without the swizzle. Tensor memo
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tilesim.compiled.ttgir.ir import Operation
-from tilesim.compiled.ttgir.irtypes import Array, NotModelled, Shape, Split, Type, split_of
-from tilesim.machine.state import Shared
+from tilesim.compiled.runtime.shapes import Array, NotModelled, Shape, Split
+from tilesim.machine.state import Address, Buffer, Shared
 from tilesim.machine.violation import Violation
 
-OPS = ("ttng.tmem_subslice", *(f"ttg.memdesc_{name}" for name in ("subslice", "trans", "reshape", "reinterpret")))
+BARRIER_BYTES = 8
 
 
 class _Barriers(dict[Any, Any]):
     def __init__(self, shared: Shared[Any], cta: object) -> None:
         self.shared, self.cta = shared, cta
 
-    def __missing__(self, idx: int | None) -> Any:
-        name = self.shared.name if idx is None else f"{self.shared.name}[{idx}]"
+    def __missing__(self, idx: int) -> Any:
+        name = f"{self.shared.name}[{idx}]"
         raise Violation("barrier", f"{name} of {self.cta} is signalled before its init or after its invalidate")
 
 
 class View:
-    """`shape` and `strides` are those of one CTA's part. `stage` is the offset of the ring slot that it lies in."""
+    """`shape` and `strides` are those of one CTA's part, and `start` is the offset of its allocation.
 
-    __slots__ = ("dtype", "idx", "in_tmem", "nbytes", "offset", "shape", "shared", "slots", "split", "stage", "strides")
+    `stage` is the ring slot that it lies in, as a buffer of the machine. `word` is its place as an mbarrier.
+    """
 
-    def __init__(self, shared: Shared[Any], type_: Type, split: Split, offset: int) -> None:
-        self.shared, self.in_tmem, self.dtype, self.split = shared, type_.kind == "tmem", type_.dtype, split
-        self.offset = self.stage = offset
-        self.shape, self.strides = split.local, _dense_strides(split.local, self.dtype.itemsize, self.in_tmem)
-        self.nbytes = split.elements * self.dtype.itemsize
+    def __init__(self, name: str, in_tmem: bool, dtype: np.dtype[Any], split: Split, offset: int) -> None:
+        self.in_tmem, self.dtype, self.start = in_tmem, dtype, offset
+        self.shared: Shared[Any] = Shared(name, _Barriers, max(1, split.elements * dtype.itemsize // BARRIER_BYTES))
+        self.stage = Address(Shared(name, lambda shared, cta: Buffer(shared, cta, None, 0)), None)
         self.idx: int | None = None
-        self.slots = _Slots(self)
+        self._place(split, _dense_strides(split.local, dtype.itemsize, in_tmem), offset)
+
+    def _place(self, split: Split, strides: Shape, offset: int) -> None:
+        self.split, self.shape, self.strides, self.offset = split, split.local, strides, offset
+        self.nbytes, self.slots = split.elements * self.dtype.itemsize, _Slots(self)
+        self.word = Address(self.shared, (offset - self.start) // BARRIER_BYTES)
 
     def __repr__(self) -> str:
         return self.shared.name if self.idx is None else f"{self.shared.name}[{self.idx}]"
 
     def changed(self, split: Split, strides: Shape, moved_by: int = 0) -> View:
-        view = View.__new__(View)
-        view.shared, view.in_tmem, view.dtype, view.idx = self.shared, self.in_tmem, self.dtype, self.idx
-        view.split, view.shape, view.strides = split, split.local, strides
-        view.nbytes = split.elements * self.dtype.itemsize
-        view.offset, view.stage, view.slots = self.offset + moved_by, self.stage, _Slots(view)
+        view = copy.copy(self)
+        view._place(split, strides, self.offset + moved_by)
+        return view
+
+    def sliced(self, split: Split, starts: Sequence[int]) -> View:
+        if any(own < whole != cut for own, whole, cut in zip(self.shape, self.split.shape, split.shape, strict=True)):
+            raise NotModelled("a slice along an axis that is split among CTAs")
+        return self.changed(split, self.strides, int(np.dot(starts, self.strides)))
+
+    def reshaped(self, split: Split) -> View:
+        offsets = self.byte_indices()[:: self.dtype.itemsize].reshape(split.local) - self.offset
+        strides = tuple(int(offsets.take(min(1, size - 1), axis).flat[0]) for axis, size in enumerate(offsets.shape))
+        if not np.array_equal(offsets, np.tensordot(strides, np.indices(offsets.shape), 1)):
+            raise NotModelled("a reshape that merges axes of a transposed or sliced buffer")
+        return self.changed(split, strides)
+
+    def reinterpreted(self, dtype: np.dtype[Any], split: Split) -> View:
+        view = copy.copy(self)
+        view.dtype = dtype
+        view._place(split, _dense_strides(split.local, dtype.itemsize, self.in_tmem), self.offset)
         return view
 
     def over(self, memory: Array) -> Array:
@@ -65,7 +85,10 @@ class _Slots(dict[int, Any]):
     """A view by the index along its first axis."""
 
     def __init__(self, ring: View) -> None:
-        self.ring = ring
+        self.ring, count = ring, ring.shape[0] if ring.shape else 1
+        self.stages: Shared[list[Buffer]] = Shared(
+            ring.shared.name, lambda shared, cta: [Buffer(shared, cta, i, 0) for i in range(count)], count
+        )
 
     def __missing__(self, idx: int) -> Any:
         ring, split = self.ring, self.ring.split
@@ -73,7 +96,7 @@ class _Slots(dict[int, Any]):
             return _Stray(f"slot {idx} of {ring}, which has {ring.shape[0]}")
         inner = Split(split.shape[1:], split.local[1:], tuple(origin[1:] for origin in split.origins), split.copies)
         slot = self[idx] = ring.changed(inner, ring.strides[1:], idx * ring.strides[0])
-        slot.idx, slot.stage = (ring.idx or 0) * ring.shape[0] + idx, slot.offset
+        slot.idx, slot.stage = (ring.idx or 0) * ring.shape[0] + idx, Address(self.stages, idx)
         return slot
 
 
@@ -85,45 +108,6 @@ class _Stray:
 
     def __getattr__(self, _: str) -> Any:
         raise Violation("undefined", f"a stray access: the kernel uses {self.what}")
-
-
-def allocate(name: str, type_: Type, ctas: int, offset: int) -> View:
-    return View(Shared(name, _Barriers), type_, split_of(type_, ctas), offset)
-
-
-class Derived(dict[Any, Any]):
-    """What one op makes of each view that it is given."""
-
-    def __init__(self, op: Operation, ctas: int) -> None:
-        self.op, self.split = op, split_of(op.type, ctas)
-        self.derive: Callable[[View], View] = getattr(self, "_" + op.name.rpartition("_")[2])
-
-    def __missing__(self, view: Any) -> Any:
-        return self.setdefault(view, self.derive(view)) if isinstance(view, View) else view
-
-    def _subslice(self, view: View) -> View:
-        attributes, rank = self.op.attributes, len(view.shape)
-        axis = attributes.get("dim", rank - 1)
-        starts = attributes.get("offsets") or [attributes["offset"] * (i == axis) for i in range(rank)]
-        sizes = zip(view.shape, view.split.shape, self.split.shape, strict=True)
-        if any(own < whole != sliced for own, whole, sliced in sizes):
-            raise NotModelled("a slice along an axis that is split among CTAs")
-        return view.changed(self.split, view.strides, int(np.dot(starts, view.strides)))
-
-    def _trans(self, view: View) -> View:
-        return view.changed(self.split, tuple(view.strides[axis] for axis in self.op.attributes["order"]))
-
-    def _reshape(self, view: View) -> View:
-        offsets = view.byte_indices()[:: view.dtype.itemsize].reshape(self.split.local) - view.offset
-        strides = tuple(int(offsets.take(min(1, size - 1), axis).flat[0]) for axis, size in enumerate(offsets.shape))
-        if not np.array_equal(offsets, np.tensordot(strides, np.indices(offsets.shape), 1)):
-            raise NotModelled("a reshape that merges axes of a transposed or sliced buffer")
-        return view.changed(self.split, strides)
-
-    def _reinterpret(self, view: View) -> View:
-        other = View(view.shared, self.op.type, self.split, view.offset)
-        other.idx = view.idx
-        return other
 
 
 def _dense_strides(shape: Shape, itemsize: int, column_major: bool) -> Shape:

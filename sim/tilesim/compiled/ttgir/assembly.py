@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tilesim.compiled.runtime import numbers
+from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.ttgir import elementwise
 from tilesim.compiled.ttgir.ir import Operation
-from tilesim.compiled.ttgir.irtypes import NotModelled
 
 OPS = ("tt.elementwise_inline_asm", "ttg.inline_asm")
 FENCE = re.compile(r"membar\.(?:gl|sys)|fence(?:\.sc|\.acq_rel|\.acquire|\.release)?\.(?:gpu|sys)")

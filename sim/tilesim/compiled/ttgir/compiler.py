@@ -17,6 +17,7 @@ from triton.compiler import make_backend
 from triton.runtime import _allocation
 from triton.runtime.cache import get_cache_manager
 
+from tilesim.compiled.runtime.launch import Binary
 from tilesim.compiled.ttgir.ir import Operation, parse_module
 from tilesim.errors import InputError
 
@@ -27,20 +28,10 @@ _RENAMED = {"gpu.barrier": "ttg.barrier", "ttg.local_barrier": "ttg.barrier", "n
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
-    """A kernel as the compiler has it just before LLVM, and what one CTA of it takes from an SM."""
+class Compiled(Binary):
+    """A kernel as the compiler has it just before LLVM."""
 
-    name: str
     module: Operation
-    is_gluon: bool
-    ctas: int
-    warps: int
-    stages: int
-    registers: int
-    spilled_bytes: int
-    smem_bytes: int
-    tmem_columns: int
-    is_cooperative: bool
     shares_barriers: bool  # whether CTAs that a barrier's layout does not tell apart share their leader's
 
 
@@ -104,7 +95,6 @@ def load(source: Any, metadata: Any) -> Compiled:
         is_gluon=source.language.name == "GLUON",
         ctas=metadata.num_ctas,
         warps=metadata.num_warps,
-        stages=metadata.num_stages,
         registers=registers,
         spilled_bytes=spilled_bytes,
         smem_bytes=metadata.shared,

@@ -9,8 +9,8 @@ from scipy import special
 
 from tilesim.compiled.runtime import numbers
 from tilesim.compiled.runtime.numbers import signed, unsigned
+from tilesim.compiled.runtime.shapes import Array, NotModelled
 from tilesim.compiled.ttgir.ir import Operation
-from tilesim.compiled.ttgir.irtypes import Array, NotModelled
 
 Function = Callable[..., Any]
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")

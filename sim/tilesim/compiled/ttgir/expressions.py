@@ -8,10 +8,11 @@ import numpy as np
 
 from tilesim.compiled.runtime import numbers, pointers
 from tilesim.compiled.runtime.numbers import as_scalar, spread
+from tilesim.compiled.runtime.shapes import Array
 from tilesim.compiled.ttgir import assembly, elementwise
 from tilesim.compiled.ttgir.elementwise import COMPARISONS, Function
 from tilesim.compiled.ttgir.ir import Operation
-from tilesim.compiled.ttgir.irtypes import Array, Type, parse_type
+from tilesim.compiled.ttgir.irtypes import Type, parse_type
 
 Bind = Callable[[object], str]
 _WRAPPING = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*"}

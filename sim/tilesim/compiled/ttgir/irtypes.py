@@ -2,20 +2,15 @@
 
 import ast
 import functools
-import math
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
+from tilesim.compiled.runtime.shapes import NotModelled, Shape, Split
 from tilesim.compiled.ttgir.syntax import split_list, take_group
-
-Array = NDArray[Any]
-Shape = tuple[int, ...]
-Box = tuple[slice, ...]
 
 _DTYPES: dict[str, Any] = {
     "i1": np.bool_,
@@ -27,10 +22,6 @@ _DTYPES: dict[str, Any] = {
     "f8E5M2": ml_dtypes.float8_e5m2,
     "ptr": np.int64,
 }
-
-
-class NotModelled(Exception):
-    """Something in a kernel that the simulated GPU refuses. Whoever knows the op and its line reports it."""
 
 
 def dtype_of(element: str) -> np.dtype[Any]:
@@ -81,37 +72,6 @@ def parse_type(text: str) -> Type:
         kind = "tmem" if "#ttng.tensor_memory" in others else "smem"
     shape = tuple(map(int, sizes[0].split("x")[:-1]))
     return Type(kind, element.element, shape, element.pointee, others[0] if others else "")
-
-
-@dataclass(frozen=True)
-class Split:
-    """Each CTA holds a box of size `local`, from its entry in `origins`. Ranks that differ only in the bits of
-    `copies` hold the same box."""
-
-    shape: Shape
-    local: Shape
-    origins: tuple[Shape, ...]
-    copies: int
-
-    @functools.cached_property
-    def is_whole(self) -> bool:
-        return self.local == self.shape
-
-    @functools.cached_property
-    def elements(self) -> int:
-        return math.prod(self.local)
-
-    def box(self, rank: int) -> Box:
-        return tuple(slice(at, at + size) for at, size in zip(self.origins[rank], self.local, strict=True))
-
-    def holders(self, rank: int) -> list[int]:
-        return [other for other in range(len(self.origins)) if not (other ^ rank) & ~self.copies]
-
-    def covers(self, other: "Split") -> bool:
-        """Whether every CTA's box here contains its box there."""
-        ranks = range(len(self.origins))
-        pairs = (pair for rank in ranks for pair in zip(self.box(rank), other.box(rank), strict=True))
-        return all(mine.start <= theirs.start and theirs.stop <= mine.stop for mine, theirs in pairs)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,44 +4,26 @@ Interpreting the IR op by op would cost several times as much in every k-step. N
 source except as a quoted string.
 """
 
+import functools
 import sys
-from dataclasses import dataclass
 from typing import Any
 
-from tilesim.compiled.runtime import barriers, cancel, numbers, tensor, transfers, views
-from tilesim.compiled.runtime.partitions import Body, Crew, refusal
-from tilesim.compiled.ttgir import assembly, rules
+from tilesim.compiled.runtime import barriers, cancel, numbers, tensor, transfers
+from tilesim.compiled.runtime.launch import Code
+from tilesim.compiled.runtime.partitions import Crew, refusal
+from tilesim.compiled.runtime.shapes import NotModelled
+from tilesim.compiled.ttgir import assembly, boundary, rules
 from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.expressions import expression_of
 from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
 from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
-from tilesim.compiled.ttgir.irtypes import NotModelled
 from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
 from tilesim.compiled.ttgir.writer import RULES, Writer
-from tilesim.machine.sites import Site
 
-__all__ = ["Code", "rules", "translate"]
+__all__ = ["rules", "translate"]
 
 _COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
 _RETURNS = ("tt.return", "ttg.warp_yield", "ttg.warp_return", *(f"{name}.return" for name in _COMBINING))
-
-
-@dataclass(frozen=True)
-class Code:
-    """A translated kernel. `arithmetic` is on if it was asked for, or if the kernel steers by its own results."""
-
-    compiled: Compiled
-    kernel: Body
-    parameters: list[Value]
-    lines: list[tuple[Site, ...]]
-    crew: Crew
-    roles: list[str]
-    dots: list[tensor.Dot]
-    tmem_bytes: int
-    arithmetic: bool
-    spins: bool
-    reads_clock: bool
-    multipliers: int  # the partitions that share a tile's MMAs
 
 
 def translate(compiled: Compiled, arithmetic: bool) -> Code:
@@ -56,10 +38,11 @@ def translate(compiled: Compiled, arithmetic: bool) -> Code:
         raise refusal(error, out.op.sites) from None
     exec(compile("\n".join(out.source), f"<{compiled.name}>", "exec"), out.namespace)
     kernel: Any = out.namespace[out.functions[compiled.name]]
+    parameters = flow.functions[compiled.name].regions[0][0].arguments
     return Code(
         compiled=compiled,
         kernel=kernel,
-        parameters=flow.functions[compiled.name].regions[0][0].arguments,
+        parameters=[functools.partial(boundary.argument, value.type) for value in parameters],
         lines=out.lines,
         crew=out.crew,
         roles=role_names(flow, compiled.is_gluon),
@@ -128,7 +111,7 @@ class _Translator(Writer):
             self.op = op
             if self.fetching and (op is block.ops[-1] or op.regions or self.fetching.intersection(op.operands)):
                 self.fetching.clear()
-                self.line(f"if w.fetches: yield {self.call(transfers.Fetch, 'w')}")
+                self.line(f"if w.fetches: yield {self.call(transfers.fetch, 'w')}")
             self._require_awaited(op)
             if op.successors:
                 self._branch(op, region)
@@ -228,8 +211,8 @@ class _Translator(Writer):
             return f"w.run.grid[{op.attributes['axis']}]"
         if op.name == "ttg.memdesc_index":
             return f"{operands[0]}.slots[{operands[1]}]"
-        if op.name in views.OPS:
-            return f"{self.bind(views.Derived(op, self.ctas))}[{operands[0]}]"
+        if op.name in boundary.VIEW_OPS:
+            return f"{self.bind(boundary.deriving(op, self.ctas))}({operands[0]})"
         if op.name in _COMBINING:
             return self._combine(op, operands)
         return expression_of(op, operands, self.bind, self.on_arrays)

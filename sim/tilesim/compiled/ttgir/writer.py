@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from tilesim.compiled.runtime import cancel, views
+from tilesim.compiled.runtime.shapes import Split
 from tilesim.compiled.runtime.tensor import Dot
 from tilesim.compiled.ttgir import assembly
 from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.flow import REGISTER_DOTS, Flow, data_of, is_bulk
 from tilesim.compiled.ttgir.ir import Operation, Value
-from tilesim.compiled.ttgir.irtypes import Split, Type, split_of
+from tilesim.compiled.ttgir.irtypes import Type, split_of
 from tilesim.compiled.ttgir.naming import buffer_names
 from tilesim.machine.sites import Site
 
@@ -86,7 +87,7 @@ class Writer:
         if value not in self.undefined:
             return self.name(value)
         if value is data_of(self.op) and self.op.name.startswith("ttg.local_"):
-            return self.call(cancel.or_garbage, self.name(value), value.type)
+            return self.call(cancel.or_garbage, self.name(value), value.type.dtype, len(value.type.shape))
         return self.call(cancel.defined, self.name(value))
 
     def optional(self, values: list[Value], default: str) -> str:
@@ -107,7 +108,7 @@ class Writer:
 
     def allocate(self, op: Operation) -> str:
         offset = self.tmem_bytes if op.type.kind == "tmem" else op.attributes["allocation.offset"]
-        view = views.allocate(self._names[op], op.type, self.ctas, offset)
+        view = views.View(self._names[op], op.type.kind == "tmem", op.type.dtype, self.split(op.results[0]), offset)
         self.tmem_bytes += view.nbytes * view.in_tmem
         self.literals[op.results[0]] = self.bind(view)
         return self.literals[op.results[0]]

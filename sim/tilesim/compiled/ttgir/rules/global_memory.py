@@ -4,12 +4,13 @@ import dataclasses
 
 from tilesim.compiled.runtime import atomics, barriers, cancel, pointers, probes, tma, transfers
 from tilesim.compiled.runtime.numbers import own_part
+from tilesim.compiled.runtime.shapes import NotModelled, Split
 from tilesim.compiled.runtime.transfers import Access
 from tilesim.compiled.ttgir import assembly
 from tilesim.compiled.ttgir.expressions import expression_of
 from tilesim.compiled.ttgir.flow import ATOMICS, is_poll
 from tilesim.compiled.ttgir.ir import Operation, Value
-from tilesim.compiled.ttgir.irtypes import NotModelled, Split, Type, parse_type
+from tilesim.compiled.ttgir.irtypes import Type, parse_type
 from tilesim.compiled.ttgir.rules.on_chip import drain
 from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.accesses import Fence
@@ -116,7 +117,9 @@ def poll(out: Writer, op: Operation) -> None:
 def inline_assembly(out: Writer, op: Operation) -> None:
     kind, detail = assembly.instruction_of(op)
     if kind == "register":
-        return out.assign("yield from " + out.call(probes.read_register, "w", repr(detail), op.type))
+        return out.assign(
+            "yield from " + out.call(probes.read_register, "w", repr(detail), op.type.dtype, len(op.type.shape))
+        )
     if kind in ("load", "store", "add"):
         update = {"store": atomics.overwrite, "add": atomics.READ_MODIFY_WRITES[4]}.get(kind)
         return _atomic(out, op, update, [], op.operands[1:], _ORDERS.get(detail, 1))
@@ -183,12 +186,12 @@ def tma_store(out: Writer, op: Operation) -> None:
     if "kind" in op.attributes and update is None:
         raise NotModelled("a TMA reduction that increments or decrements")
     access, footprint = _footprint(out, op, corner, view, "writes")
-    out.line("yield " + out.call(tma.TmaStore, access, footprint, view, update))
+    out.line("yield from " + out.call(tma.store, "w", access, footprint, view, update))
 
 
 @rule("tt.print")
 def show(out: Writer, op: Operation) -> None:
-    attributes, types = op.attributes, tuple(value.type for value in op.operands)
+    attributes, types = op.attributes, tuple((value.type.dtype, value.type.shape) for value in op.operands)
     options = repr(attributes["prefix"]), attributes["hex"], types, tuple(attributes["isSigned"])
     out.line(out.call(probes.show, "w", *options, *op.operands))
 

@@ -1,16 +1,17 @@
 """Allocations, loads and stores in shared and tensor memory."""
 
 from tilesim.compiled.runtime import local
+from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.ttgir.ir import Operation, Value
-from tilesim.compiled.ttgir.irtypes import NotModelled
 from tilesim.compiled.ttgir.writer import Writer, rule
+from tilesim.machine.tensor import Drain
 
 
 def drain(out: Writer, data: Value) -> None:
     """An accumulator in registers costs its time where it is stored, as one in tensor memory does where it is read."""
     if data in out.sums and data.type.shape:
         out.line("w.has_stored = True")
-        out.line(f"yield {out.bind(local.Drain(out.split(data).elements))}")
+        out.line(f"yield {out.bind(Drain(out.split(data).elements))}")
 
 
 def _store(out: Writer, data: Value, view: Value) -> None:
@@ -49,7 +50,7 @@ def load(out: Writer, op: Operation) -> None:
     view, result, attributes = op.operands[0], op.results[0], op.attributes
     wanted = any(value in out.needed and value.type.kind == "tensor" for value in op.results)
     if view.type.kind == "tmem":
-        out.line(f"yield {out.bind(local.Drain(out.split(result).elements))}")
+        out.line(f"yield {out.bind(Drain(out.split(result).elements))}")
     if out.split(view).covers(out.split(result)):
         out.assign(out.call(local.load, "w", view, wanted), result)
     else:

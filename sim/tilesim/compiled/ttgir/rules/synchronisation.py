@@ -1,11 +1,13 @@
 """Barriers, fences, waits and Cluster Launch Control."""
 
-from tilesim.compiled.runtime import barriers, cancel, tma, transfers
+from tilesim.compiled.runtime import barriers, cancel, tma
+from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.ttgir.ir import Operation
-from tilesim.compiled.ttgir.irtypes import NotModelled
 from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.accesses import Fence, Read
 from tilesim.machine.barriers import Arrive, Wait
+from tilesim.machine.boxes import CopyArrive
+from tilesim.machine.groups import CommitCopies, CopyWait
 
 
 @rule(
@@ -72,19 +74,19 @@ def cluster_arrive(out: Writer, op: Operation) -> None:
 
 @rule("ttg.async_commit_group")
 def commit_copies(out: Writer, op: Operation) -> None:
-    out.line("w.copy_groups.append(w.copies_issued)")
+    out.line(f"yield {out.bind(CommitCopies())}")
 
 
 @rule("ttg.async_wait")
 def wait_for_copies(out: Writer, op: Operation) -> None:
-    out.line("yield " + out.call(transfers.wait_for_groups, "w", op.attributes["num"]))
+    out.line(f"yield {out.bind(CopyWait(op.attributes['num']))}")
 
 
 @rule("ttng.async_copy_mbarrier_arrive")
 def arrive_after_copies(out: Writer, op: Operation) -> None:
     barrier = f"barriers[{out.use(op.operands[0])}.offset]"
     threads = 32 * out.warps if op.attributes.get("noIncrement") else 0  # unlike other arrivals, each thread makes one
-    out.line("yield " + out.call(transfers.CopyArrive, barrier, threads))
+    out.line("yield " + out.call(CopyArrive, barrier, threads))
 
 
 @rule("ttng.async_tma_store_wait")

@@ -7,6 +7,7 @@ from tilesim.compiled.runtime import tensor
 from tilesim.compiled.runtime.barriers import meet
 from tilesim.compiled.ttgir.ir import Operation, Value
 from tilesim.compiled.ttgir.writer import Writer, rule
+from tilesim.machine.launch import MmaShape
 
 _MOVES = ("ttg.convert_layout", "ttg.local_alloc", "ttng.tmem_alloc", "tt.fp_to_fp", "arith.extf", "arith.truncf")
 _TURNS = ("tt.trans", "ttg.memdesc_trans")
@@ -26,27 +27,24 @@ def _origin(out: Writer, operand: Value) -> tuple[str, bool]:
         value, is_turned = source.operands[0], is_turned != (source.name in _TURNS)
 
 
-def _useful(out: Writer, op: Operation) -> str:
-    return out.call(tensor.useful_share, "w.chip", out.dots[-1], *(_origin(out, x)[0] for x in op.operands[:2]))
+def _origins(out: Writer, op: Operation) -> list[str]:
+    return [_origin(out, operand)[0] for operand in op.operands[:2]]
 
 
 def _dot(out: Writer, op: Operation) -> tensor.Dot:
     a, b, c = op.operands[:3]
     splits = out.split(a), out.split(b), out.split(c)
     unit: Any = "async" if op.name != "tt.dot" else "mma.sync" if "nvidia_mma" in c.type.layout else "fma"
+    *rows, columns = splits[2].local
+    bits, pair = 8 * a.type.dtype.itemsize, op.attributes.get("two_ctas", False)
     dot = tensor.Dot(
-        unit=unit,
-        m=math.prod(splits[2].local[:-1]),
-        n=splits[2].local[-1],
-        k=a.type.shape[-1],
+        shape=MmaShape(math.prod(rows), columns, a.type.shape[-1], bits, pair, unit),
         element=a.type.element,
-        itemsize=a.type.dtype.itemsize,
         splits=splits,
         dtype=c.type.dtype,
         moves=out.arithmetic and (op.name == "ttng.tc_gen5_mma" or op.results[0] in out.needed),
         is_tf32=unit != "fma",
         is_unsigned=op.attributes.get("is_unsigned", False),
-        pair=op.attributes.get("two_ctas", False),
         n_axis=-2 if _origin(out, b)[1] else -1,
         sites=op.sites,
     )
@@ -56,13 +54,13 @@ def _dot(out: Writer, op: Operation) -> tensor.Dot:
 
 @rule("tt.dot")
 def multiply_registers(out: Writer, op: Operation) -> None:
-    out.assign("yield from " + out.call(tensor.multiply_registers, "w", _dot(out, op), *op.operands, _useful(out, op)))
+    out.assign("yield from " + out.call(tensor.multiply_registers, "w", _dot(out, op), *op.operands, _origins(out, op)))
 
 
 @rule("ttng.warp_group_dot")
 def wgmma(out: Writer, op: Operation) -> None:
     uses_c = out.optional(op.operands[3:], "True")
-    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *op.operands[:3], uses_c, _useful(out, op)))
+    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *op.operands[:3], uses_c, _origins(out, op)))
     out.assign("t.result")
     out.line("yield t")
     if not op.attributes["isAsync"]:
@@ -86,7 +84,7 @@ def _commit(out: Writer, op: Operation, barrier: Value, multicast: list[Value]) 
     spans = [out.split(view).copies | out.pairs for view in multicast if view.type.kind == "smem"] or [int(out.pairs)]
     sharers = out.sharers(barrier)
     reach = tuple(spans) if any(spans) or sharers else ()
-    out.line("yield " + out.call(tensor.CountedCommit, "w", barrier, sharers, reach, op.sites))
+    out.line("yield " + out.call(tensor.commit, "w", barrier, sharers, reach, op.sites))
 
 
 @rule("ttng.tc_gen5_mma")
@@ -95,7 +93,7 @@ def tcgen05(out: Writer, op: Operation) -> None:
     if op.attributes.get("syncs_cluster"):
         out.line("yield from " + out.call(meet, "w"))
     with out.when(out.use(predicate), _leads(out)):
-        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), a, b, d, accumulates, _useful(out, op)))
+        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), a, b, d, accumulates, _origins(out, op)))
         for barrier, signals in zip(barriers, predicates, strict=True):
             with out.when(out.use(signals)):
                 _commit(out, op, barrier, [a, b] if op.attributes.get("multicast") else [])

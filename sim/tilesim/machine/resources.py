@@ -22,7 +22,7 @@ class Resources:
     gpu: Gpu
     smem_bytes: int = 0
     tmem_columns: int = 0
-    accumulator_registers: int = 0
+    registers: int = 0
     warps: int = 0
     named_barriers: int = 0
 
@@ -40,16 +40,13 @@ class Resources:
         if self.warps > min(MAX_WARPS, gpu.warps_per_sm):
             raise InputError(f"the design has {self.warps} warps, over a CTA's {min(MAX_WARPS, gpu.warps_per_sm)}")
         if self.registers > gpu.registers_per_sm:
+            accumulators = self.registers - self.warps * 32 * BASE_REGISTERS
             raise InputError(
-                f"{self.accumulator_registers} accumulator registers + {self.warps} warps x 32 x {BASE_REGISTERS} = "
+                f"{accumulators} accumulator registers + {self.warps} warps x 32 x {BASE_REGISTERS} = "
                 f"{self.registers}, over the {gpu.registers_per_sm} of an SM; use a smaller tile"
             )
         if self.named_barriers > MAX_NAMED_BARRIERS:
             raise InputError(f"the design has {self.named_barriers} named barriers, over a CTA's {MAX_NAMED_BARRIERS}")
-
-    @property
-    def registers(self) -> int:
-        return self.accumulator_registers + self.warps * 32 * BASE_REGISTERS
 
     @property
     def occupancy(self) -> int:

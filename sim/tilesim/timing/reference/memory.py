@@ -4,9 +4,7 @@ import math
 from typing import NamedTuple
 
 from tilesim.gpus import Gpu
-
-WINDOW_CYCLES = 500  # how often DRAM's load is looked at
-RECENT_CYCLES = 3000  # and over how long it is averaged: a few round trips
+from tilesim.timing.costs import RECENT_CYCLES, WINDOW_CYCLES
 
 
 class Traffic(NamedTuple):
@@ -20,8 +18,6 @@ class Traffic(NamedTuple):
 class Memory:
     """Two first-come queues. Every request waits for the longer one, since misses hold up the hits behind them.
 
-    Besides single requests it carries steady flows, in bytes per cycle, for mainloops at `tile` detail.
-
     Long before DRAM is saturated, some loads come too late for any ring to hide. `stall` is the time that a tensor core
     so loses, as a share of its MMAs' own. It makes a kernel last the root of `MMAs^2 + dram_stall x DRAM^2`, where
     each stands for the time that it would take alone.
@@ -32,7 +28,6 @@ class Memory:
         self.dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz
         self.l2_bytes = self.dram_bytes = self.distinct_bytes = 0.0  # totals so far
         self._l2_wait = self._dram_wait = 0.0
-        self._l2_flow = self._dram_flow = self._distinct_flow = 0.0
         self._time = self.stall = 0.0
         self._dram_stall = gpu.dram_stall
         self._dram_load = self._served_cycles = self._window_began = 0.0
@@ -41,17 +36,14 @@ class Memory:
     def request(self, now: float, l2: float = 0.0, dram: float = 0.0, distinct: float = 0.0) -> float:
         """Brings the queues up to `now`, adds these bytes, and gives the cycles until they are through."""
         elapsed, self._time = now - self._time, now
-        l2_flowed, dram_flowed = self._l2_flow * elapsed, self._dram_flow * elapsed
-        self.l2_bytes += l2 + l2_flowed
-        self.dram_bytes += dram + dram_flowed
-        self.distinct_bytes += distinct + self._distinct_flow * elapsed
-        l2_wait = self._l2_wait + l2_flowed / self.l2_bytes_per_cycle - elapsed
-        dram_wait = self._dram_wait + dram_flowed / self.dram_bytes_per_cycle - elapsed
-        l2_wait = self._l2_wait = (l2_wait if l2_wait > 0.0 else 0.0) + l2 / self.l2_bytes_per_cycle
-        dram_wait = self._dram_wait = (dram_wait if dram_wait > 0.0 else 0.0) + dram / self.dram_bytes_per_cycle
+        self.l2_bytes += l2
+        self.dram_bytes += dram
+        self.distinct_bytes += distinct
+        self._l2_wait = max(0.0, self._l2_wait - elapsed) + l2 / self.l2_bytes_per_cycle
+        self._dram_wait = max(0.0, self._dram_wait - elapsed) + dram / self.dram_bytes_per_cycle
         if now > self._window_ends:
             self._end_window(now)
-        return l2_wait if l2_wait > dram_wait else dram_wait
+        return max(self._l2_wait, self._dram_wait)
 
     def _end_window(self, now: float) -> None:
         served, elapsed = self.dram_bytes / self.dram_bytes_per_cycle - self._dram_wait, now - self._window_began
@@ -59,10 +51,3 @@ class Memory:
         self._dram_load = load + (self._dram_load - load) * math.exp(-elapsed / RECENT_CYCLES)
         self.stall = (1 - self._dram_stall * self._dram_load**2) ** -0.5 - 1
         self._served_cycles, self._window_began, self._window_ends = served, now, now + WINDOW_CYCLES
-
-    def add_flow(self, now: float, traffic: Traffic, per_cycle: float) -> None:
-        """From now on `traffic` passes that many more times each cycle, or fewer if it is negative."""
-        self.request(now)
-        self._l2_flow += traffic.l2 * per_cycle
-        self._dram_flow += traffic.dram * per_cycle
-        self._distinct_flow += traffic.distinct * per_cycle

@@ -1,0 +1,150 @@
+"""The machine as drivers see it: launches clusters, runs their roles op by op, and finishes their jobs."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from tilesim.machine.diagnosis import diagnose_hang
+from tilesim.machine.driver import Driver, Observer
+from tilesim.machine.groups import Await
+from tilesim.machine.launch import Launch
+from tilesim.machine.machine import Machine
+from tilesim.machine.named_barriers import settle_cluster_sync
+from tilesim.machine.op import BLOCKED, Op
+from tilesim.machine.repeat import expanding
+from tilesim.machine.sites import defined_at, design_error, raised_at, suspended_at
+from tilesim.machine.state import Cluster, Job, Role
+from tilesim.machine.tmem import require_freed
+from tilesim.machine.violation import Step, Violation
+
+
+class Executor(Machine):
+    """Roles give the ops of each `Repeat` one by one, unless the driver sees to that and turns `expands` off."""
+
+    def __init__(self, launch: Launch, driver: Driver, observer: Observer | None = None, expands: bool = True):
+        super().__init__(launch, driver, observer)
+        self.expands = expands
+        self.clusters: dict[int, Cluster] = {}  # those that are running
+
+    def launch_cluster(self, idx: int) -> Cluster:
+        """Takes an id from the queue and sets up its CTAs together. The driver then resumes their roles."""
+        self.queue.take(idx)
+        self.clusters_launched += 1
+        cluster = self.clusters[idx] = Cluster(idx, self.launch.cluster)
+        for spec in self.launch.roles:
+            for rank in spec.ranks:
+                cta = cluster.ctas[rank]
+                try:
+                    program = spec.program(cta)
+                except Exception as error:
+                    raise design_error(error, raised_at(error) or defined_at(spec.program)) from error
+                if not hasattr(program, "send"):
+                    problem = TypeError(f"role {spec.name!r} must be a generator function that yields ops")
+                    raise design_error(problem, defined_at(spec.program))
+                cta.roles.append(role := Role(spec.name, cta, program))
+                if self.expands:
+                    role.send = expanding(role.send).send
+                cta.live_roles += 1
+                cluster.live_roles += 1
+        if self.observer:
+            self.observer.launched(cluster)
+        return cluster
+
+    def resume(self, role: Role) -> None:
+        """Runs a role until it blocks or returns."""
+        self.resumes += 1
+        op, role.op = role.op, None
+        try:
+            value = None if op is None else op.resume(self, role)
+            send = role.send
+            while value is not BLOCKED:
+                op = send(value)
+                value = op.apply(self, role)
+            role.op = op
+        except StopIteration:
+            self.exit(role)
+        except (Exception, SystemExit) as error:
+            raise self._blame(error, role, op) from None
+
+    def fetch(self, role: Role, value: Any) -> Op | None:
+        """For a driver that interleaves single ops: the role's next op, given the last one's value, or its exit."""
+        self.resumes += 1
+        op: Any = None
+        try:
+            op = role.send(value)
+            if isinstance(op, Op):
+                return op
+            raise TypeError
+        except StopIteration:
+            self.exit(role)
+            return None
+        except (Exception, SystemExit) as error:
+            raise self._blame(error, role, op) from None
+
+    def execute(self, role: Role, op: Op) -> Any:
+        """Applies a fetched op, or resumes the one that the role is blocked on. Gives its value, or `BLOCKED`."""
+        blocked, role.op = role.op, None
+        try:
+            value = op.resume(self, role) if blocked else op.apply(self, role)
+        except Exception as error:
+            raise self._blame(error, role, op) from None
+        if value is BLOCKED:
+            role.op = op
+        return value
+
+    def finish(self, jobs: Sequence[Job]) -> None:
+        self.jobs_in_flight -= len(jobs)
+        for job in jobs:
+            op, role = job.op, job.role
+            try:
+                if self.observer:
+                    self.observer.finishing(job)
+                    self.reach(job, job.cta)
+                elif not job.cta.live_roles:
+                    self.reach(job, job.cta)
+                if op.moves:
+                    op.move(self, job)
+                op.finish(self, job)
+            except Violation as violation:
+                violation.steps = violation.steps or (Step(str(role), f"issued {op}", getattr(op, "sites", ())),)
+                raise
+            if group := op.group:
+                left = role.unfinished[group] = role.unfinished[group] - 1
+                if isinstance(wait := role.op, Await) and wait.group == group and wait.allowed(role) == left:
+                    self.driver.wake(role, job)
+
+    def conclude(self) -> None:
+        """Once nothing can move: raises unless the kernel has ended with its whole output."""
+        if self.clusters:
+            raise diagnose_hang(self.clusters.values(), len(self.queue))
+        if self.output:
+            self.output.check_complete()
+
+    def exit(self, role: Role) -> None:
+        cta, cluster = role.cta, role.cta.cluster
+        role.exited = True
+        cta.live_roles -= 1
+        cluster.live_roles -= 1
+        if self.observer:
+            self.observer.exited(role)
+        if cluster.syncing:
+            settle_cluster_sync(self, cluster, role)
+        if not cluster.live_roles:
+            del self.clusters[cluster.idx]
+        if not cta.live_roles:
+            require_freed(cta)
+            self.driver.exited(cta)
+
+    def _blame(self, error: BaseException, role: Role, op: object) -> BaseException:
+        """Gives an error the line of the design that caused it."""
+        suspended = suspended_at(role.program)
+        stack = suspended or raised_at(error)
+        if isinstance(error, Violation):
+            error.steps = error.steps or (Step(str(role), f"runs {op}" if suspended else "is here", stack),)
+            return error
+        if type(error).__module__.startswith("tilesim."):  # bad input, or a driver's own signal
+            return error
+        if suspended and not isinstance(op, Op):
+            hint = "; use `yield from` for a helper" if inspect.isgenerator(op) else ""
+            error = TypeError(f"{role.name} yields {op!r}, which is not an op{hint}")
+        return design_error(error, stack)

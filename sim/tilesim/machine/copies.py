@@ -1,5 +1,6 @@
 """TMA loads and stores, sends between CTAs, and stores straight from registers."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,7 +41,7 @@ class Load(AsyncOp):
     def advanced(self, lap: Lap) -> Op:
         operand, group, idx, k = expect(self.block, Block, "what is loaded")
         buffer, barrier = expect(self.buffer, Buffer, "Load's buffer"), expect(self.barrier, Barrier, "Load's barrier")
-        block = Block(operand, group, idx, k + lap.k)
+        block = Block(operand, group, idx, operator.index(k) + lap.k)
         return Load(buffer.advanced(lap), barrier.advanced(lap), block, self.multicast, self.pair)
 
     def apply(self, machine: Machine, role: Role) -> None:

@@ -17,7 +17,7 @@ from tilesim.results.run import Result
 from tilesim.run.extrapolation import Sample, cut_short, extend_roughly, falling_back, plan_sample, run_sampled
 from tilesim.timing.clock import loaded_clock_mhz
 from tilesim.timing.costs import Costs, load_latency
-from tilesim.timing.engines import max_steps, run_launches
+from tilesim.timing.engines import MAX_STEPS, engine_of, run_launches
 from tilesim.timing.recorder import Recording
 from tilesim.timing.settle import settle_clock
 from tilesim.timing.tally import Tally, result_of
@@ -84,9 +84,9 @@ def check_size(kernel: Kernel, sample: Sample | None) -> None:
         raise InputError(f"{tiles:,} CTA tiles are over the limit of {MAX_TILES:,}; {way_out}")
     if max(space.k_steps) > MAX_K_STEPS:
         raise InputError(f"{max(space.k_steps):,} k-steps in a tile are over the limit of {MAX_K_STEPS:,}; {way_out}")
-    limit, where = max_steps(kernel.options)
-    if (steps := space.total_k_steps * size * num_work // max(1, space.num_work)) > limit:
-        raise InputError(f"{steps:,} k-steps are over the limit of {limit:,}{where}; {way_out}")
+    engine = engine_of(kernel.options)
+    if (steps := space.total_k_steps * size * num_work // max(1, space.num_work)) > MAX_STEPS[engine]:
+        raise InputError(f"{steps:,} k-steps are over the limit of {MAX_STEPS[engine]:,} on engine {engine}; {way_out}")
 
 
 def _guess_clock_mhz(recipe: Recipe, kernel: Kernel, costs: Costs) -> float:

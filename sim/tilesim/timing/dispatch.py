@@ -29,8 +29,9 @@ def seats_left(gpu: Gpu, size: int, options: Options) -> int:
 
 
 class Grid(NamedTuple):
-    """One launch on its way through the GPU."""
+    """One launch on its way through the GPU, and its place among the run's."""
 
+    idx: int
     launch: Launch
     machine: Executor
     costs: Costs

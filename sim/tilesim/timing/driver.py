@@ -1,10 +1,9 @@
 """What both engines share: launches, the time of rare ops, and the watch for a kernel that gets nowhere."""
 
-import abc
 import contextlib
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tilesim.machine.accesses import Access, Hop, Read
 from tilesim.machine.atomics import CounterOp
@@ -58,16 +57,53 @@ class Place(NamedTuple):
     sms: Sequence[int]
 
 
-class TimingDriver(abc.ABC):
-    """Runs `launches` one after another. An engine supplies the abstract methods, and times the frequent ops."""
+class Engine(Protocol):
+    """What keeps the events, the memory queues and the accounts, and times the frequent ops."""
 
     name: str
     now: float
 
+    def executor(self, launch: Launch) -> Executor: ...
+
+    def run_events(self) -> None:
+        """Until none is left. It calls `watch` once in `WATCH_RESUMES` resumes."""
+
+    def at(self, when: float, action: Callable[[Any], object], argument: Any = None) -> None:
+        """Calls `action(argument)` at that time. Calls at equal times keep the order in which they were asked for."""
+
+    def admit(self, cluster: Cluster, grid: Grid, sms: Sequence[int], starts_at: float) -> None: ...
+
+    def pause(self, role: Role, until: float, cause: str) -> None:
+        """Resumes the role then. Its tensor core's idle time until then is put down to `cause`."""
+
+    def wake(self, role: Role, by: Actor) -> None: ...
+
+    def request(self, when: float, l2: float, dram: float, distinct: float) -> float:
+        """Adds these bytes to the memory queues, and gives the cycles until they are through."""
+
+    def send(self, sm: int, nbytes: float, wait: float) -> float:
+        """When these bytes have left the SM, if the memory queues take them in `wait` cycles."""
+
+    def charge(self, sm: int, until: float, cause: str) -> None:
+        """Puts the idle time that is not yet accounted for down to `cause`."""
+
+    def note_skip(self, cluster: Cluster) -> None: ...
+
+    def vacate(self, cta: Cta) -> None:
+        """Accounts for the time up to a CTA's exit."""
+
+    def accounts(self) -> Sequence[Account]: ...
+
+    def totals(self) -> Totals: ...
+
+
+class TimingDriver(Engine):
+    """Runs `launches` one after another. A subclass supplies the engine."""
+
     def __init__(self, launches: Sequence[Launch], options: Options, clock_mhz: float, timeline: Timeline | None):
         self.gpu, self.clock_mhz = at_clock(launches[0].gpu, clock_mhz), clock_mhz
         self.sm_costs = costs_by_sm(self.gpu)
-        self.grids = [Grid(launch, self.executor(launch), Costs(launch, options)) for launch in launches]
+        self.grids = [Grid(i, each, self.executor(each), Costs(each, options)) for i, each in enumerate(launches)]
         self.dispatcher = Dispatcher(self, self.grids, options, clock_mhz)
         self.recorder = Recorder(timeline, lambda: self.now) if timeline else None
         self.places: dict[Cluster, Place] = {}
@@ -84,54 +120,6 @@ class TimingDriver(abc.ABC):
         for grid in self.grids:
             grid.machine.conclude()
         return self._tally()
-
-    # The engine's side
-
-    @abc.abstractmethod
-    def executor(self, launch: Launch) -> Executor: ...
-
-    @abc.abstractmethod
-    def run_events(self) -> None:
-        """Until none is left. It calls `watch` once in `WATCH_RESUMES` resumes."""
-
-    @abc.abstractmethod
-    def at(self, when: float, action: Callable[[Any], object], argument: Any = None) -> None:
-        """Calls `action(argument)` at that time. Calls at equal times keep the order in which they were asked for."""
-
-    @abc.abstractmethod
-    def admit(self, cluster: Cluster, grid: Grid, sms: Sequence[int], starts_at: float) -> None: ...
-
-    @abc.abstractmethod
-    def pause(self, role: Role, until: float, cause: str) -> None:
-        """Resumes the role then. Its tensor core's idle time until then is put down to `cause`."""
-
-    @abc.abstractmethod
-    def wake(self, role: Role, by: Actor) -> None: ...
-
-    @abc.abstractmethod
-    def request(self, when: float, l2: float, dram: float, distinct: float) -> float:
-        """Adds these bytes to the memory queues, and gives the cycles until they are through."""
-
-    @abc.abstractmethod
-    def send(self, sm: int, nbytes: float, wait: float) -> float:
-        """When these bytes have left the SM, if the memory queues take them in `wait` cycles."""
-
-    @abc.abstractmethod
-    def charge(self, sm: int, until: float, cause: str) -> None:
-        """Puts the idle time that is not yet accounted for down to `cause`."""
-
-    @abc.abstractmethod
-    def note_skip(self, cluster: Cluster) -> None: ...
-
-    @abc.abstractmethod
-    def vacate(self, cta: Cta) -> None:
-        """Accounts for the time up to a CTA's exit."""
-
-    @abc.abstractmethod
-    def accounts(self) -> Sequence[Account]: ...
-
-    @abc.abstractmethod
-    def totals(self) -> Totals: ...
 
     # The machine's side
 

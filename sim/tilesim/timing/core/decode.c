@@ -1,0 +1,358 @@
+/* From a Python op to the role's lap. Everything that later steps rely on is checked here. */
+
+#include "core.h"
+
+#define FIELD(name) PyObject_GetAttr(source, names.name)
+#define AS_TEXT(name, text) text,
+
+enum { NOT_NATIVE = 1, MAX_LAP = 4096 };
+static const int64_t HUGE_COUNT = 1LL << 48;
+static const char *const KIND_NAMES[] = {KINDS(AS_TEXT)};
+static const char *const GROUP_NAMES[] = {"", "mmas", "stores", "copies", "loads", "commits", "remote"};
+
+int kind_of(Engine *e, PyObject *op) {
+    PyObject *type = (PyObject *)Py_TYPE(op), *known = PyDict_GetItemWithError(e->kinds, type);
+    if (known) return (int)PyLong_AsLong(known);
+    PyObject *name = PyErr_Occurred() ? NULL : PyObject_CallFunctionObjArgs(e->hooks.kind_of, type, NULL);
+    int kind = name ? index_of(name, KIND_NAMES, BOX) : -1;
+    Py_XDECREF(name);
+    if (kind < 0 || !(known = PyLong_FromLong(kind))) return -1;
+    if (PyDict_SetItem(e->kinds, type, known) < 0) kind = -1;
+    Py_DECREF(known);
+    return kind;
+}
+
+void clear_lap(Role *role) {
+    while (role->lap_size) {
+        Op *op = &role->lap[--role->lap_size];
+        Py_CLEAR(op->source);
+        Py_CLEAR(op->value);
+    }
+    set_value(&role->last_read, &(Value){.kind = UNWRITTEN});
+    role->pc = 0;
+    role->laps_left = 0;
+}
+
+static Op *append(Role *role, Kind kind) {
+    if (grow(&role->lap, &role->lap_room, role->lap_size + 1, sizeof(Op)) < 0) return NULL;
+    Op *op = memset(&role->lap[role->lap_size++], 0, sizeof(Op));
+    op->kind = kind;
+    return op;
+}
+
+static inline bool is_a(PyObject *object, PyObject *type) { return (PyObject *)Py_TYPE(object) == type; }
+
+/* Like those in python.c, each `take_...` consumes its object. */
+
+static int take_place(Engine *e, Role *role, PyObject *placed, PyObject *type, Place *out) {
+    if (!placed) return -1;
+    int status = is_a(placed, type) ? place_of(e, role->cluster, placed, out) : give_up("an op's operand is mistyped");
+    Py_DECREF(placed);
+    return status;
+}
+
+static int take_own(Engine *e, Role *role, PyObject *placed, PyObject *type, Place *out) {
+    TRY(take_place(e, role, placed, type, out));
+    REQUIRE(out->rank == role->rank, "an op names what is another CTA's");
+    return 0;
+}
+
+static int take_own_or_none(Engine *e, Role *role, PyObject *buffer, Place *out) {
+    return buffer == Py_None ? discard(buffer) : take_own(e, role, buffer, e->hooks.Buffer, out);
+}
+
+int take_group(PyObject *name, Group *out) {
+    int group = !name ? -1 : name == Py_None ? NO_GROUP : index_of(name, GROUP_NAMES, NUM_GROUPS);
+    Py_XDECREF(name);
+    *out = group < 0 ? NO_GROUP : (Group)group;
+    return group;
+}
+
+/* None, or an empty sequence, gives no rank. */
+static int take_ranks(Role *role, PyObject *ranks, Op *op) {
+    if (!ranks) return -1;
+    bool is_plain = PyList_CheckExact(ranks) || PyTuple_CheckExact(ranks) || Py_IS_TYPE(ranks, &PyRange_Type);
+    Py_ssize_t size = ranks == Py_None ? 0 : is_plain ? PySequence_Size(ranks) : MAX_RANKS + 1;
+    int status = size < 0 ? -1 : size > MAX_RANKS ? give_up("an op's ranks are not a short list") : 0;
+    for (int64_t rank; !status && op->num_ranks < size; op->ranks[op->num_ranks++] = status ? 0 : (uint8_t)rank)
+        status = take_int(PySequence_GetItem(ranks, op->num_ranks), 0, role->cluster->size - 1, &rank);
+    Py_DECREF(ranks);
+    return status;
+}
+
+static int take_ranks_or(Role *role, PyObject *ranks, int otherwise, Op *op) {
+    TRY(take_ranks(role, ranks, op));
+    if (!op->num_ranks) op->ranks[op->num_ranks++] = (uint8_t)otherwise;
+    return 0;
+}
+
+static int take_box(PyObject *object, Box *box) {
+    if (!object) return -1;
+    unsigned long long address, span, stride;
+    long long nbytes;
+    int is_parsed = PyArg_ParseTuple(object, "KKLK", &address, &span, &nbytes, &stride);
+    Py_DECREF(object);
+    if (!is_parsed) return -1;
+    REQUIRE(0 <= nbytes && nbytes <= INT32_MAX, "a box is too large");
+    *box = (Box){address, span, stride, nbytes};
+    return 0;
+}
+
+static int take_pair(Role *role, PyObject *flag, Op *op) {
+    TRY(take_bool(flag, &op->pair));
+    REQUIRE(!op->pair || (role->rank ^ 1) < role->cluster->size, "a CTA has no pair");
+    return 0;
+}
+
+static int take_tile(Engine *e, Role *role, PyObject *tile, Op *op) {
+    if (!tile) return -1;
+    Tile *out = &op->tile;
+    bool is_parsed = is_a(tile, e->hooks.Tile) ? PyArg_ParseTuple(tile, "iii", &out->group, &out->m, &out->n)
+                                               : !give_up("a store's tile is mistyped");
+    PyObject *nbytes = is_parsed ? PyObject_CallFunctionObjArgs(role->cluster->grid->stored_bytes, tile, NULL) : NULL;
+    Py_DECREF(tile);
+    return take_double(nbytes, &op->nbytes);
+}
+
+static int read_subtile(PyObject *source, Op *op) {
+    int64_t part, parts;
+    TRY(take_int(FIELD(parts), 1, MAX_K, &parts));
+    TRY(take_int(FIELD(part), 0, parts - 1, &part));
+    op->part = (int32_t)part;
+    op->parts = (int32_t)parts;
+    return 0;
+}
+
+/* In a `Repeat`, a `ReadAcc` stands for the sum that was last read. */
+static int read_value(Engine *e, PyObject *source, bool is_repeated, Op *op) {
+    if (!(op->value = FIELD(value))) return -1;
+    int takes_sum = is_repeated ? PyObject_IsInstance(op->value, e->hooks.ReadAcc) : 0;
+    op->takes_sum = takes_sum > 0;
+    return takes_sum;
+}
+
+static int cost_multiply(Role *role, PyObject *shape, Op *op) {
+    PyObject *costs = PyObject_CallFunctionObjArgs(role->sm->multiply, shape, NULL);
+    int is_parsed = costs && PyArg_ParseTuple(costs, "dd", &op->cycles, &op->latency);
+    Py_XDECREF(costs);
+    return is_parsed ? 0 : -1;
+}
+
+static int cost_load(Role *role, int64_t row_bytes, int receivers, Op *op) {
+    PyObject *cycles = PyObject_CallFunction(role->sm->load, "LLi", (long long)op->tx, (long long)row_bytes, receivers);
+    return take_double(cycles, &op->cycles);
+}
+
+static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
+    const Grid *grid = role->cluster->grid;
+    TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
+    TRY(take_own(e, role, FIELD(barrier), e->hooks.Barrier, &op->barrier));
+    TRY(take_ranks_or(role, FIELD(multicast), role->rank, op));
+    TRY(take_bool(FIELD(pair), &op->pair));
+    PyObject *block = FIELD(block);
+    int status = !block ? -1 : is_a(block, e->hooks.Block) ? block_of(grid, block, &op->block) : give_up("not a block");
+    Py_XDECREF(block);
+    TRY(status);
+    op->sharers = op->pair;
+    op->tx = op->a.ring->nbytes / (op->a.part == WHOLE ? 1 : op->a.ring->parts);
+    return cost_load(role, (int64_t)grid->row_bytes, op->num_ranks, op);
+}
+
+static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
+    int64_t sharers, row_bytes;
+    TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
+    TRY(take_box(FIELD(box), &op->box));
+    TRY(take_ranks(role, FIELD(ranks), op));
+    TRY(take_group(FIELD(group), &op->group));
+    TRY(take_bool(FIELD(moves), &op->moves));
+    TRY(take_int(FIELD(nbytes), 0, INT32_MAX, &op->tx));
+    TRY(take_int(FIELD(row_bytes), 1, INT32_MAX, &row_bytes));
+    TRY(take_int(FIELD(sharers), 0, MAX_RANKS - 1, &sharers));
+    op->sharers = (uint8_t)sharers;
+    PyObject *address = FIELD(barrier);
+    int status = !address ? -1 : address == Py_None ? 0 : address_of(e, role, address, &op->barrier);
+    Py_XDECREF(address);
+    if (status < 0 || !(op->value = FIELD(bounds))) return -1;
+    op->stamp = op->value == Py_None ? 0 : ++e->stamps;
+    return cost_load(role, row_bytes, 1, op);
+}
+
+static int decode_mma(Engine *e, Role *role, PyObject *source, Op *op) {
+    TRY(take_own(e, role, FIELD(a), e->hooks.Buffer, &op->a));
+    TRY(take_own(e, role, FIELD(b), e->hooks.Buffer, &op->b));
+    TRY(take_own(e, role, FIELD(acc), e->hooks.Accumulator, &op->acc));
+    TRY(take_bool(FIELD(accumulate), &op->accumulate));
+    TRY(take_pair(role, FIELD(pair), op));
+    REQUIRE(!op->pair || role->cluster->grid->is_blackwell, "a pair's MMA needs Blackwell");
+    op->group = MMAS;
+    return cost_multiply(role, role->cluster->grid->mma, op);
+}
+
+static int decode_multiply(Engine *e, Role *role, PyObject *source, Op *op) {
+    TRY(take_own_or_none(e, role, FIELD(a), &op->a));
+    TRY(take_own_or_none(e, role, FIELD(b), &op->b));
+    TRY(take_bool(FIELD(begins_tile), &op->begins_tile));
+    TRY(take_bool(FIELD(moves), &op->moves));
+    TRY(take_pair(role, FIELD(pair), op));
+    PyObject *shape = (op->value = FIELD(useful)) ? FIELD(shape) : NULL;
+    double m, n, k;
+    int pair;
+    const char *unit;
+    bool is_parsed = shape && PyArg_ParseTuple(shape, "ddddps", &m, &n, &k, &op->bits, &pair, &unit);
+    int status = is_parsed ? cost_multiply(role, shape, op) : -1;
+    if (is_parsed) {
+        op->blocks = strcmp(unit, "async");
+        op->flops = 2 * m * n * k;
+    }
+    Py_XDECREF(shape);
+    op->group = MMAS;
+    op->seen[0] = -1;
+    return status;
+}
+
+static int decode_ordered_commit(Engine *e, Role *role, PyObject *source, Op *op) {
+    TRY(take_bool(FIELD(is_multicast), &op->is_remote));
+    PyObject *barriers = FIELD(barriers);
+    Py_ssize_t size = barriers ? PySequence_Size(barriers) : -1;
+    int status = size < 0 ? -1 : size < 1 || size > MAX_RANKS ? give_up("a commit has too many barriers") : 0;
+    for (Py_ssize_t i = 0; !status && i < size; i++) {
+        Place place = {NULL, 0, 0, 0};
+        status = take_place(e, role, PySequence_GetItem(barriers, i), e->hooks.Barrier, &place);
+        if (!status && i && (place.ring != op->barrier.ring || place.slot != op->barrier.slot))
+            status = give_up("a commit's barriers lie at different addresses");
+        op->barrier = place;
+        op->ranks[op->num_ranks++] = (uint8_t)place.rank;
+    }
+    Py_XDECREF(barriers);
+    op->group = COMMITS;
+    return status;
+}
+
+static int decode_write(Engine *e, Role *role, PyObject *source, bool is_repeated, Op *op) {
+    PyObject *buffer = FIELD(buffer);
+    if (buffer && !is_a(buffer, e->hooks.Buffer)) return discard(buffer), NOT_NATIVE;
+    TRY(take_place(e, role, buffer, e->hooks.Buffer, &op->a));
+    TRY(read_value(e, source, is_repeated, op));
+    return op->a.rank == role->rank ? 0 : NOT_NATIVE;
+}
+
+/* Its boxes come before it in the lap. */
+static int decode_fetch(Role *role, PyObject *source) {
+    PyObject *boxes = FIELD(boxes);
+    Py_ssize_t size = boxes ? PySequence_Size(boxes) : -1;
+    Op *op = NULL;
+    int status = size < 0 ? -1 : 0;
+    for (Py_ssize_t i = 0; !status && i < size; i++)
+        status = (op = append(role, BOX)) ? take_box(PySequence_GetItem(boxes, i), &op->box) : -1;
+    Py_XDECREF(boxes);
+    if (status < 0 || !(op = append(role, FETCH))) return -1;
+    op->count = size;
+    return take_bool(FIELD(is_tensor), &op->is_tensor);
+}
+
+static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeated, Op *op) {
+    const Hooks *hooks = &e->hooks;
+    bool is_blackwell = role->cluster->grid->is_blackwell;
+    switch (op->kind) {
+    case WAIT:
+        TRY(take_own(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
+        return take_int(FIELD(parity), 0, 1, &op->count);
+    case ARRIVE:
+        TRY(take_place(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
+        op->is_remote = op->barrier.rank != role->rank;
+        op->ranks[op->num_ranks++] = (uint8_t)op->barrier.rank;
+        if (op->is_remote) TRY(take_group(FIELD(group), &op->group));
+        TRY(take_int(FIELD(count), 0, MAX_COUNT, &op->count));
+        return take_int(FIELD(tx), 0, INT32_MAX, &op->tx);
+    case MMA_WAIT:
+    case AWAIT:
+    case COPY_WAIT:
+        REQUIRE(op->kind != MMA_WAIT || !is_blackwell, "MmaWait is Hopper's");
+        TRY(take_group(FIELD(group), &op->group));
+        REQUIRE(op->group, "a wait names no group");
+        return take_int(FIELD(pending), 0, HUGE_COUNT, &op->count);
+    case COMPUTE: return take_double(FIELD(cycles), &op->cycles);
+    case WRITE: return decode_write(e, role, source, is_repeated, op);
+    case LOAD: return decode_load(e, role, source, op);
+    case BOX_LOAD: return decode_box_load(e, role, source, op);
+    case COPY_ARRIVE:
+        op->group = COPIES;
+        op->ranks[op->num_ranks++] = (uint8_t)role->rank;
+        TRY(take_own(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
+        return take_int(FIELD(count), 0, MAX_COUNT, &op->count);
+    case MMA: return decode_mma(e, role, source, op);
+    case MULTIPLY: return decode_multiply(e, role, source, op);
+    case COMMIT:
+        REQUIRE(is_blackwell, "Commit needs Blackwell");
+        TRY(take_place(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
+        TRY(take_ranks_or(role, FIELD(multicast), op->barrier.rank, op));
+        op->is_remote = op->num_ranks > 1 || op->ranks[0] != role->rank;
+        return 0;
+    case ORDERED_COMMIT: return decode_ordered_commit(e, role, source, op);
+    case READ_ACC:
+        TRY(take_own(e, role, FIELD(acc), hooks->Accumulator, &op->acc));
+        return read_subtile(source, op);
+    case DRAIN: return take_int(FIELD(elements), 0, HUGE_COUNT, &op->count);
+    case STORE:
+        op->group = STORES;
+        TRY(take_own(e, role, FIELD(buffer), hooks->Buffer, &op->a));
+        TRY(take_tile(e, role, FIELD(tile), op));
+        return read_subtile(source, op);
+    case STORE_DIRECT:
+        TRY(read_value(e, source, is_repeated, op));
+        return take_tile(e, role, FIELD(tile), op);
+    case BOX_STORE:
+    case PUT:
+        op->group = STORES;
+        if (op->kind == BOX_STORE) TRY(take_bool(FIELD(moves), &op->moves));
+        TRY(take_bool(FIELD(reduces), &op->reduces));
+        TRY(take_box(FIELD(box), &op->box));
+        return is_repeated ? NOT_NATIVE : 0;
+    case TENSOR_COPY:
+        op->group = MMAS;
+        TRY(take_bool(FIELD(moves), &op->moves));
+        TRY(take_int(FIELD(nbytes), 0, INT32_MAX, &op->tx));
+        return is_repeated ? NOT_NATIVE : 0;
+    case FENCE:
+    case COMMIT_COPIES: return 0;
+    default: return NOT_NATIVE;
+    }
+}
+
+static int decode_one(Engine *e, Role *role, PyObject *source, Kind kind, bool is_repeated) {
+    if (kind == FETCH) return decode_fetch(role, source);
+    Op *op = append(role, kind);
+    int status = op ? decode_fields(e, role, source, is_repeated, op) : -1;
+    if (status) return status;
+    if (op->moves && is_repeated) return NOT_NATIVE;
+    if (op->moves || role->cluster->is_traced) op->source = Py_NewRef(source);
+    return 0;
+}
+
+static int decode_repeat(Engine *e, Role *role, PyObject *source) {
+    TRY(take_int(FIELD(count), 0, HUGE_COUNT, &role->laps_left));
+    TRY(take_int(FIELD(slots), 0, MAX_K, &role->slots));
+    TRY(take_int(FIELD(k), -MAX_K, MAX_K, &role->k));
+    PyObject *lap = FIELD(lap);
+    if (!lap) return -1;
+    Py_ssize_t size = PyList_CheckExact(lap) || PyTuple_CheckExact(lap) ? PySequence_Size(lap) : 0;
+    int status = size && size <= MAX_LAP && role->laps_left ? 0 : NOT_NATIVE;
+    for (Py_ssize_t i = 0; !status && i < size; i++) {
+        PyObject *op = PySequence_GetItem(lap, i);
+        int kind = op ? kind_of(e, op) : -1;
+        status = kind < 0 ? -1 : decode_one(e, role, op, (Kind)kind, true);
+        Py_XDECREF(op);
+    }
+    Py_DECREF(lap);
+    return status;
+}
+
+/* Gives 1 if the op is now the role's lap, and 0 if Python has to run it or to expand it. */
+int decode(Engine *e, Role *role, PyObject *op, Kind kind) {
+    if (kind == PYTHON) return 0;
+    role->laps_left = 1;
+    role->gives_sum = kind == READ_ACC;
+    int status = kind == REPEAT ? decode_repeat(e, role, op) : decode_one(e, role, op, kind, false);
+    if (status) clear_lap(role);
+    return status < 0 ? -1 : !status;
+}

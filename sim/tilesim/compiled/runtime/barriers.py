@@ -33,8 +33,15 @@ def initialise(w: Warps, view: View, count: int, sharers: int) -> None:
 
 def invalidate(w: Warps, view: View) -> None:
     if barrier := w.barriers.pop(view.offset, None):
-        w.machine.invalidate(w.role, barrier)
-        del barrier.cta[barrier.shared][barrier.idx]
+        if w.retired is None:
+            retire(w, barrier)
+        else:
+            w.retired.append(barrier)
+
+
+def retire(w: Warps, barrier: Barrier) -> None:
+    w.machine.invalidate(w.role, barrier)
+    del barrier.cta[barrier.shared][barrier.idx]
 
 
 def barrier_at(chip: Chip, view: View, rank: int) -> Barrier:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,18 +21,14 @@ Piece = tuple[Allocation, Array, Any]
 
 
 class Footprint:
-    """`nbytes` counts what is in bounds, and the rest reads as `fill`. `key` is its first address and its span."""
+    """`nbytes` counts what is in bounds, and the rest reads as `fill`. CTAs may share one."""
 
-    __slots__ = ("dtype", "fill", "key", "nbytes", "shape")
+    __slots__ = ("box", "dtype", "fill", "nbytes", "shape")
+    box: Box
     dtype: np.dtype[Any]
     fill: Any
-    key: tuple[int, int]
     nbytes: int
     shape: Shape
-
-    @property
-    def box(self) -> Box:
-        return Box(*self.key, self.nbytes)
 
     def pieces(self) -> Iterator[Piece]:
         """For each allocation: the indices of the elements in it, and which of the tensor's those are."""
@@ -79,7 +76,7 @@ class Lanes(Footprint):
         self.mask = None if count == everything else np.asarray(mask, np.bool_)
         self.nbytes = count * dtype.itemsize
         low, high, origin = pointers.base + pointers.offsets.low, pointers.base + pointers.offsets.high, pointers.origin
-        self.key = low, high - low + dtype.itemsize
+        self.box = Box(low, high - low + dtype.itemsize, self.nbytes)
         if count and not (origin and origin.start <= low and high + dtype.itemsize <= origin.end):
             list(self.pieces())
 
@@ -106,19 +103,24 @@ class Lanes(Footprint):
     def shares(self) -> Sequence[float]:
         if (mask := self.mask) is None or mask.ndim != len(self.shape):
             return [1.0] * len(self.shape)
-        axes = range(mask.ndim)
-        return [float(mask.any(tuple(other for other in axes if other != axis)).mean()) for axis in axes]
+        return _shares(mask.shape, mask.tobytes())
+
+
+@functools.lru_cache(maxsize=256)
+def _shares(shape: Shape, bits: bytes) -> Sequence[float]:
+    mask, axes = np.frombuffer(bits, np.bool_).reshape(shape), range(len(shape))
+    return [float(mask.any(tuple(other for other in axes if other != axis)).mean()) for axis in axes]
 
 
 class Descriptor:
-    """A tensor map, with its strides in bytes. `current` is itself, so that it can stand where a `MapSlot` can."""
+    """A tensor map, with its strides in bytes."""
 
-    __slots__ = ("base", "current", "fill", "rounds_to_tf32", "shape", "strides")
+    __slots__ = ("base", "fill", "rounds_to_tf32", "shape", "strides")
 
     def __init__(
         self, base: Pointers, shape: Sequence[int], strides: Sequence[int], pads_with_nan: bool, rounds_to_tf32: bool
     ) -> None:
-        self.base, self.shape, self.strides, self.current = base, tuple(shape), tuple(strides), self
+        self.base, self.shape, self.strides = base, tuple(shape), tuple(strides)
         self.fill, self.rounds_to_tf32 = math.nan if pads_with_nan else 0, rounds_to_tf32
 
     def require_aligned(self) -> None:
@@ -139,17 +141,6 @@ class Descriptor:
         lanes = Lanes(memory, pointers, mask, mask.shape, dtype, verb)
         lanes.fill = self.fill
         return lanes
-
-
-class MapSlot:
-    """Scratch memory in which a kernel makes a tensor map."""
-
-    current: Descriptor
-
-    def __getattr__(self, name: str) -> Any:
-        if name != "current":
-            raise AttributeError(name)
-        raise Violation("uninitialized", "a descriptor is used before it is made")
 
 
 class Window(Footprint):
@@ -185,7 +176,7 @@ class Window(Footprint):
             nbytes *= extent
         # Descriptors for ragged batches rely on addresses that wrap around.
         self.address = address = address & 0xFFFF_FFFF_FFFF_FFFF
-        self.nbytes, self.key = nbytes, (address, reach)
+        self.nbytes, self.box = nbytes, Box(address, reach, nbytes)
         if nbytes:
             allocation = self.allocation = descriptor.base.origin or memory.holding(address, verb)
             if address < allocation.start or address + reach > allocation.end:

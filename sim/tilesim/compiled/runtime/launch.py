@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
 from tilesim.compiled.runtime.partitions import Body, Crew
 from tilesim.compiled.runtime.shapes import Shape
@@ -87,7 +88,7 @@ class Call:
         self.arguments = [take(self.memory, *given) for given, take in zip(arguments, code.parameters, strict=True)]
         self.sizes = compiled.smem_bytes, code.tmem_bytes
         self.region_map = RegionMap(*self.sizes) if is_checked else None
-        self._has_run = False
+        self._sharing, self._has_run = Sharing(), False
 
     @property
     def assumptions(self) -> frozenset[Assumption]:
@@ -96,12 +97,12 @@ class Call:
             return frozenset()
         return frozenset([ALL_RESIDENT if self.clusters <= self.seats else IN_ORDER])
 
-    def start(self) -> tuple[Run, Launch]:
+    def start(self, repeats: bool = False) -> tuple[Run, Launch]:
         code, crew = self.code, self.code.crew
         self.memory.restore()
         tracker = AccessTracker(self.region_map, code.compiled.is_gluon) if self.region_map else None
-        run = Run(self.grid, self.memory, self.sizes, tracker, prints=not self._has_run)
-        self._has_run = True
+        run = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
+        run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
         lives: list[Callable[[Warps], Steps]] = [lambda w: crew.lead(w, code.kernel, self.arguments)]
         lives += [functools.partial(crew.serve, idx=idx) for idx in range(crew.workers)]
 

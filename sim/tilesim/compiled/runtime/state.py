@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.compiled.runtime.footprints import Footprint, MapSlot
+from tilesim.checking.happens_before import HappensBefore
+from tilesim.compiled.runtime.footprints import Descriptor, Footprint
+from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.compiled.runtime.tracker import RESULT, AccessTracker, Use
@@ -17,7 +19,7 @@ from tilesim.compiled.runtime.views import View
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
-from tilesim.machine.state import Actor, Address, Barrier, Counter, Cta, Role, Shared
+from tilesim.machine.state import Actor, Address, Barrier, Buffer, Counter, Cta, Role, Shared
 from tilesim.machine.violation import Violation
 
 Steps = Generator[Op, Any, Any]
@@ -25,12 +27,17 @@ POISON = 0xFF  # NaN in every float type
 
 
 class Run:
-    """One run of one launch. `tracker` is there if the launch is checked, and `prints` is on for one run of several."""
+    """One run of one launch. `tracker` is there if the launch is checked, and `prints` is on for one run of several.
+
+    With `repeats`, loops give their regular laps as a `Repeat`.
+    """
+
+    prints = repeats = False
 
     def __init__(
-        self, grid: Shape, memory: GlobalMemory, sizes: tuple[int, int], tracker: AccessTracker | None, prints: bool
+        self, grid: Shape, memory: GlobalMemory, sizes: tuple[int, int], tracker: AccessTracker | None, sharing: Sharing
     ) -> None:
-        self.grid, self.memory, self.sizes, self.tracker, self.prints = grid, memory, sizes, tracker, prints
+        self.grid, self.memory, self.sizes, self.tracker, self.sharing = grid, memory, sizes, tracker, sharing
         self.chips: Shared[Chip] = Shared("memory", lambda _, cta: Chip(self, cta))
         self.counters: dict[int, Counter] = {}
         self.watched: dict[Counter, Array] = {}  # what roles spin on
@@ -48,8 +55,8 @@ class Run:
             _place(machine, actor)
             self.tracker.touch_global(machine, actor, footprint, use, state)
         if use != "read":
-            if footprint.key not in self.stored:  # storing the same again and again is no progress
-                self.stored.add(footprint.key)
+            if (key := footprint.box[:2]) not in self.stored:  # storing the same again and again is no progress
+                self.stored.add(key)
                 machine.stores += 1
             if self.watched:
                 self.wake_spinners(machine)
@@ -75,7 +82,7 @@ class Chip:
         self.run, self.cta = run, cta
         self.barriers = _LiveBarriers()
         self.cells: dict[tuple[bool, int], Any] = {}
-        self.maps: dict[int, MapSlot] = {}
+        self.maps: dict[int, Descriptor] = {}  # those made on the device, by their places in scratch memory
         self.tasks: list[Callable[[Warps], Steps]] = []
         self.fresh_stages: set[Address] = set()  # of tensor memory, written since their last MMA
         self.is_over = False
@@ -84,6 +91,10 @@ class Chip:
 
     def peer(self, rank: int) -> Chip:
         return self if rank == self.cta.rank else self.cta.peer(rank)[self.run.chips]
+
+    def buffer(self, view: View) -> Buffer:
+        buffer: Buffer = (view.band_stage if self.run.repeats else view.stage).find(self.cta)
+        return buffer
 
     def array(self, view: View) -> Array:
         if (array := self._arrays.get(view)) is None:
@@ -117,6 +128,7 @@ class Warps:
         self.unawaited_stores = 0
         self.unpublished: list[Footprint] = []
         self.has_stored = True  # since its last MMA, so that the next one begins a tile
+        self.retired: list[Barrier] | None = None  # while a lap is collected: the barriers that it invalidates
         self.last_poll: tuple[object, int] | None = None
         self.send = life(self).send
 
@@ -137,8 +149,8 @@ class Warps:
 
 def _place(machine: Machine, actor: Actor) -> None:
     """An access between two ops has to name its own line, in a run that keeps lines."""
-    observer: Any = machine.observer
-    if observer and observer.origin is not None and isinstance(actor, Role):
+    observer = machine.observer
+    if isinstance(observer, HappensBefore) and observer.origin is not None and isinstance(actor, Role):
         observer.origin = actor.step("")
 
 

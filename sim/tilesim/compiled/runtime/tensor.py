@@ -71,7 +71,7 @@ class _Product(Multiply):
     operands: tuple[Any, View]
 
     def __init__(self, w: Warps, dot: Dot, origins: tuple[Origin, Origin], begins_tile: bool) -> None:
-        a, b = (x.stage.find(w.chip.cta) if isinstance(x, View) and not x.in_tmem else None for x in origins)
+        a, b = (w.chip.buffer(x) if isinstance(x, View) and not x.in_tmem else None for x in origins)
         super().__init__(dot.shape, a, b, begins_tile, functools.partial(_useful_share, *origins, dot.n_axis))
         self.dot, self.sites, self.moves = dot, dot.sites, dot.moves or bool(w.run.tracker)
 

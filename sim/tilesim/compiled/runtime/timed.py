@@ -35,8 +35,9 @@ def time_call(call: Call, options: Options, recording: Recording | None) -> Time
         recording = Recording(recording.zoom_sm or 0)
     latest: list[Run] = []
 
-    def start(_: str) -> list[Launch]:
-        run, launch = call.start()
+    def start(engine: str) -> list[Launch]:
+        """SimPy runs each loop as it is written, so that a diagnosis has its lines. So does a run with a zoomed SM."""
+        run, launch = call.start(repeats=engine == "core" and not (recording and recording.zoom_sm is not None))
         latest[:] = [run]
         return [launch]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilesim.compiled.runtime.atomics import Update, update_all
-from tilesim.compiled.runtime.footprints import Descriptor, Footprint, MapSlot, Window
+from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Window
 from tilesim.compiled.runtime.numbers import spread
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Array, Shape
@@ -24,18 +24,21 @@ _ELEMENT_BYTES = (1, 2, 4, 4, 8, 8, 2, 4, 4, 8, 2, 4, 4)
 _TF32_TYPES = (11, 12)
 
 
-def map_slot(w: Warps, scratch: Pointers) -> MapSlot:
-    return w.chip.maps.setdefault(scratch.base, MapSlot())
-
-
-def make_map(
-    w: Warps, scratch: Pointers, base: Pointers, shape: Shape, strides: Shape, element_type: int, pads_with_nan: bool
-) -> None:
+def make_map(base: Pointers, shape: Shape, strides: Shape, element_type: int, pads_with_nan: bool) -> Descriptor:
     """Takes sizes and byte strides from the innermost axis outward, as the hardware does."""
     strides = (*strides[::-1], _ELEMENT_BYTES[element_type])
     descriptor = Descriptor(base, shape[::-1], strides, pads_with_nan, element_type in _TF32_TYPES)
     descriptor.require_aligned()
-    map_slot(w, scratch).current = descriptor
+    return descriptor
+
+
+def current(w: Warps, handle: Descriptor | Pointers) -> Descriptor:
+    """A kernel holds a map that it made itself by its place in scratch memory."""
+    if isinstance(handle, Descriptor):
+        return handle
+    if handle.base not in w.chip.maps:
+        raise Violation("uninitialized", "a descriptor is used before it is made")
+    return w.chip.maps[handle.base]
 
 
 def window(w: Warps, access: Access, descriptor: Descriptor, corner: Sequence[int], verb: str) -> Window:
@@ -80,7 +83,7 @@ class _Store(BoxStore):
     moves = True
 
     def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, update: Update | None) -> None:
-        super().__init__(view.stage.find(w.chip.cta), footprint.box, bool(update))
+        super().__init__(w.chip.buffer(view), footprint.box, bool(update))
         self.access, self.footprint, self.view, self.update, self.sites = access, footprint, view, update, access.sites
 
     def __repr__(self) -> str:

@@ -49,9 +49,8 @@ class Access:
         return from_own_part(values, self.split, w.rank) if self.split.shape else as_scalar(values)
 
 
-def load(w: Warps, access: Access, pointers: Pointers, mask: Any, other: Any) -> Any:
+def load(w: Warps, access: Access, lanes: Lanes) -> Any:
     """The data is there at once. Its time is taken by a `Fetch` before its first use, so that loads overlap."""
-    lanes = access.lanes(w, pointers, mask, "reads", other)
     w.run.touch(w.machine, w.role, lanes, "read")
     w.fetches.append(lanes)
     return access.result(w, lanes.read()) if access.moves else None
@@ -74,12 +73,12 @@ def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, 
 class Inbound(BoxLoad):
     """A copy from global to shared memory, with its data."""
 
-    def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, row_bytes: int) -> None:
+    def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, row_bytes: int = 128) -> None:
         self.w, self.access, self.footprint, self.view, self.sites = w, access, footprint, view, access.sites
         self.moves, bounds = access.moves or bool(w.run.tracker), None
         if footprint.nbytes < view.nbytes:  # the share of each axis that is in bounds, by its stride
             bounds = dict(zip(view.strides[::-1], footprint.shares()[::-1], strict=False))
-        super().__init__(view.stage.find(w.chip.cta), footprint.box, bounds, view.nbytes, row_bytes, (w.rank,))
+        super().__init__(w.chip.buffer(view), footprint.box, bounds, view.nbytes, row_bytes, (w.rank,))
 
     def __repr__(self) -> str:
         return f"Load({self.view})"
@@ -99,6 +98,3 @@ class Inbound(BoxLoad):
 
 class Copy(Inbound, BoxCopy):
     """`cp.async`, which writes zeros where it is masked."""
-
-    def __init__(self, w: Warps, access: Access, pointers: Pointers, view: View, mask: Any, other: Any) -> None:
-        super().__init__(w, access, access.lanes(w, pointers, mask, "reads", other), view, 128)

@@ -33,12 +33,13 @@ class View:
     """`shape` and `strides` are those of one CTA's part, and `start` is the offset of its allocation.
 
     `stage` is the ring slot that it lies in, as a buffer of the machine. `word` is its place as an mbarrier.
+    A ring that is indexed by `slot * bands + band` is one ring for each band to a `Repeat`, which uses `band_stage`.
     """
 
-    def __init__(self, name: str, in_tmem: bool, dtype: np.dtype[Any], split: Split, offset: int) -> None:
-        self.in_tmem, self.dtype, self.start = in_tmem, dtype, offset
+    def __init__(self, name: str, in_tmem: bool, dtype: np.dtype[Any], split: Split, offset: int, bands: int) -> None:
+        self.in_tmem, self.dtype, self.start, self.bands = in_tmem, dtype, offset, bands
         self.shared: Shared[Any] = Shared(name, _Barriers, max(1, split.elements * dtype.itemsize // BARRIER_BYTES))
-        self.stage = Address(Shared(name, lambda shared, cta: Buffer(shared, cta, None, 0)), None)
+        self.stage = self.band_stage = Address(Shared(name, lambda shared, cta: Buffer(shared, cta, None, 0)), None)
         self.idx: int | None = None
         self._place(split, _dense_strides(split.local, dtype.itemsize, in_tmem), offset)
 
@@ -86,9 +87,8 @@ class _Slots(dict[int, Any]):
 
     def __init__(self, ring: View) -> None:
         self.ring, count = ring, ring.shape[0] if ring.shape else 1
-        self.stages: Shared[list[Buffer]] = Shared(
-            ring.shared.name, lambda shared, cta: [Buffer(shared, cta, i, 0) for i in range(count)], count
-        )
+        self.stages, bands = _ring(ring.shared.name, count), 1 if count % ring.bands else ring.bands
+        self.bands = [_ring(ring.shared.name, count // bands) for _ in range(bands)]
 
     def __missing__(self, idx: int) -> Any:
         ring, split = self.ring, self.ring.split
@@ -97,7 +97,12 @@ class _Slots(dict[int, Any]):
         inner = Split(split.shape[1:], split.local[1:], tuple(origin[1:] for origin in split.origins), split.copies)
         slot = self[idx] = ring.changed(inner, ring.strides[1:], idx * ring.strides[0])
         slot.idx, slot.stage = (ring.idx or 0) * ring.shape[0] + idx, Address(self.stages, idx)
+        slot.band_stage = Address(self.bands[idx % len(self.bands)], idx // len(self.bands))
         return slot
+
+
+def _ring(name: str, count: int) -> Shared[list[Buffer]]:
+    return Shared(name, lambda shared, cta: [Buffer(shared, cta, i, 0) for i in range(count)], count)
 
 
 class _Stray:

@@ -110,6 +110,13 @@ class Flow:
     def copies_of(self, ops: Iterable[Operation]) -> set[Value]:
         return _closure((value for op in ops for value in op.results), self.copies)
 
+    def bands_of(self, allocation: Operation) -> int:
+        """The constant in an index of the form `slot * bands`, if the allocation has one. It is only a hint."""
+        ring = self.copies_of([allocation])
+        indices = (op.operands[1].source for op in self.named("ttg.memdesc_index") if op.operands[0] in ring)
+        factors = (op.operands[1].source for op in indices if op and op.name == "arith.muli")
+        return max([1, *(op.attributes["value"] for op in factors if op and op.name == "arith.constant")])
+
     def needed(self, arithmetic: bool) -> set[Value]:
         """Without arithmetic: what steers, addresses and predicates, and the integers that are stored."""
         roots = [op.operands[0] for op in self.named("cf.cond_br")]

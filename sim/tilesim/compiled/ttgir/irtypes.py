@@ -50,6 +50,10 @@ class Type:
         return self.element.startswith(("f", "bf"))
 
     @property
+    def is_integer(self) -> bool:
+        return self.kind == "scalar" and self.element.startswith("i")
+
+    @property
     def bits(self) -> int:
         return 1 if self.element == "i1" else 8 * self.dtype.itemsize
 

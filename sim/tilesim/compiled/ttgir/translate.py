@@ -17,8 +17,9 @@ from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.expressions import expression_of
 from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
 from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
+from tilesim.compiled.ttgir.lookahead import summarise
 from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
-from tilesim.compiled.ttgir.writer import RULES, Writer
+from tilesim.compiled.ttgir.writer import REPEATABLE, RULES, Writer
 
 __all__ = ["rules", "translate"]
 
@@ -34,6 +35,7 @@ def translate(compiled: Compiled, arithmetic: bool) -> Code:
         for name, function in flow.functions.items():
             out.op = function
             out.function(out.functions[name], function.regions[0])
+        out.summarise_loops()
     except NotModelled as error:
         raise refusal(error, out.op.sites) from None
     exec(compile("\n".join(out.source), f"<{compiled.name}>", "exec"), out.namespace)
@@ -71,6 +73,7 @@ class _Translator(Writer):
         self.crew = Crew(max((len(workers_of(op)) for op in flow.named("ttg.warp_specialize")), default=0))
         self.fetching: set[Value] = set()
         self.on_arrays = False
+        self.innermost: dict[int, tuple[int, list[Block]]] = {}  # by the line left for its summary
         self.polls.update(flow.named("tt.atomic_poll"))
         for region in (region for op in flow.ops for region in op.regions if region and region[0].ops):
             for loop in loops_of(region):
@@ -83,7 +86,7 @@ class _Translator(Writer):
         parameters = [f"v{value.number}" for value in region[0].arguments]
         with self.block(f"def {name}({', '.join(['w', *parameters])})"):
             self.line(f"w.frames.append({self.bind(sys._getframe)}())")
-            self.line("barriers, at = w.barriers, 0")
+            self.line("barriers, memo, v0, at = w.barriers, w.run.sharing.memo, w.chip.cta.cluster_idx, 0")
             self.line("yield from ()")
             if len(region) == 1:
                 self._ops(region[0], region)
@@ -99,6 +102,10 @@ class _Translator(Writer):
                 if any(op in self.turns for block in region[at : loop.last + 1] for op in block.ops):
                     self.line("w.last_poll = None")
                 with self.block(f"while {at} <= at <= {loop.last}"):
+                    if not self.arithmetic and not any(at < other.first <= loop.last for other in loops):
+                        self.innermost[len(self.source)] = at, region[at : loop.last + 1]
+                        self.op = region[at].ops[-1]
+                        self.line("")
                     self._blocks(region, at, loop.last, [other for other in loops if other != loop])
                 at = loop.last + 1
             else:
@@ -106,14 +113,22 @@ class _Translator(Writer):
                     self._ops(region[at], region)
                 at += 1
 
+    def summarise_loops(self) -> None:
+        for place, (first, blocks) in self.innermost.items():
+            if summary := summarise(self, blocks):
+                self.source[place] += f"if at == {first} and w.run.repeats and {summary}"
+
     def _ops(self, block: Block, region: Region) -> None:
+        start = len(self.source)
         for op in block.ops:
             self.op = op
+            self.repeats_unless(op.regions or (_has_effect(op) and op.name not in REPEATABLE))
             if self.fetching and (op is block.ops[-1] or op.regions or self.fetching.intersection(op.operands)):
                 self.fetching.clear()
                 self.line(f"if w.fetches: yield {self.call(transfers.fetch, 'w')}")
             self._require_awaited(op)
             if op.successors:
+                self.spans[block] = range(start, len(self.source))
                 self._branch(op, region)
             elif op.name in _RETURNS:
                 self._return(op)
@@ -186,7 +201,10 @@ class _Translator(Writer):
         if op.name in ("arith.constant", "ub.poison"):
             self.literals[op.results[0]] = expression
         elif self.needed.intersection(op.results):
-            self.assign(self._unless_undefined(op, expression))
+            is_dear = op.type.kind == "tensor" or op.type.element == "ptr"
+            if is_dear and not self.on_arrays and not op.regions and expression not in operands:
+                expression = self.memoised(expression)
+            self.define(self._unless_undefined(op, expression))
 
     def _whole(self, op: Operation, value: Value) -> str:
         """An operand, which is first put together from all CTAs if the op needs more of it than one holds."""
@@ -201,12 +219,13 @@ class _Translator(Writer):
             crosses = op.name in ("tt.histogram", "tt.cat") and not split.is_whole
         if not crosses:
             return self.name(value)
+        self.unrepeatable.add(op)
         self.line(f"x{value.number} = yield from " + self.call(barriers.assemble, "w", self.name(value), split))
         return f"x{value.number}"
 
     def _expression(self, op: Operation, operands: list[str]) -> str | None:
         if op.name == "tt.get_program_id":
-            return f"w.run.program_id(w.chip.cta.cluster_idx, {op.attributes['axis']})"
+            return f"w.run.program_id(v0, {op.attributes['axis']})"
         if op.name == "tt.get_num_programs":
             return f"w.run.grid[{op.attributes['axis']}]"
         if op.name == "ttg.memdesc_index":

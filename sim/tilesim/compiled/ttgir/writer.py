@@ -1,18 +1,26 @@
 """The Python source that a kernel is translated to, and what the rules for its ops need to know."""
 
 import contextlib
+import itertools
+import re
 from collections.abc import Callable, Iterator
 
 from tilesim.compiled.runtime import cancel, views
+from tilesim.compiled.runtime.laps import Pattern
 from tilesim.compiled.runtime.shapes import Split
 from tilesim.compiled.runtime.tensor import Dot
 from tilesim.compiled.ttgir import assembly
 from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.flow import REGISTER_DOTS, Flow, data_of, is_bulk
-from tilesim.compiled.ttgir.ir import Operation, Value
+from tilesim.compiled.ttgir.ir import Block, Operation, Value
 from tilesim.compiled.ttgir.irtypes import Type, split_of
 from tilesim.compiled.ttgir.naming import buffer_names
 from tilesim.machine.sites import Site
+
+
+def variables_in(source: str) -> list[str]:
+    """`v7` holds value 7, and `l7` its footprint if it was loaded. `v0` is the cluster's id."""
+    return list(dict.fromkeys(re.findall(r"\b[vl]\d+\b", source)))
 
 
 class Writer:
@@ -31,6 +39,14 @@ class Writer:
         self.tmem_bytes = 0
         self.warps: int = compiled.module.attributes["ttg.num-warps"]  # of the partition being translated
 
+        # What `lookahead` reads, by places in `source`.
+        self.spans: dict[Block, range] = {}  # without the branch
+        self.pure_lines: set[int] = set()
+        self.patterns: dict[int, Pattern] = {}
+        self.unrepeatable: set[Operation] = set()
+
+        values = {value for op in flow.ops for value in op.operands}
+        self._integers = {"v0", *(f"v{value.number}" for value in values if value.type.is_integer)}
         self.needed = flow.needed(arithmetic)
         self.undefined = flow.derived_from(flow.named("ttng.clc_get_program_id"))
         self.sums = flow.derived_from(flow.named(*REGISTER_DOTS))
@@ -39,6 +55,7 @@ class Writer:
         self.timings = flow.derived_from(op for op, text in texts.items() if assembly.VARYING.search(text))
         self.is_fenced = any(assembly.FENCE.search(text) for text in texts.values())
         self.pairs = any(op.attributes.get("two_ctas") for op in flow.ops)
+        self._memo_ids, self._makes_maps = itertools.count(), bool(flow.named("ttng.tensormap_create"))
         self._names = buffer_names(flow, compiled.is_gluon)
 
     def line(self, text: str) -> None:
@@ -97,6 +114,33 @@ class Writer:
         targets = ", ".join(f"v{value.number}" for value in results or self.op.results)
         self.line(f"{targets} = {expression}" if targets else expression)
 
+    def define(self, expression: str, *results: Value) -> None:
+        """Assigns what depends on the expression's variables alone, and has no effect."""
+        self.pure_lines.add(len(self.source))
+        self.assign(expression, *results)
+
+    def moving(self, pattern: Pattern, expression: str) -> str:
+        """An operand that may change from lap to lap of a `Repeat`, in that way."""
+        self.patterns[place := len(self.source)] = pattern
+        self.line(f"u{place} = {expression}")
+        return f"u{place}"
+
+    def repeats_unless(self, obstacle: object) -> None:
+        if obstacle:
+            self.unrepeatable.add(self.op)
+
+    def memoised(self, expression: str, *integers: str) -> str:
+        """An expression with no effect, which may ask `w` for its rank and its tensor maps. Data is never shared."""
+        if self.arithmetic:
+            return expression
+        names = variables_in(expression)
+        objects = [name for name in names if name not in self._integers]
+        key = [str(next(self._memo_ids)), *integers, *(f"id({name})" if name in objects else name for name in names)]
+        if re.search(r"\bw\b", expression):
+            key += ["w.rank", "*w.chip.maps.items()"] if self._makes_maps else ["w.rank"]
+        kept = ", ".join(["key", expression, *objects])
+        return f"(t if (t := memo.get(key := ({', '.join(key)},))) is not None else memo.keep({kept}))"
+
     def moves(self, type_: Type) -> bool:
         return self.arithmetic or not is_bulk(type_)
 
@@ -108,7 +152,8 @@ class Writer:
 
     def allocate(self, op: Operation) -> str:
         offset = self.tmem_bytes if op.type.kind == "tmem" else op.attributes["allocation.offset"]
-        view = views.View(self._names[op], op.type.kind == "tmem", op.type.dtype, self.split(op.results[0]), offset)
+        layout = op.type.dtype, self.split(op.results[0]), offset, self.flow.bands_of(op)
+        view = views.View(self._names[op], op.type.kind == "tmem", *layout)
         self.tmem_bytes += view.nbytes * view.in_tmem
         self.literals[op.results[0]] = self.bind(view)
         return self.literals[op.results[0]]
@@ -116,13 +161,15 @@ class Writer:
 
 Rule = Callable[[Writer, Operation], None]
 RULES: dict[str, Rule] = {}
+REPEATABLE: set[str] = set()
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
-    """Registers how the ops of these names, which have effects, are translated."""
+def rule(*names: str, repeats: bool = False) -> Callable[[Rule], Rule]:
+    """Registers how the ops of these names, which have effects, are translated, and if a `Repeat` can do them."""
 
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
+        REPEATABLE.update(names if repeats else ())
         return function
 
     return register

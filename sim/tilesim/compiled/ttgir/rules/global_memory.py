@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from tilesim.compiled.runtime import atomics, barriers, cancel, pointers, probes, tma, transfers
+from tilesim.compiled.runtime import atomics, barriers, cancel, laps, pointers, probes, tma, transfers
 from tilesim.compiled.runtime.numbers import own_part
 from tilesim.compiled.runtime.shapes import NotModelled, Split
 from tilesim.compiled.runtime.transfers import Access
@@ -11,7 +11,7 @@ from tilesim.compiled.ttgir.expressions import expression_of
 from tilesim.compiled.ttgir.flow import ATOMICS, is_poll
 from tilesim.compiled.ttgir.ir import Operation, Value
 from tilesim.compiled.ttgir.irtypes import Type, parse_type
-from tilesim.compiled.ttgir.rules.on_chip import drain
+from tilesim.compiled.ttgir.rules.on_chip import drain, slot
 from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.accesses import Fence
 
@@ -29,16 +29,23 @@ def _address(out: Writer, address: Value, mask: str) -> str:
     return out.call(cancel.unless_masked, out.name(address), mask) if address in out.undefined else out.name(address)
 
 
-@rule("tt.load")
+def _lanes(out: Writer, access: Access, address: Value, mask: str, fill: str) -> str:
+    lanes = out.call(access.lanes, "w", _address(out, address, mask), mask, repr("reads"), fill)
+    out.repeats_unless(access.moves)
+    return out.moving(laps.strided, lanes if access.moves else out.memoised(lanes))
+
+
+@rule("tt.load", repeats=True)
 def load(out: Writer, op: Operation) -> None:
     (address,), masks, other = op.segments()
     if is_poll(op) and (op in out.polls or not op.type.shape):
         return _atomic(out, op, None, masks, [], ACQUIRE)
     mask, wanted = out.optional(masks, "True"), op.results[0] in out.needed
     fill = out.optional(other, "None") if wanted and op.type.element != "ptr" else "None"
-    loaded = out.call(transfers.load, "w", _access(out, op, address, wanted), _address(out, address, mask), mask, fill)
+    access = _access(out, op, address, wanted)
+    loaded = out.call(transfers.load, "w", access, lanes := _lanes(out, access, address, mask, fill))
     out.assign(out.call(pointers.from_addresses, loaded) if op.type.element == "ptr" and wanted else loaded)
-    return out.line(f"l{op.results[0].number} = w.fetches[-1]")
+    return out.line(f"l{op.results[0].number} = {lanes}")
 
 
 @rule("tt.store")
@@ -55,14 +62,15 @@ def store(out: Writer, op: Operation) -> None:
     return out.line(f"yield {stored}" if data.type.shape else stored)
 
 
-@rule("ttg.async_copy_global_to_local")
+@rule("ttg.async_copy_global_to_local", repeats=True)
 def copy(out: Writer, op: Operation) -> None:
     (address,), (view,), masks, other = op.segments()
     if not out.split(address).covers(out.split(view)):
         raise NotModelled("a cp.async whose pointers and buffer are split differently among CTAs")
     access = dataclasses.replace(_access(out, op, address, out.moves(view.type)), split=out.split(view))
     mask, fill = out.optional(masks, "True"), out.optional(other, "None") if access.moves else "None"
-    out.line("yield " + out.call(transfers.Copy, "w", access, _address(out, address, mask), view, mask, fill))
+    lanes = _lanes(out, access, address, mask, fill)
+    out.line("yield " + out.call(transfers.Copy, "w", access, lanes, slot(out, view)))
 
 
 def _spec(out: Writer, op: Operation, address: Value, update: atomics.Update | None, order: int) -> atomics.Atomic:
@@ -84,6 +92,7 @@ def _atomic(
     address, mask = op.operands[0], out.optional(masks, "True")
     if address.type.element != "ptr":
         raise NotModelled("inline assembly that takes an address as an integer")
+    out.unrepeatable.add(op)
     for value in data:
         drain(out, value)
     spec = _spec(out, op, address, update, order)
@@ -131,21 +140,23 @@ def inline_assembly(out: Writer, op: Operation) -> None:
     return None
 
 
-@rule("ttg.global_scratch_alloc")
+@rule("ttg.global_scratch_alloc", repeats=True)
 def scratch(out: Writer, op: Operation) -> None:
-    out.assign(out.bind(pointers.Pointers(None, op.attributes["ttg.global_scratch_memory_offset"])))
+    out.define(out.bind(pointers.Pointers(None, op.attributes["ttg.global_scratch_memory_offset"])))
 
 
 @rule("ttng.tensormap_create")
 def make_map(out: Writer, op: Operation) -> None:
-    (slot,), (base,), _, shape, strides, _ = op.segments()
+    (place,), (base,), _, shape, strides, _ = op.segments()
     kind = op.attributes["elem_type"], op.attributes["fill_mode"]
-    out.line(out.call(tma.make_map, "w", slot, base, shape, strides, *kind))
+    out.line(
+        f"w.chip.maps[{out.use(place)}.base] = " + out.memoised(out.call(tma.make_map, base, shape, strides, *kind))
+    )
 
 
-@rule("ttng.reinterpret_tensor_descriptor")
+@rule("ttng.reinterpret_tensor_descriptor", repeats=True)
 def use_map(out: Writer, op: Operation) -> None:
-    out.assign(out.call(tma.map_slot, "w", op.operands[0]))
+    out.define(out.use(op.operands[0]))
 
 
 def _tma_access(out: Writer, op: Operation, descriptor: Type, view: Value, rank: int) -> Access:
@@ -162,21 +173,23 @@ def _tma_access(out: Writer, op: Operation, descriptor: Type, view: Value, rank:
 
 def _footprint(out: Writer, op: Operation, corner: list[Value], view: Value, verb: str) -> tuple[Access, str]:
     descriptor = op.operands[0]
-    access, current = _tma_access(out, op, descriptor.type, view, len(corner)), f"{out.use(descriptor)}.current"
+    access, current = _tma_access(out, op, descriptor.type, view, len(corner)), out.call(tma.current, "w", descriptor)
     if corner[0].type.shape:
         return access, out.call(tma.rows, "w", access, current, *corner, repr(verb))
     return access, out.call(tma.window, "w", access, current, corner, repr(verb))
 
 
-@rule("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
+@rule("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather", repeats=True)
 def tma_load(out: Writer, op: Operation) -> None:
     _, *corner, barrier, view, predicate = op.operands
     if op.name != "ttng.async_tma_gather" and op.segments()[2]:
         raise NotModelled("an im2col TMA load")
     access, footprint = _footprint(out, op, corner, view, "reads")
     routing = out.sharers(barrier), out.split(view).copies if op.attributes.get("multicast") else 0
+    out.repeats_unless(access.moves)
     with out.when(out.use(predicate)):
-        out.line("yield " + out.call(tma.TmaLoad, "w", access, footprint, view, barrier, *routing))
+        operands = out.moving(laps.strided, footprint), slot(out, view), out.moving(laps.next_barrier, out.use(barrier))
+        out.line("yield " + out.call(tma.TmaLoad, "w", access, *operands, *routing))
 
 
 @rule("ttng.async_tma_copy_local_to_global", "ttng.async_tma_scatter", "ttng.async_tma_reduce")

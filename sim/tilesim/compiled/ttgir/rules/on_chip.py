@@ -1,6 +1,6 @@
 """Allocations, loads and stores in shared and tensor memory."""
 
-from tilesim.compiled.runtime import local
+from tilesim.compiled.runtime import laps, local
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.ttgir.ir import Operation, Value
 from tilesim.compiled.ttgir.writer import Writer, rule
@@ -10,8 +10,13 @@ from tilesim.machine.tensor import Drain
 def drain(out: Writer, data: Value) -> None:
     """An accumulator in registers costs its time where it is stored, as one in tensor memory does where it is read."""
     if data in out.sums and data.type.shape:
+        out.unrepeatable.add(out.op)  # each lap would begin a tile
         out.line("w.has_stored = True")
         out.line(f"yield {out.bind(Drain(out.split(data).elements))}")
+
+
+def slot(out: Writer, view: Value) -> str:
+    return out.moving(laps.next_slot, out.use(view)) if view.type.kind != "tensor" else out.use(view)
 
 
 def _store(out: Writer, data: Value, view: Value) -> None:
@@ -19,12 +24,14 @@ def _store(out: Writer, data: Value, view: Value) -> None:
         raise NotModelled("a tensor of pointers in shared memory")
     drain(out, data)
     if out.split(data).covers(out.split(view)):
-        out.line(out.call(local.store, "w", view, data))
+        out.repeats_unless(out.moves(data.type) or view.type.kind == "tmem")
+        out.line(out.call(local.store, "w", slot(out, view), data))
     else:
+        out.unrepeatable.add(out.op)
         out.line("yield from " + out.call(local.store_across, "w", view, data, out.split(data)))
 
 
-@rule("ttg.local_alloc", "ttng.tmem_alloc")
+@rule("ttg.local_alloc", "ttng.tmem_alloc", repeats=True)
 def allocate(out: Writer, op: Operation) -> None:
     is_scaled = "scales_encoding" in op.type.layout or "fp4Padded = true" in op.type.layout
     if is_scaled and not out.flow.named("ttng.tc_gen5_mma_scaled"):  # or else that op is the one to name
@@ -34,7 +41,7 @@ def allocate(out: Writer, op: Operation) -> None:
         _store(out, op.operands[0], op.results[0])
 
 
-@rule("ttg.local_store")
+@rule("ttg.local_store", repeats=True)
 def store_shared(out: Writer, op: Operation) -> None:
     _store(out, *op.operands)
 
@@ -45,14 +52,15 @@ def store_tensor_memory(out: Writer, op: Operation) -> None:
         _store(out, op.operands[-2], op.operands[0])
 
 
-@rule("ttg.local_load", "ttng.tmem_load")
+@rule("ttg.local_load", "ttng.tmem_load", repeats=True)
 def load(out: Writer, op: Operation) -> None:
     view, result, attributes = op.operands[0], op.results[0], op.attributes
     wanted = any(value in out.needed and value.type.kind == "tensor" for value in op.results)
+    out.repeats_unless(wanted or not out.split(view).covers(out.split(result)))
     if view.type.kind == "tmem":
         out.line(f"yield {out.bind(Drain(out.split(result).elements))}")
     if out.split(view).covers(out.split(result)):
-        out.assign(out.call(local.load, "w", view, wanted), result)
+        out.assign(out.call(local.load, "w", slot(out, view), wanted), result)
     else:
         out.assign("yield from " + out.call(local.load_across, "w", view, out.split(result), wanted), result)
     if "redOp" in attributes and wanted:

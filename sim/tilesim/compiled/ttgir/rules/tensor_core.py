@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from tilesim.compiled.runtime import tensor
+from tilesim.compiled.runtime import laps, tensor
 from tilesim.compiled.runtime.barriers import meet
 from tilesim.compiled.ttgir.ir import Operation, Value
+from tilesim.compiled.ttgir.rules.on_chip import slot
 from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.launch import MmaShape
 
@@ -13,22 +14,23 @@ _MOVES = ("ttg.convert_layout", "ttg.local_alloc", "ttng.tmem_alloc", "tt.fp_to_
 _TURNS = ("tt.trans", "ttg.memdesc_trans")
 
 
-def _origin(out: Writer, operand: Value) -> tuple[str, bool]:
+def _origin(operand: Value) -> tuple[Value | None, bool]:
     """The load or the buffer that an operand came from, and whether it has been transposed since."""
     value, is_turned, buffer = operand, False, None
     while True:
         if buffer is None and value.type.kind == "smem":
-            buffer = out.name(value), is_turned
+            buffer = value, is_turned
         source = value.source
         if source and source.name == "tt.load" and len(value.type.shape) > 1:
-            return f"l{value.number}", is_turned
+            return value, is_turned
         if not (source and source.operands and source.name in (*_MOVES, *_TURNS, "ttg.local_load")):
-            return buffer or ("None", False)
+            return buffer or (None, False)
         value, is_turned = source.operands[0], is_turned != (source.name in _TURNS)
 
 
 def _origins(out: Writer, op: Operation) -> list[str]:
-    return [_origin(out, operand)[0] for operand in op.operands[:2]]
+    origins = (_origin(operand)[0] for operand in op.operands[:2])
+    return [(slot(out, x) if x.type.kind == "smem" else f"l{x.number}") if x else "None" for x in origins]
 
 
 def _dot(out: Writer, op: Operation) -> tensor.Dot:
@@ -45,34 +47,36 @@ def _dot(out: Writer, op: Operation) -> tensor.Dot:
         moves=out.arithmetic and (op.name == "ttng.tc_gen5_mma" or op.results[0] in out.needed),
         is_tf32=unit != "fma",
         is_unsigned=op.attributes.get("is_unsigned", False),
-        n_axis=-2 if _origin(out, b)[1] else -1,
+        n_axis=-2 if _origin(b)[1] else -1,
         sites=op.sites,
     )
     out.dots.append(dot)
     return dot
 
 
-@rule("tt.dot")
+@rule("tt.dot", repeats=True)
 def multiply_registers(out: Writer, op: Operation) -> None:
     out.assign("yield from " + out.call(tensor.multiply_registers, "w", _dot(out, op), *op.operands, _origins(out, op)))
 
 
-@rule("ttng.warp_group_dot")
+@rule("ttng.warp_group_dot", repeats=True)
 def wgmma(out: Writer, op: Operation) -> None:
-    uses_c = out.optional(op.operands[3:], "True")
-    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *op.operands[:3], uses_c, _origins(out, op)))
+    uses_c, (a, b, c) = out.moving(laps.stays_set, out.optional(op.operands[3:], "True")), op.operands[:3]
+    out.line(
+        "t = " + out.call(tensor.Wgmma, "w", _dot(out, op), slot(out, a), slot(out, b), c, uses_c, _origins(out, op))
+    )
     out.assign("t.result")
     out.line("yield t")
     if not op.attributes["isAsync"]:
         out.line("yield " + out.call(tensor.wait_for_sums, "w", 0))
 
 
-@rule("ttng.warp_group_dot_wait")
+@rule("ttng.warp_group_dot_wait", repeats=True)
 def wait_for_sums(out: Writer, op: Operation) -> None:
     out.line("yield " + out.call(tensor.wait_for_sums, "w", op.attributes["pendings"]))
     for operand, result in zip(op.operands, op.results, strict=True):
         if result in out.needed:
-            out.assign(out.name(operand), result)
+            out.define(out.name(operand), result)
 
 
 def _leads(out: Writer) -> str:
@@ -84,22 +88,27 @@ def _commit(out: Writer, op: Operation, barrier: Value, multicast: list[Value]) 
     spans = [out.split(view).copies | out.pairs for view in multicast if view.type.kind == "smem"] or [int(out.pairs)]
     sharers = out.sharers(barrier)
     reach = tuple(spans) if any(spans) or sharers else ()
-    out.line("yield " + out.call(tensor.commit, "w", barrier, sharers, reach, op.sites))
+    out.line(
+        "yield "
+        + out.call(tensor.commit, "w", out.moving(laps.next_barrier, out.use(barrier)), sharers, reach, op.sites)
+    )
 
 
-@rule("ttng.tc_gen5_mma")
+@rule("ttng.tc_gen5_mma", repeats=True)
 def tcgen05(out: Writer, op: Operation) -> None:
     (a,), (b,), (d,), _, (accumulates,), (predicate,), barriers, predicates = op.segments()
     if op.attributes.get("syncs_cluster"):
+        out.unrepeatable.add(op)
         out.line("yield from " + out.call(meet, "w"))
     with out.when(out.use(predicate), _leads(out)):
-        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), a, b, d, accumulates, _origins(out, op)))
+        operands = slot(out, a), slot(out, b), d, out.moving(laps.stays_set, out.use(accumulates))
+        out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), *operands, _origins(out, op)))
         for barrier, signals in zip(barriers, predicates, strict=True):
             with out.when(out.use(signals)):
                 _commit(out, op, barrier, [a, b] if op.attributes.get("multicast") else [])
 
 
-@rule("ttng.tc_gen5_commit")
+@rule("ttng.tc_gen5_commit", repeats=True)
 def commit(out: Writer, op: Operation) -> None:
     (barrier,), predicate, multicast = op.segments()
     with out.when(out.optional(predicate, "True"), _leads(out)):

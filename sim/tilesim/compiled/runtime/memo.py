@@ -1,0 +1,37 @@
+"""Results that the CTAs of a launch share, such as the offsets and masks of a tile row."""
+
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+MAX_BYTES, ENTRY_BYTES = 64 << 20, 400
+
+
+class Memo(dict[Hashable, Any]):
+    """A key has integers by value and all else by `id`, so results are never changed. It empties when it is full."""
+
+    def __init__(self) -> None:
+        self.operands: list[object] = []  # kept alive, so that no id in a key comes to mean something else
+        self.nbytes = 0
+
+    def keep(self, key: Hashable, result: T, *operands: object) -> T:
+        """Equal masks become one object, so that what follows from them is shared too."""
+        if self.nbytes > MAX_BYTES:
+            self.clear()
+            self.operands, self.nbytes = [], 0
+        self.nbytes += ENTRY_BYTES + sum([x.nbytes for x in (result, *operands) if isinstance(x, np.ndarray)])
+        if isinstance(result, np.ndarray) and result.dtype == np.bool_:
+            result = self.setdefault((result.shape, result.tobytes()), result)
+        self.operands += operands
+        self[key] = result
+        return result
+
+
+class Sharing:
+    """What all runs of one call share. Looking ahead in loops has its own memo, so that it cannot fill the other."""
+
+    def __init__(self) -> None:
+        self.memo, self.ahead = Memo(), Memo()
+        self.longest: dict[object, int] = {}  # the most laps repeated at once, by path through a loop

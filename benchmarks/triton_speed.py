@@ -18,7 +18,7 @@ import persistent_gemm  # noqa: E402
 from ttgir.kernels import blackwell, hopper, plain  # noqa: E402
 
 REPEATS = 3
-CASES = {"512^3 run and checked": (512, {"check": True}, 10), "4096^3 timed": (4096, {"arithmetic": False}, 3)}
+CASES = {"512^3 run and checked": (512, {"check": True}), "4096^3 timed": (4096, {"arithmetic": False})}
 LARGE = {"tile": (128, 256, 64), "stages": 3}
 KERNELS = [
     ("h100", "Gluon, 128x256x64", partial(hopper.static, **LARGE, workers=132, warps=8)),
@@ -28,6 +28,7 @@ KERNELS = [
     ("b200", "tl specialised, 128x256x64", lambda a, b, _: persistent_gemm.matmul(a, b)),
     ("h100", "tl pointers, 128x256x64", partial(plain.pointers, tile=(128, 256, 64), num_warps=8)),
     ("h100", "tl pointers, 128x128x64", partial(plain.pointers, tile=(128, 128, 64))),
+    ("h100", "tl pointers, 64x64x32", plain.pointers),
 ]
 
 
@@ -42,8 +43,8 @@ def cpu_seconds(gpu, gemm, size, settings):
 def main():
     torch.manual_seed(0)
     print(f"Triton {triton.__version__}; median of {REPEATS}, against a yardstick run beside it")
-    for title, (size, settings, aim) in CASES.items():
-        print(f"{title}, aim {aim}")
+    for title, (size, settings) in CASES.items():
+        print(title)
         for gpu, name, gemm in KERNELS:
             cpu_seconds(gpu, gemm, 256, settings)  # compiles it
             unit = yardstick.cpu_seconds()

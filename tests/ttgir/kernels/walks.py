@@ -1,0 +1,44 @@
+"""Loops whose arguments make them regular or not, so that one compilation serves many cases."""
+
+import triton
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+from ttgir.kernels.dialect import tma_load
+from ttgir.kernels.hopper import barriers
+
+LANES = tl.constexpr(64)
+
+
+@triton.jit(do_not_specialize=["laps", "stride", "bend", "shift", "hole"])
+def walk(x, out, laps, stride, bend, shift, hole):
+    """Lap `hole` reads only a quarter of its lanes."""
+    lanes = tl.arange(0, LANES)
+    total = tl.zeros([LANES], tl.float32)
+    for lap in range(laps):
+        at = (lap * stride + lap * lap * bend) >> shift
+        total += tl.load(x + at + lanes, lanes < tl.where(lap == hole, LANES // 4, LANES), 0.0)  # the walk's load
+    tl.store(out + lanes, total)
+
+
+@triton.jit
+def sparse_walk(x, out, flags, laps):
+    lanes = tl.arange(0, LANES)
+    total = tl.zeros([LANES], tl.float32)
+    for lap in range(laps):
+        if tl.load(flags + lap) != 0:
+            total += tl.load(x + lap * LANES + lanes)
+    tl.store(out + lanes, total)
+
+
+@gluon.jit(do_not_specialize=["laps", "hop", "laps_per_phase"])
+def ring_walk(a, laps, hop, laps_per_phase):
+    slots = gl.allocate_shared_memory(a.dtype, [4, a.block_shape[0], a.block_shape[1]], a.layout)
+    full = barriers(4, 1)
+    for lap in range(laps):
+        slot = lap * hop % 4
+        mbarrier.expect(full.index(slot), a.block_type.nbytes)
+        tma_load(a, [0, lap * a.block_shape[1]], full.index(slot), slots.index(slot))
+        mbarrier.wait(full.index(slot), (lap // laps_per_phase) & 1)

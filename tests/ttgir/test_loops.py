@@ -1,6 +1,7 @@
 """On the core a loop's regular laps are one `Repeat`. SimPy runs each lap as written, and must give the same."""
 
 import itertools
+import json
 import random
 from functools import partial
 
@@ -8,14 +9,17 @@ import pytest
 import torch
 
 import tilesim
+from products import multiply
 from tilesim.compiled.runtime import laps, memo
-from tilesim.machine.boxes import Fetch
+from tilesim.machine.boxes import BoxLoad, Fetch
 from tilesim.machine.repeat import Repeat
 from tilesim.machine.tensor import Multiply
 from ttgir.gemms import line_of, operands, places
 from ttgir.kernels import hopper, plain, walks
 from ttgir.kernels.dialect import VERSION, describe
+from ttgir.test_device import EXAMPLE
 from ttgir.test_results import KERNELS
+from variants import Variant
 
 pytest.importorskip("tilesim.timing.core._core", reason="the core is not built")
 
@@ -73,6 +77,15 @@ def test_most_k_steps_are_repeated(request, repeats, gpu, gemm):
         tile_k = int(result.config["tile"].split("x")[2])
         multiplied_at_least = 4112 // tile_k * 2  # every kernel has two tiles or more
         assert sum(count for count in steps if count > 3) > 0.8 * max(multiplied_at_least, sum(steps))
+
+
+@pytest.mark.parametrize("variant", [Variant("h100", "static"), Variant("b200", "static", "", "nt")], ids=str)
+def test_tilegemm_is_repeated_although_its_bands_share_a_ring(repeats, variant):
+    matrices = variant.case(261, 264, 64 * 64).unfilled()
+    on_both(variant.gpu, partial(multiply, *matrices, **variant.fields), clock_mhz=1500, timeline=True)
+    loads = [r.count for r in repeats if any(isinstance(op, BoxLoad) for op in r.lap)]
+    assert sum(loads) == 3 * 2 * 64
+    assert len(loads) <= 3 * 2 + 2  # one for each tile, and the first looks ahead are short
 
 
 @pytest.mark.parametrize("settings", [{"sm": 0}, {"roles": True}, {"check": True}, {"arithmetic": True}], ids=str)
@@ -159,3 +172,15 @@ def test_a_wrong_phase_in_a_late_lap_is_not_repeated_away():
             walks.ring_walk[(1,)](a, LAPS, 1, 1000)
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def test_a_loop_is_not_repeated_over_a_barrier_that_another_partition_makes(repeats):
+    on_both("h100", partial(walks.late_barrier[(1,)], LAPS))
+    assert not repeats
+
+
+def test_exec_runs_on_the_engine_that_it_is_asked_for(cli):
+    command = "exec --gpu b200 --json --no-arithmetic --engine"
+    [simpy], [core] = (json.loads(cli(command, name, EXAMPLE, "--", 264).out) for name in ("simpy", "core"))
+    assert (simpy.pop("engine"), core.pop("engine")) == ("simpy", "core")
+    assert core == simpy

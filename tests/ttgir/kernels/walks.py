@@ -42,3 +42,23 @@ def ring_walk(a, laps, hop, laps_per_phase):
         mbarrier.expect(full.index(slot), a.block_type.nbytes)
         tma_load(a, [0, lap * a.block_shape[1]], full.index(slot), slots.index(slot))
         mbarrier.wait(full.index(slot), (lap // laps_per_phase) & 1)
+
+
+@gluon.jit
+def _signaller(made, late, laps):
+    for _ in range(laps):
+        mbarrier.wait(made.index(0), 0)
+        mbarrier.arrive(late)
+
+
+@gluon.jit
+def _maker(made, late):
+    mbarrier.init(late, count=1)
+    mbarrier.arrive(made.index(0))
+
+
+@gluon.jit
+def late_barrier(laps):
+    """The loop's second barrier does not exist until its first wait has passed."""
+    made, late = barriers(1, 1), gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    gl.warp_specialize([(_signaller, (made, late, laps)), (_maker, (made, late))], [1], [24])

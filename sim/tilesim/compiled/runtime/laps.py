@@ -1,6 +1,7 @@
 """Runs the next laps of a loop as one `Repeat`, as far as their operands are seen to follow its rule.
 
-A front end gives each operand's values, lap after lap, and a `Pattern` that they must follow.
+A front end gives each operand's values, lap after lap, and a `Pattern` that they must follow. Only the first lap's ops
+are made, so a lap must leave nothing in its role that a second one would change.
 """
 
 import contextlib

@@ -21,7 +21,9 @@ class Memo(dict[Hashable, Any]):
         if self.nbytes > MAX_BYTES:
             self.clear()
             self.operands, self.nbytes = [], 0
-        self.nbytes += ENTRY_BYTES + sum([x.nbytes for x in (result, *operands) if isinstance(x, np.ndarray)])
+        self.nbytes += ENTRY_BYTES
+        for value in (result, *operands):
+            self.nbytes += value.nbytes if isinstance(value, np.ndarray) else 0
         if isinstance(result, np.ndarray) and result.dtype == np.bool_:
             result = self.setdefault((result.shape, result.tobytes()), result)
         self.operands += operands

@@ -201,10 +201,11 @@ class _Translator(Writer):
         if op.name in ("arith.constant", "ub.poison"):
             self.literals[op.results[0]] = expression
         elif self.needed.intersection(op.results):
-            is_dear = op.type.kind == "tensor" or op.type.element == "ptr"
-            if is_dear and not self.on_arrays and not op.regions and expression not in operands:
-                expression = self.memoised(expression)
-            self.define(self._unless_undefined(op, expression))
+            is_pointer = op.type.element == "ptr"
+            is_dear = (is_pointer or op.type.kind == "tensor") and expression not in operands
+            shared = self.memoised(expression) if is_dear and not self.on_arrays and not op.regions else expression
+            ahead = expression if is_pointer else shared  # each lap's pointers are new, so keeping them gains nothing
+            self.define(self._unless_undefined(op, shared), ahead=self._unless_undefined(op, ahead))
 
     def _whole(self, op: Operation, value: Value) -> str:
         """An operand, which is first put together from all CTAs if the op needs more of it than one holds."""

@@ -41,12 +41,10 @@ class Writer:
 
         # What `lookahead` reads, by places in `source`.
         self.spans: dict[Block, range] = {}  # without the branch
-        self.pure_lines: set[int] = set()
-        self.patterns: dict[int, Pattern] = {}
+        self.definitions: dict[int, str] = {}
+        self.operands: dict[int, tuple[Pattern, str]] = {}
         self.unrepeatable: set[Operation] = set()
 
-        values = {value for op in flow.ops for value in op.operands}
-        self._integers = {"v0", *(f"v{value.number}" for value in values if value.type.is_integer)}
         self.needed = flow.needed(arithmetic)
         self.undefined = flow.derived_from(flow.named("ttng.clc_get_program_id"))
         self.sums = flow.derived_from(flow.named(*REGISTER_DOTS))
@@ -55,12 +53,13 @@ class Writer:
         self.timings = flow.derived_from(op for op, text in texts.items() if assembly.VARYING.search(text))
         self.is_fenced = any(assembly.FENCE.search(text) for text in texts.values())
         self.pairs = any(op.attributes.get("two_ctas") for op in flow.ops)
+        self._integers = {"v0", *(f"v{value.number}" for value in flow.used if value.type.is_integer)}
         self._memo_ids, self._makes_maps = itertools.count(), bool(flow.named("ttng.tensormap_create"))
         self._names = buffer_names(flow, compiled.is_gluon)
 
-    def line(self, text: str) -> None:
-        self.source.append("    " * self.depth + text)
-        self.lines.append(self.op.sites)
+    def line(self, *texts: str) -> None:
+        self.source += ["    " * self.depth + text for text in texts]
+        self.lines += [self.op.sites] * len(texts)
 
     @contextlib.contextmanager
     def block(self, head: str) -> Iterator[None]:
@@ -114,15 +113,16 @@ class Writer:
         targets = ", ".join(f"v{value.number}" for value in results or self.op.results)
         self.line(f"{targets} = {expression}" if targets else expression)
 
-    def define(self, expression: str, *results: Value) -> None:
-        """Assigns what depends on the expression's variables alone, and has no effect."""
-        self.pure_lines.add(len(self.source))
+    def define(self, expression: str, *results: Value, ahead: str = "") -> None:
+        """Assigns what has no effect and depends on its variables alone. Looking ahead uses `ahead`, if it is given."""
+        self.definitions[len(self.source)] = ahead or expression
         self.assign(expression, *results)
 
-    def moving(self, pattern: Pattern, expression: str) -> str:
+    def moving(self, pattern: Pattern, operand: object, is_shared: bool = False) -> str:
         """An operand that may change from lap to lap of a `Repeat`, in that way."""
-        self.patterns[place := len(self.source)] = pattern
-        self.line(f"u{place} = {expression}")
+        place, expression = len(self.source), self.source_of(operand)
+        self.operands[place] = pattern, expression
+        self.line(f"u{place} = {self.memoised(expression) if is_shared else expression}")
         return f"u{place}"
 
     def repeats_unless(self, obstacle: object) -> None:

@@ -32,7 +32,7 @@ def _address(out: Writer, address: Value, mask: str) -> str:
 def _lanes(out: Writer, access: Access, address: Value, mask: str, fill: str) -> str:
     lanes = out.call(access.lanes, "w", _address(out, address, mask), mask, repr("reads"), fill)
     out.repeats_unless(access.moves)
-    return out.moving(laps.strided, lanes if access.moves else out.memoised(lanes))
+    return out.moving(laps.strided, lanes, is_shared=not access.moves)
 
 
 @rule("tt.load", repeats=True)
@@ -43,7 +43,8 @@ def load(out: Writer, op: Operation) -> None:
     mask, wanted = out.optional(masks, "True"), op.results[0] in out.needed
     fill = out.optional(other, "None") if wanted and op.type.element != "ptr" else "None"
     access = _access(out, op, address, wanted)
-    loaded = out.call(transfers.load, "w", access, lanes := _lanes(out, access, address, mask, fill))
+    lanes = _lanes(out, access, address, mask, fill)
+    loaded = out.call(transfers.load, "w", access, lanes)
     out.assign(out.call(pointers.from_addresses, loaded) if op.type.element == "ptr" and wanted else loaded)
     return out.line(f"l{op.results[0].number} = {lanes}")
 
@@ -149,9 +150,8 @@ def scratch(out: Writer, op: Operation) -> None:
 def make_map(out: Writer, op: Operation) -> None:
     (place,), (base,), _, shape, strides, _ = op.segments()
     kind = op.attributes["elem_type"], op.attributes["fill_mode"]
-    out.line(
-        f"w.chip.maps[{out.use(place)}.base] = " + out.memoised(out.call(tma.make_map, base, shape, strides, *kind))
-    )
+    made = out.memoised(out.call(tma.make_map, base, shape, strides, *kind))
+    out.line(f"w.chip.maps[{out.use(place)}.base] = {made}")
 
 
 @rule("ttng.reinterpret_tensor_descriptor", repeats=True)
@@ -188,7 +188,7 @@ def tma_load(out: Writer, op: Operation) -> None:
     routing = out.sharers(barrier), out.split(view).copies if op.attributes.get("multicast") else 0
     out.repeats_unless(access.moves)
     with out.when(out.use(predicate)):
-        operands = out.moving(laps.strided, footprint), slot(out, view), out.moving(laps.next_barrier, out.use(barrier))
+        operands = out.moving(laps.strided, footprint), slot(out, view), out.moving(laps.next_barrier, barrier)
         out.line("yield " + out.call(tma.TmaLoad, "w", access, *operands, *routing))
 
 

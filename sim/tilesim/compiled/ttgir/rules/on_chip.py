@@ -16,7 +16,7 @@ def drain(out: Writer, data: Value) -> None:
 
 
 def slot(out: Writer, view: Value) -> str:
-    return out.moving(laps.next_slot, out.use(view)) if view.type.kind != "tensor" else out.use(view)
+    return out.moving(laps.next_slot, view) if view.type.kind != "tensor" else out.use(view)
 
 
 def _store(out: Writer, data: Value, view: Value) -> None:

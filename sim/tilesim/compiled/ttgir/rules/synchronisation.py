@@ -56,7 +56,7 @@ def wait(out: Writer, op: Operation) -> None:
     (view,), (phase,), predicate, _ = op.segments()
     sharers = out.sharers(view)
     with out.when(out.optional(predicate, "True"), f"not w.rank & {sharers}" if sharers else "True"):
-        both = out.moving(laps.same if _has_one_phase(out, view) else laps.next_phase, out.source_of([view, phase]))
+        both = out.moving(laps.same if _has_one_phase(out, view) else laps.next_phase, [view, phase])
         out.line("yield " + out.call(Wait, f"barriers[{both}[0].offset]", f"{both}[1] & 1"))
 
 
@@ -66,7 +66,7 @@ def arrive(out: Writer, op: Operation) -> None:
     count, tx, everyone = attributes.get("count", 1), attributes.get("size", 0), out.ctas - 1
     routing = out.sharers(view), everyone & ~attributes.get("fromCTA", everyone), attributes.get("multicastCTA", 0)
     with out.when(out.optional(op.operands[1:], "True")):
-        barrier = out.moving(laps.next_barrier, out.use(view))
+        barrier = out.moving(laps.next_barrier, view)
         if any(routing):
             out.line("yield from " + out.call(barriers.arrive_in_cluster, "w", barrier, count, tx, *routing))
         else:
@@ -104,7 +104,7 @@ def wait_for_copies(out: Writer, op: Operation) -> None:
 
 @rule("ttng.async_copy_mbarrier_arrive", repeats=True)
 def arrive_after_copies(out: Writer, op: Operation) -> None:
-    barrier = f"barriers[{out.moving(laps.next_barrier, out.use(op.operands[0]))}.offset]"
+    barrier = f"barriers[{out.moving(laps.next_barrier, op.operands[0])}.offset]"
     threads = 32 * out.warps if op.attributes.get("noIncrement") else 0  # unlike other arrivals, each thread makes one
     out.line("yield " + out.call(CopyArrive, barrier, threads))
 

@@ -61,10 +61,9 @@ def multiply_registers(out: Writer, op: Operation) -> None:
 
 @rule("ttng.warp_group_dot", repeats=True)
 def wgmma(out: Writer, op: Operation) -> None:
-    uses_c, (a, b, c) = out.moving(laps.stays_set, out.optional(op.operands[3:], "True")), op.operands[:3]
-    out.line(
-        "t = " + out.call(tensor.Wgmma, "w", _dot(out, op), slot(out, a), slot(out, b), c, uses_c, _origins(out, op))
-    )
+    a, b, c, *uses_c = op.operands
+    operands = slot(out, a), slot(out, b), c, out.moving(laps.stays_set, uses_c[0]) if uses_c else "True"
+    out.line("t = " + out.call(tensor.Wgmma, "w", _dot(out, op), *operands, _origins(out, op)))
     out.assign("t.result")
     out.line("yield t")
     if not op.attributes["isAsync"]:
@@ -88,10 +87,7 @@ def _commit(out: Writer, op: Operation, barrier: Value, multicast: list[Value]) 
     spans = [out.split(view).copies | out.pairs for view in multicast if view.type.kind == "smem"] or [int(out.pairs)]
     sharers = out.sharers(barrier)
     reach = tuple(spans) if any(spans) or sharers else ()
-    out.line(
-        "yield "
-        + out.call(tensor.commit, "w", out.moving(laps.next_barrier, out.use(barrier)), sharers, reach, op.sites)
-    )
+    out.line("yield " + out.call(tensor.commit, "w", out.moving(laps.next_barrier, barrier), sharers, reach, op.sites))
 
 
 @rule("ttng.tc_gen5_mma", repeats=True)
@@ -101,7 +97,7 @@ def tcgen05(out: Writer, op: Operation) -> None:
         out.unrepeatable.add(op)
         out.line("yield from " + out.call(meet, "w"))
     with out.when(out.use(predicate), _leads(out)):
-        operands = slot(out, a), slot(out, b), d, out.moving(laps.stays_set, out.use(accumulates))
+        operands = slot(out, a), slot(out, b), d, out.moving(laps.stays_set, accumulates)
         out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), *operands, _origins(out, op)))
         for barrier, signals in zip(barriers, predicates, strict=True):
             with out.when(out.use(signals)):

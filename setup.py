@@ -18,8 +18,8 @@ FLAGS = (
 
 core = Extension(
     "tilesim.timing.core._core",
-    sorted(path.as_posix() for path in FOLDER.glob("*.c")),
-    depends=[path.as_posix() for path in FOLDER.glob("*.h")],
+    [(FOLDER / "core.c").as_posix()],
+    depends=sorted(path.as_posix() for path in FOLDER.glob("*.[ch]")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")],
     py_limited_api=True,
     extra_compile_args=FLAGS + EXTRA,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -14,8 +16,6 @@ from tilesim.work.tiles import Tile, Work
 
 T = TypeVar("T")
 Program = Generator[Op, Any, None]
-GROUPS = ("mmas", "stores", "copies", "loads", "commits", "remote")
-_NOTHING_UNFINISHED = dict.fromkeys(GROUPS, 0)
 
 
 class Shared(Generic[T]):
@@ -73,7 +73,7 @@ class Cta:
     def tile(self, work: Work) -> Tile:
         """This CTA's tile of its cluster's work."""
         n, m = divmod(self.rank, self.cluster.shape.m)
-        return Tile(work.group, work.m + m, work.n + n)
+        return tuple.__new__(Tile, (work.group, work.m + m, work.n + n))  # in a third of the time of `Tile(...)`
 
 
 class Role:
@@ -82,16 +82,18 @@ class Role:
     `unfinished` counts its async jobs by group, and `copy_groups` has `copies_issued` at each commit of `cp.async`.
     """
 
-    __slots__ = ("copies_issued", "copy_groups", "cta", "exited", "name", "op", "program", "send", "unfinished")
+    op: Op | None = None
+    exited = False
+    copies_issued = 0
+    copy_groups: tuple[int, ...] = ()
 
     def __init__(self, name: str, cta: Cta, program: Program) -> None:
         self.name, self.cta, self.program = name, cta, program
         self.send: Callable[[Any], Op] = program.send
-        self.op: Op | None = None
-        self.exited = False
-        self.unfinished = _NOTHING_UNFINISHED.copy()
-        self.copies_issued = 0
-        self.copy_groups: tuple[int, ...] = ()
+
+    @functools.cached_property
+    def unfinished(self) -> defaultdict[str, int]:
+        return defaultdict(int)
 
     @property
     def role(self) -> Role:

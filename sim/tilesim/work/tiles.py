@@ -65,6 +65,7 @@ class TileSpace:
         self.tiles_n = ceil_div(problem.n, tile.n)
         self.k_steps = [ceil_div(k, tile.k) for k in problem.ks]
         self.num_tiles = sum(self.tiles_m) * self.tiles_n
+        self._out_element_bytes = problem.out_element_bytes
         self._axes = {operand.name: operand.axis for operand in problem.operands}
 
         self.rows = [ceil_div(tiles, cluster.m) for tiles in self.tiles_m]
@@ -121,7 +122,7 @@ class TileSpace:
         minor += strip * self.swizzle
         row, column = (major, minor) if along_m else (minor, major)
         steps = self.k_steps[group]
-        return Work(group, row * self.cluster.m, column * self.cluster.n, 0, steps, steps)
+        return tuple.__new__(Work, (group, row * self.cluster.m, column * self.cluster.n, 0, steps, steps))
 
     def is_real(self, tile: Tile) -> bool:
         """Whether any of the tile lies inside the output."""
@@ -138,11 +139,11 @@ class TileSpace:
 
     def stored_bytes(self, tile: Tile) -> float:
         """Those of the tile that lie inside the output."""
+        (group, m, n), problem, (height, width, _) = tile, self.problem, self.tile
         if not self.is_real(tile):
             return 0.0
-        (group, m, n), problem, shape = tile, self.problem, self.tile
-        inside = _share(problem.ms[group], shape.m, m) * _share(problem.n, shape.n, n)
-        return inside * shape.m * shape.n * problem.out_element_bytes
+        inside = _share(problem.ms[group], height, m) * _share(problem.n, width, n)
+        return inside * height * width * self._out_element_bytes
 
     def real_tiles(self) -> Iterator[Tile]:
         for group, tiles_m in enumerate(self.tiles_m):
@@ -156,4 +157,5 @@ class TileSpace:
 
 
 def _share(size: int, extent: int, idx: int) -> float:
-    return max(0, min(extent, size - idx * extent)) / extent
+    left = size - idx * extent
+    return 1.0 if left >= extent else max(0, left) / extent

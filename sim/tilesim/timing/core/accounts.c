@@ -44,7 +44,7 @@ int begin_mainloop(Engine *e, Role *role, Mainloop *mainloop, PyObject *label) {
 }
 
 /* Runs an MMA of that length once the tensor core is free. Gives the time it ends. */
-double occupy(Engine *e, const Mainloop *mainloop, double cycles) {
+HOT double occupy(Engine *e, const Mainloop *mainloop, double cycles) {
     Sm *sm = mainloop->sm;
     double begin = larger(e->now, sm->tensor_free), end = begin + cycles;
     if (begin > sm->cursor) sm->idle[LOADS] += begin - sm->cursor;

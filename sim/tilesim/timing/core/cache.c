@@ -106,7 +106,7 @@ static int begin_pass(Engine *e, const Sm *sm, Region *region, int32_t k, double
     return 0;
 }
 
-static int read_step(Engine *e, Pass *pass, int64_t step_bytes, Reading *out) {
+static HOT int read_step(Engine *e, Pass *pass, int64_t step_bytes, Reading *out) {
     Region *region = pass->region;
     int32_t k = pass->next_k++;
     double nbytes = (double)step_bytes * region->inside;
@@ -135,17 +135,19 @@ static Region *panel_of(Engine *e, const Role *role, const Op *op) {
     return take_double(inside, &region->inside) < 0 ? NULL : region;
 }
 
-int read_panel(Engine *e, Role *role, const Op *op, Reading *out) {
+static COLD int begin_panel(Engine *e, Role *role, const Op *op, Pass *pass) {
+    Region *region = panel_of(e, role, op);
+    pass->group = op->block.group;
+    pass->idx = op->block.idx;
+    role->is_loader = true;
+    return region ? begin_pass(e, role->sm, region, op->block.k, role->cluster->grid->step_bytes, pass) : -1;
+}
+
+HOT int read_panel(Engine *e, Role *role, const Op *op, Reading *out) {
     const Block *block = &op->block;
     Pass *pass = &role->passes[block->operand];
-    if (!pass->region || pass->next_k != block->k || pass->group != block->group || pass->idx != block->idx) {
-        Region *region = panel_of(e, role, op);
-        if (!region) return -1;
-        TRY(begin_pass(e, role->sm, region, block->k, role->cluster->grid->step_bytes, pass));
-        pass->group = block->group;
-        pass->idx = block->idx;
-        role->is_loader = true;
-    }
+    if (!pass->region || pass->next_k != block->k || pass->group != block->group || pass->idx != block->idx)
+        TRY(begin_panel(e, role, op, pass));
     return read_step(e, pass, op->tx, out);
 }
 

@@ -2,7 +2,7 @@
 
 #include "core.h"
 
-void set_value(Value *cell, const Value *value) {
+HOT void set_value(Value *cell, const Value *value) {
     PyObject *old = cell->object;
     Py_XINCREF(value->object);
     *cell = *value;
@@ -11,13 +11,13 @@ void set_value(Value *cell, const Value *value) {
 
 static inline int num_cells(const Place *place) { return place->part == WHOLE ? place->ring->parts : 1; }
 
-void write_cells(const Place *place, int rank, const Value *value) {
+HOT void write_cells(const Place *place, int rank, const Value *value) {
     Value *cells = cell_at(place, rank);
     for (int i = num_cells(place); i--;) set_value(&cells[i], value);
 }
 
 /* NULL, with an exception, unless the place has been written and its parts agree. */
-const Value *read_cells(const Place *place, int rank) {
+HOT const Value *read_cells(const Place *place, int rank) {
     const Value *cells = cell_at(place, rank);
     bool is_sound = cells->kind != UNWRITTEN;
     for (int i = num_cells(place); --i;) {
@@ -28,15 +28,13 @@ const Value *read_cells(const Place *place, int rank) {
 }
 
 int block_of(const Grid *grid, PyObject *object, Block *out) {
-    int64_t group, idx, k;
     REQUIRE(PyTuple_Check(object) && PyTuple_Size(object) == 4, "a block is not four values");
     Py_ssize_t operand = PySequence_Index(grid->operands, PyTuple_GetItem(object, 0));
     TRY(operand);
-    TRY(take_int(Py_NewRef(PyTuple_GetItem(object, 1)), INT32_MIN, INT32_MAX, &group));
-    TRY(take_int(Py_NewRef(PyTuple_GetItem(object, 2)), INT32_MIN, INT32_MAX, &idx));
-    TRY(take_int(Py_NewRef(PyTuple_GetItem(object, 3)), 0, MAX_K, &k));
-    *out = (Block){(int32_t)operand, (int32_t)group, (int32_t)idx, (int32_t)k};
-    return 0;
+    out->operand = (int32_t)operand;
+    TRY(take_count(Py_NewRef(PyTuple_GetItem(object, 1)), INT32_MIN, INT32_MAX, &out->group));
+    TRY(take_count(Py_NewRef(PyTuple_GetItem(object, 2)), INT32_MIN, INT32_MAX, &out->idx));
+    return take_count(Py_NewRef(PyTuple_GetItem(object, 3)), 0, MAX_K, &out->k);
 }
 
 /* The value borrows the object. */

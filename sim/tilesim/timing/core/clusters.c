@@ -2,7 +2,7 @@
 
 #include "core.h"
 
-enum { MAX_RING_CELLS = 1 << 24 };
+enum { MAX_STAGES = 1 << 18, MAX_PARTS = 256 };
 
 /* Attribute `name` of an object, which must be a list. */
 static PyObject *list_at(PyObject *object, PyObject *name) {
@@ -45,7 +45,7 @@ static int add_ctas(Engine *e, Cluster *cluster, PyObject *ctas, PyObject *const
     PyObject *address = PyLong_FromVoidPtr(cluster);
     int status = address ? PyDict_SetItem(e->by_object, cluster->object, address) : -1;
     Py_XDECREF(address);
-    return status < 0 ? -1 : schedule(e, cluster->started_at, START, cluster);
+    return status < 0 ? -1 : schedule(e, cluster->started_at, START, &cluster->event);
 }
 
 int admit(Engine *e, PyObject *object, Grid *grid, PyObject *sms, double starts_at) {
@@ -98,6 +98,8 @@ void free_cluster(Engine *e, Cluster *cluster) {
         free(ring);
     }
     for (int rank = 0; rank < cluster->size; rank++) Py_XDECREF(cluster->ctas[rank].object);
+    for (int i = 0; cluster->known && i < KNOWN_PLACES; i++) Py_XDECREF(cluster->known[i].object);
+    free(cluster->known);
     Py_DECREF(cluster->object);
     free(cluster);
 }
@@ -144,7 +146,7 @@ static Ring *new_ring(Engine *e, Cluster *cluster, PyObject *shared, PyObject *m
     int stages, parts;
     long long amount;
     if (!PyArg_ParseTuple(sizes, "iiL", &stages, &parts, &amount)) return NULL;
-    if (stages < 1 || parts < 0 || (int64_t)stages * (parts + 1LL) > MAX_RING_CELLS || amount < 0 || amount > INT32_MAX)
+    if (stages < 1 || parts < 0 || parts > MAX_PARTS || stages > MAX_STAGES || amount < 0 || amount > INT32_MAX)
         return give_up("a ring is too large"), NULL;
     size_t size = (size_t)cluster->size * (size_t)stages * (size_t)(parts ? parts : 1);
     Ring *ring = calloc(1, sizeof(Ring) + size * (parts ? sizeof(Value) : sizeof(Barrier)));
@@ -152,7 +154,7 @@ static Ring *new_ring(Engine *e, Cluster *cluster, PyObject *shared, PyObject *m
     *ring = (Ring){cluster->rings, Py_NewRef(shared), stages, parts, amount, size, NULL, NULL};
     if (parts) ring->cells = (Value *)(ring + 1);
     else ring->barriers = (Barrier *)(ring + 1);
-    for (size_t i = 0; !parts && i < size; i++) ring->barriers[i].count = ring->barriers[i].pending = amount;
+    for (size_t i = 0; !parts && i < size; i++) ring->barriers[i].count = ring->barriers[i].pending = (int32_t)amount;
     return cluster->rings = ring;
 }
 
@@ -179,20 +181,34 @@ static int find_slot(Engine *e, Cluster *cluster, PyObject *member, bool is_barr
     return index_at(member, names.idx, out->ring->stages, 0, &out->slot);
 }
 
-/* For a barrier, a buffer or an accumulator. */
-int place_of(Engine *e, Cluster *cluster, PyObject *placed, Place *out) {
+static int find_place(Engine *e, Cluster *cluster, PyObject *placed, Place *out) {
     PyObject *type = (PyObject *)Py_TYPE(placed), *cta = PyObject_GetAttr(placed, names.cta);
     if (!cta) return -1;
-    out->rank = rank_of(cluster, cta);
+    int32_t rank = rank_of(cluster, cta), part = WHOLE;
     Py_DECREF(cta);
-    TRY(out->rank);
+    TRY(rank);
     TRY(find_slot(e, cluster, placed, type == e->hooks.Barrier, out));
-    bool has_parts = type == e->hooks.Buffer && out->ring->parts > 1;
-    return has_parts ? index_at(placed, names.part, out->ring->parts, WHOLE, &out->part) : 0;
+    if (type == e->hooks.Buffer && out->ring->parts > 1)
+        TRY(index_at(placed, names.part, out->ring->parts, WHOLE, &part));
+    out->rank = (int16_t)rank;
+    out->part = (int16_t)part;
+    return 0;
+}
+
+/* For a barrier, a buffer or an accumulator. Reading its attributes is slow, so the answer is kept. */
+int place_of(Engine *e, Cluster *cluster, PyObject *placed, Place *out) {
+    if (!cluster->known && !(cluster->known = calloc(KNOWN_PLACES, sizeof(KnownPlace)))) return PyErr_NoMemory(), -1;
+    KnownPlace *known = &cluster->known[((uint64_t)(uintptr_t)placed * 0x9E3779B97F4A7C15u >> 40) % KNOWN_PLACES];
+    if (known->object == placed) return *out = known->place, 0;
+    TRY(find_place(e, cluster, placed, out));
+    PyObject *evicted = known->object;
+    *known = (KnownPlace){Py_NewRef(placed), *out};
+    Py_XDECREF(evicted);
+    return 0;
 }
 
 /* For the `Address` of a barrier. */
 int address_of(Engine *e, Role *role, PyObject *address, Place *out) {
-    out->rank = role->rank;
+    out->rank = (int16_t)role->rank;
     return find_slot(e, role->cluster, address, true, out);
 }

@@ -15,7 +15,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* For the few functions that every k-step calls. */
+#ifdef __GNUC__
+#define HOT inline __attribute__((always_inline))
+#define COLD __attribute__((cold, noinline))
+#else
+#define HOT
+#define COLD
+#endif
+
 #define TRY(call) do { if ((call) < 0) return -1; } while (0)
+#define TAKE_BOOL(result, out) do { int truth = take_truth(result); TRY(truth); (out) = truth; } while (0)
 #define REQUIRE(holds, why) do { if (!(holds)) return give_up(why); } while (0)
 
 enum { MAX_RANKS = 16, MAX_OPERANDS = 4, MAX_COPY_GROUPS = 64, MAX_K = 1 << 24, MAX_COUNT = (1 << 20) - 1 };
@@ -28,10 +38,10 @@ typedef enum { NO_GROUP, MMAS, STORES, COPIES, TMA_LOADS, COMMITS, REMOTE, NUM_G
 /* The classes of op that the core runs itself. Python runs a PYTHON op, and a BOX is one part of the next FETCH. */
 #define KINDS(X) \
     X(WAIT, "Wait") X(ARRIVE, "Arrive") X(AWAIT, "Await") X(MMA_WAIT, "MmaWait") X(COPY_WAIT, "CopyWait") \
-    X(COMMIT_COPIES, "CommitCopies") X(FENCE, "Fence") X(COMPUTE, "Compute") X(WRITE, "Write") X(LOAD, "Load") \
-    X(BOX_LOAD, "BoxLoad") X(COPY_ARRIVE, "CopyArrive") X(FETCH, "Fetch") X(MMA, "Mma") X(MULTIPLY, "Multiply") \
-    X(COMMIT, "Commit") X(ORDERED_COMMIT, "OrderedCommit") X(READ_ACC, "ReadAcc") X(DRAIN, "Drain") \
-    X(STORE, "Store") X(STORE_DIRECT, "StoreDirect") X(BOX_STORE, "BoxStore") X(PUT, "Put") \
+    X(COMMIT_COPIES, "CommitCopies") X(FENCE, "Fence") X(COMPUTE, "Compute") X(READ, "Read") X(WRITE, "Write") \
+    X(LOAD, "Load") X(BOX_LOAD, "BoxLoad") X(COPY_ARRIVE, "CopyArrive") X(FETCH, "Fetch") X(MMA, "Mma") \
+    X(MULTIPLY, "Multiply") X(COMMIT, "Commit") X(ORDERED_COMMIT, "OrderedCommit") X(READ_ACC, "ReadAcc") \
+    X(DRAIN, "Drain") X(STORE, "Store") X(STORE_DIRECT, "StoreDirect") X(BOX_STORE, "BoxStore") X(PUT, "Put") \
     X(TENSOR_COPY, "TensorCopy") X(REPEAT, "Repeat") X(PYTHON, "Op") X(BOX, "")
 #define AS_ENUM(name, text) name,
 typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
@@ -48,8 +58,8 @@ extern Names names;
 
 /* What the engine needs of Python, as the attributes that engine.py gives it. */
 #define HOOKS(X) \
-    X(Accumulator) X(Barrier) X(Block) X(Buffer) X(Generator) X(ReadAcc) X(Role) X(Sum) X(Tile) X(blocked) \
-    X(unwritten) X(kind_of) X(ring_of) X(make_sum) X(multiply_add) X(watch) X(breathe) X(used)
+    X(Accumulator) X(Barrier) X(Block) X(Buffer) X(Generator) X(ReadAcc) X(Response) X(Role) X(Sum) X(Tile) \
+    X(blocked) X(unwritten) X(kind_of) X(ring_of) X(make_sum) X(multiply_add) X(watch) X(breathe) X(used)
 typedef struct { HOOKS(AS_FIELD) } Hooks;
 
 #define GRID_HOOKS(X) X(execute) X(exit) X(store) X(move) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands)
@@ -62,20 +72,25 @@ typedef struct {
 typedef struct { int32_t group, m, n; } Tile;
 typedef struct { int32_t operand, group, idx, k; } Block;
 typedef struct { Tile tile; int32_t k_begin, k_end, part, parts; } Sum;
-typedef struct { uint64_t address, span, stride; int64_t nbytes; } Box;
+typedef struct { uint64_t address, span, stride; int32_t nbytes, stamp; } Box; /* equal stamps mean equal bounds */
 
 /* What a cell holds. A `Sum` of one range of k-steps and a `Block` are unpacked, and all else stays an object. */
 typedef struct {
     enum { UNWRITTEN, A_BLOCK, A_SUM, AN_OBJECT } kind;
-    union { Block block; Sum sum; int64_t stamp; }; /* equal stamps mean the same bounds of a box */
+    union { Block block; Sum sum; int32_t stamp; };
     PyObject *object;
 } Value;
+
+/* A role, a job or a cluster has at most one event pending, which is its first member. */
+typedef enum { RESUME, START, FINISH, DISPATCH, FOLLOW, CALL } Action;
+typedef struct Event { struct Event *next; int64_t eighths; Action action; } Event;
 
 typedef struct Role Role;
 typedef struct Cluster Cluster;
 
 typedef struct {
-    int64_t count, pending, tx;
+    int64_t tx;
+    int32_t count, pending;
     int32_t parity, inbound; /* arrivals on their way to it */
     Role *first_waiter, *last_waiter;
 } Barrier;
@@ -92,28 +107,30 @@ typedef struct Ring {
 } Ring;
 
 enum { WHOLE = -1 };
-typedef struct { Ring *ring; int32_t rank, slot, part; } Place;
+typedef struct { Ring *ring; int32_t slot; int16_t rank, part; } Place;
 
-/* An op as it is in the running lap. Its kind says which fields count. */
+/* An op as it is in the running lap. Its kind says which fields count. A run is as fast as these are small. */
 typedef struct {
-    Kind kind;
-    Group group;
-    bool pair, accumulate, begins_tile, moves, takes_sum, reduces, is_remote, is_tensor, blocks;
-    uint8_t num_ranks, sharers, ranks[MAX_RANKS];
-    Place barrier, a, b, acc; /* a load's or a store's buffer is `a` */
-    int64_t count, tx;        /* `count` is also a parity, the jobs that may be pending, or a FETCH's boxes */
-    double cycles, latency;
+    uint8_t kind, group, num_ranks, sharers;
+    bool pair : 1, accumulate : 1, begins_tile : 1, moves : 1, takes_sum : 1, reduces : 1, is_remote : 1;
+    bool is_tensor : 1, blocks : 1;
+    uint64_t ranks;    /* four bits for each */
+    int32_t count, tx; /* arrivals and bytes; or a parity, pending jobs, a FETCH's boxes, a MULTIPLY's bits and size */
+    union { Place barrier, acc; };
+    Place a, b; /* a load's or a store's buffer is `a` */
+    double cycles;
     union {
         Block block;
-        struct { Box box; int64_t stamp; };
+        Box box;
         struct { Tile tile; int32_t part, parts; double nbytes; };
-        struct { double flops, bits, useful; int64_t seen[4]; };
+        struct { double latency, useful; int32_t seen[4]; };
     };
     PyObject *source, *value;
 } Op;
 
 /* An async op on its way. Loads that travel together are chained. */
 typedef struct Job {
+    Event event;
     struct Job *next;
     Role *role;
     double issued_at;
@@ -136,6 +153,8 @@ typedef struct { double l2, dram, distinct, latency; } Reading;
 typedef struct { uint64_t key[3]; Region *region; bool is_used; } Entry;
 typedef struct { Entry *entries; size_t size, room; } Table;
 
+typedef struct { int64_t nbytes, row_bytes, receivers; double cycles; } LoadCost;
+
 #define SM_FIGURES(X) \
     X(barrier_cycles) X(remote_cycles) X(load_latency_cycles) X(dram_extra_cycles) X(intake_bytes_per_cycle) \
     X(store_bytes_per_cycle) X(drain_elements_per_cycle) X(smem_bytes_per_cycle)
@@ -144,6 +163,9 @@ typedef struct {
     int32_t idx;
     SM_FIGURES(AS_FIGURE)
     PyObject *multiply, *load;
+    LoadCost load_costs[MAX_OPERANDS]; /* the latest answers of `load` and of `multiply` */
+    PyObject *shape;
+    double mma_cycles, mma_latency;
     double load_free, store_free, tensor_free, drain_free, written_at, cursor, busy, idle[NUM_CAUSES];
 } Sm;
 
@@ -151,6 +173,7 @@ typedef struct { int32_t sm; Cause kind; double begin, end, busy; PyObject *labe
 typedef struct { Sm *sm; bool is_real; Py_ssize_t span; } Mainloop;
 
 struct Role {
+    Event event;
     Cluster *cluster;
     Sm *sm;
     int32_t rank;
@@ -159,12 +182,13 @@ struct Role {
 
     Op *lap;
     size_t lap_size, lap_room, pc;
-    int64_t laps_left, slots, k;
+    int64_t laps_left;
+    int32_t slots, k;
     Value last_read;
-    bool gives_sum, is_held, is_scheduled, is_waiting, has_exited, drains, is_loader;
+    bool gives_value, is_held, is_scheduled, is_waiting, has_exited, drains, is_loader;
     Role *next_waiter;
 
-    Group awaited;
+    uint8_t awaited;
     int64_t allowed, unfinished[NUM_GROUPS], copies_issued, num_copy_groups, *copy_groups;
     double waits[SCHEDULER + 1], woken_at, mmas_done_at, multicast_done_at, copies_done_at, stores_done_at;
     Mainloop mainloops[2];
@@ -175,7 +199,11 @@ struct Role {
 
 typedef struct { PyObject *object; Sm *sm; int32_t live_roles; } Cta;
 
+enum { KNOWN_PLACES = 64 };
+typedef struct { PyObject *object; Place place; } KnownPlace;
+
 struct Cluster {
+    Event event;
     Cluster *previous, *next;
     PyObject *object;
     Grid *grid;
@@ -185,11 +213,19 @@ struct Cluster {
     bool is_traced;
     double started_at, skipped_at, worked_until;
     Cta ctas[MAX_RANKS];
+    KnownPlace *known; /* by a hash of the object's address */
     Role roles[];
 };
 
-typedef enum { RESUME, START, FINISH, DISPATCH, FOLLOW, CALL } Action;
-typedef struct { uint64_t eighths, order; void *subject; } Event; /* the low bits of `order` hold the action */
+enum { WHEEL_CYCLES = 1 << 13 };
+typedef struct { int64_t eighths, order; Event *event; } FarEvent;
+typedef struct {
+    int64_t cycle, num_near, num_pushed;
+    FarEvent *heap;
+    size_t heap_size, heap_room;
+    uint64_t is_taken[WHEEL_CYCLES / 64];
+    Event *wheel[WHEEL_CYCLES];
+} Queue;
 
 #define CHIP_FIGURES(X) \
     X(l2_bytes_per_cycle) X(dram_bytes_per_cycle) X(dram_stall) X(l2_hit_mb) X(l2_miss_mb) X(l2_write_cost) \
@@ -204,12 +240,10 @@ typedef struct {
     CHIP_FIGURES(AS_FIGURE)
     PyObject *kinds, *declarations, *by_object; /* dicts: a class's kind, a `Shared`'s sizes, a cluster's address */
 
-    Event *events;
-    size_t num_events, events_room;
-    uint64_t events_made;
     Role **ready;
     size_t ready_first, ready_end, ready_room;
-    int64_t resumes, steps, stamps, num_jobs;
+    int64_t resumes, steps, num_jobs;
+    int32_t stamps;
 
     Sm *sms;
     Grid *grids;
@@ -225,6 +259,7 @@ typedef struct {
     Table regions, in_l1;
     double loaded_bytes, missed_bytes, flops, bf16_flops;
     int64_t num_boxes, num_mainloops;
+    Queue queue;
 } Engine;
 
 /* Who wakes a role: another role, or a job that brings operands, one that is part of a result, or any other. */
@@ -232,6 +267,9 @@ typedef enum { BY_ROLE, BY_OPERANDS, BY_RESULT, BY_OTHER_JOB } Waker;
 
 static inline double larger(double a, double b) { return b > a ? b : a; }
 static inline double smaller(double a, double b) { return b < a ? b : a; }
+
+static inline int rank_at(const Op *op, int i) { return (int)(op->ranks >> 4 * i & 15); }
+static inline void add_rank(Op *op, int64_t rank) { op->ranks |= (uint64_t)rank << 4 * op->num_ranks++; }
 
 static inline Barrier *barrier_at(const Place *place, int rank) {
     return &place->ring->barriers[(size_t)rank * (size_t)place->ring->stages + (size_t)place->slot];
@@ -244,20 +282,24 @@ static inline Value *cell_at(const Place *place, int rank) {
 }
 
 /* python.c */
-int give_up(const char *why);
+COLD int give_up(const char *why);
 int grow(void *array, size_t *room, size_t needed, size_t item_bytes);
 int discard(PyObject *result);
 int take_int(PyObject *result, int64_t least, int64_t most, int64_t *out);
+int take_count(PyObject *result, int32_t least, int32_t most, int32_t *out);
 int take_double(PyObject *result, double *out);
-int take_bool(PyObject *result, bool *out);
+int take_truth(PyObject *result);
 int index_of(PyObject *text, const char *const *choices, int num_choices);
 
 /* lifetime.c */
 int open_engine(Engine *e, PyObject *python, PyObject *sms, PyObject *grids);
 void close_engine(Engine *e);
 
+/* queue.c */
+int schedule(Engine *e, double when, Action action, Event *event);
+Event *next_event(Queue *queue);
+
 /* events.c */
-int schedule(Engine *e, double when, Action action, void *subject);
 int make_ready(Engine *e, Role *role);
 int resume_at(Engine *e, Role *role, double when);
 Job *new_job(Engine *e, Role *role, const Op *op);
@@ -283,7 +325,7 @@ int unpack_value(Engine *e, const Grid *grid, PyObject *object, Value *out);
 PyObject *pack_value(Engine *e, const Grid *grid, const Value *value);
 
 /* decode.c */
-int take_group(PyObject *name, Group *out);
+int take_group(PyObject *name, uint8_t *out);
 int kind_of(Engine *e, PyObject *op);
 int decode(Engine *e, Role *role, PyObject *op, Kind kind);
 void clear_lap(Role *role);
@@ -294,7 +336,7 @@ int pause_role(Engine *e, Role *role, double until, Cause cause);
 int wake(Engine *e, Role *role, const Role *by, Waker waker);
 
 /* jobs.c */
-int signal_barrier(Engine *e, Barrier *barrier, int64_t arrivals, int64_t tx, const Role *by, Waker waker);
+int signal_barrier(Engine *e, Barrier *barrier, int32_t arrivals, int64_t tx, const Role *by, Waker waker);
 Job *start_job(Engine *e, Role *role, const Op *op);
 int start_until(Engine *e, Role *role, const Op *op, double finishes_at);
 int finish_jobs(Engine *e, Job *job);

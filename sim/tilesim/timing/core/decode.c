@@ -36,7 +36,7 @@ void clear_lap(Role *role) {
 static Op *append(Role *role, Kind kind) {
     if (grow(&role->lap, &role->lap_room, role->lap_size + 1, sizeof(Op)) < 0) return NULL;
     Op *op = memset(&role->lap[role->lap_size++], 0, sizeof(Op));
-    op->kind = kind;
+    op->kind = (uint8_t)kind;
     return op;
 }
 
@@ -61,10 +61,10 @@ static int take_own_or_none(Engine *e, Role *role, PyObject *buffer, Place *out)
     return buffer == Py_None ? discard(buffer) : take_own(e, role, buffer, e->hooks.Buffer, out);
 }
 
-int take_group(PyObject *name, Group *out) {
+int take_group(PyObject *name, uint8_t *out) {
     int group = !name ? -1 : name == Py_None ? NO_GROUP : index_of(name, GROUP_NAMES, NUM_GROUPS);
     Py_XDECREF(name);
-    *out = group < 0 ? NO_GROUP : (Group)group;
+    *out = (uint8_t)(group < 0 ? NO_GROUP : group);
     return group;
 }
 
@@ -74,7 +74,7 @@ static int take_ranks(Role *role, PyObject *ranks, Op *op) {
     bool is_plain = PyList_CheckExact(ranks) || PyTuple_CheckExact(ranks) || Py_IS_TYPE(ranks, &PyRange_Type);
     Py_ssize_t size = ranks == Py_None ? 0 : is_plain ? PySequence_Size(ranks) : MAX_RANKS + 1;
     int status = size < 0 ? -1 : size > MAX_RANKS ? give_up("an op's ranks are not a short list") : 0;
-    for (int64_t rank; !status && op->num_ranks < size; op->ranks[op->num_ranks++] = status ? 0 : (uint8_t)rank)
+    for (int64_t rank = 0; !status && op->num_ranks < size; add_rank(op, status ? 0 : rank))
         status = take_int(PySequence_GetItem(ranks, op->num_ranks), 0, role->cluster->size - 1, &rank);
     Py_DECREF(ranks);
     return status;
@@ -82,7 +82,7 @@ static int take_ranks(Role *role, PyObject *ranks, Op *op) {
 
 static int take_ranks_or(Role *role, PyObject *ranks, int otherwise, Op *op) {
     TRY(take_ranks(role, ranks, op));
-    if (!op->num_ranks) op->ranks[op->num_ranks++] = (uint8_t)otherwise;
+    if (!op->num_ranks) add_rank(op, otherwise);
     return 0;
 }
 
@@ -94,12 +94,12 @@ static int take_box(PyObject *object, Box *box) {
     Py_DECREF(object);
     if (!is_parsed) return -1;
     REQUIRE(0 <= nbytes && nbytes <= INT32_MAX, "a box is too large");
-    *box = (Box){address, span, stride, nbytes};
+    *box = (Box){address, span, stride, (int32_t)nbytes, 0};
     return 0;
 }
 
 static int take_pair(Role *role, PyObject *flag, Op *op) {
-    TRY(take_bool(flag, &op->pair));
+    TAKE_BOOL(flag, op->pair);
     REQUIRE(!op->pair || (role->rank ^ 1) < role->cluster->size, "a CTA has no pair");
     return 0;
 }
@@ -115,12 +115,8 @@ static int take_tile(Engine *e, Role *role, PyObject *tile, Op *op) {
 }
 
 static int read_subtile(PyObject *source, Op *op) {
-    int64_t part, parts;
-    TRY(take_int(FIELD(parts), 1, MAX_K, &parts));
-    TRY(take_int(FIELD(part), 0, parts - 1, &part));
-    op->part = (int32_t)part;
-    op->parts = (int32_t)parts;
-    return 0;
+    TRY(take_count(FIELD(parts), 1, MAX_K, &op->parts));
+    return take_count(FIELD(part), 0, op->parts - 1, &op->part);
 }
 
 /* In a `Repeat`, a `ReadAcc` stands for the sum that was last read. */
@@ -131,16 +127,31 @@ static int read_value(Engine *e, PyObject *source, bool is_repeated, Op *op) {
     return takes_sum;
 }
 
-static int cost_multiply(Role *role, PyObject *shape, Op *op) {
-    PyObject *costs = PyObject_CallFunctionObjArgs(role->sm->multiply, shape, NULL);
-    int is_parsed = costs && PyArg_ParseTuple(costs, "dd", &op->cycles, &op->latency);
-    Py_XDECREF(costs);
-    return is_parsed ? 0 : -1;
+static int cost_multiply(Sm *sm, PyObject *shape, Op *op) {
+    if (sm->shape != shape) {
+        Py_CLEAR(sm->shape);
+        PyObject *costs = PyObject_CallFunctionObjArgs(sm->multiply, shape, NULL);
+        int is_parsed = costs && PyArg_ParseTuple(costs, "dd", &sm->mma_cycles, &sm->mma_latency);
+        Py_XDECREF(costs);
+        if (!is_parsed) return -1;
+        sm->shape = Py_NewRef(shape);
+    }
+    op->cycles = sm->mma_cycles;
+    op->latency = sm->mma_latency;
+    return 0;
 }
 
-static int cost_load(Role *role, int64_t row_bytes, int receivers, Op *op) {
-    PyObject *cycles = PyObject_CallFunction(role->sm->load, "LLi", (long long)op->tx, (long long)row_bytes, receivers);
-    return take_double(cycles, &op->cycles);
+static int cost_load(Sm *sm, int64_t row_bytes, int receivers, Op *op) {
+    LoadCost *costs = sm->load_costs, asked = {op->tx, row_bytes, receivers, 0.0};
+    int i = 0;
+    while (i < MAX_OPERANDS && memcmp(&costs[i], &asked, sizeof asked - sizeof asked.cycles)) i++;
+    if (i == MAX_OPERANDS) {
+        TRY(take_double(PyObject_CallFunction(sm->load, "iLi", op->tx, (long long)row_bytes, receivers), &asked.cycles));
+        memmove(costs + 1, costs, (MAX_OPERANDS - 1) * sizeof asked);
+        costs[i = 0] = asked;
+    }
+    op->cycles = costs[i].cycles;
+    return 0;
 }
 
 static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
@@ -148,14 +159,14 @@ static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
     TRY(take_own(e, role, FIELD(barrier), e->hooks.Barrier, &op->barrier));
     TRY(take_ranks_or(role, FIELD(multicast), role->rank, op));
-    TRY(take_bool(FIELD(pair), &op->pair));
+    TAKE_BOOL(FIELD(pair), op->pair);
     PyObject *block = FIELD(block);
     int status = !block ? -1 : is_a(block, e->hooks.Block) ? block_of(grid, block, &op->block) : give_up("not a block");
     Py_XDECREF(block);
     TRY(status);
     op->sharers = op->pair;
-    op->tx = op->a.ring->nbytes / (op->a.part == WHOLE ? 1 : op->a.ring->parts);
-    return cost_load(role, (int64_t)grid->row_bytes, op->num_ranks, op);
+    op->tx = (int32_t)(op->a.ring->nbytes / (op->a.part == WHOLE ? 1 : op->a.ring->parts));
+    return cost_load(role->sm, (int64_t)grid->row_bytes, op->num_ranks, op);
 }
 
 static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
@@ -164,8 +175,8 @@ static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_box(FIELD(box), &op->box));
     TRY(take_ranks(role, FIELD(ranks), op));
     TRY(take_group(FIELD(group), &op->group));
-    TRY(take_bool(FIELD(moves), &op->moves));
-    TRY(take_int(FIELD(nbytes), 0, INT32_MAX, &op->tx));
+    TAKE_BOOL(FIELD(moves), op->moves);
+    TRY(take_count(FIELD(nbytes), 0, INT32_MAX, &op->tx));
     TRY(take_int(FIELD(row_bytes), 1, INT32_MAX, &row_bytes));
     TRY(take_int(FIELD(sharers), 0, MAX_RANKS - 1, &sharers));
     op->sharers = (uint8_t)sharers;
@@ -173,36 +184,37 @@ static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
     int status = !address ? -1 : address == Py_None ? 0 : address_of(e, role, address, &op->barrier);
     Py_XDECREF(address);
     if (status < 0 || !(op->value = FIELD(bounds))) return -1;
-    op->stamp = op->value == Py_None ? 0 : ++e->stamps;
-    return cost_load(role, row_bytes, 1, op);
+    REQUIRE(e->stamps < INT32_MAX, "there are too many ragged loads");
+    op->box.stamp = op->value == Py_None ? 0 : ++e->stamps;
+    return cost_load(role->sm, row_bytes, 1, op);
 }
 
 static int decode_mma(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_own(e, role, FIELD(a), e->hooks.Buffer, &op->a));
     TRY(take_own(e, role, FIELD(b), e->hooks.Buffer, &op->b));
     TRY(take_own(e, role, FIELD(acc), e->hooks.Accumulator, &op->acc));
-    TRY(take_bool(FIELD(accumulate), &op->accumulate));
+    TAKE_BOOL(FIELD(accumulate), op->accumulate);
     TRY(take_pair(role, FIELD(pair), op));
     REQUIRE(!op->pair || role->cluster->grid->is_blackwell, "a pair's MMA needs Blackwell");
     op->group = MMAS;
-    return cost_multiply(role, role->cluster->grid->mma, op);
+    return cost_multiply(role->sm, role->cluster->grid->mma, op);
 }
 
 static int decode_multiply(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_own_or_none(e, role, FIELD(a), &op->a));
     TRY(take_own_or_none(e, role, FIELD(b), &op->b));
-    TRY(take_bool(FIELD(begins_tile), &op->begins_tile));
-    TRY(take_bool(FIELD(moves), &op->moves));
+    TAKE_BOOL(FIELD(begins_tile), op->begins_tile);
+    TAKE_BOOL(FIELD(moves), op->moves);
     TRY(take_pair(role, FIELD(pair), op));
     PyObject *shape = (op->value = FIELD(useful)) ? FIELD(shape) : NULL;
-    double m, n, k;
-    int pair;
+    int m, n, k, pair;
     const char *unit;
-    bool is_parsed = shape && PyArg_ParseTuple(shape, "ddddps", &m, &n, &k, &op->bits, &pair, &unit);
-    int status = is_parsed ? cost_multiply(role, shape, op) : -1;
-    if (is_parsed) {
+    bool is_parsed = shape && PyArg_ParseTuple(shape, "iiiips", &m, &n, &k, &op->count, &pair, &unit);
+    int status = is_parsed ? cost_multiply(role->sm, shape, op) : -1;
+    if (!status && fabs(1.0 * m * n * k) > INT32_MAX) status = give_up("a multiply is too large");
+    if (!status) {
         op->blocks = strcmp(unit, "async");
-        op->flops = 2 * m * n * k;
+        op->tx = (int32_t)(1.0 * m * n * k);
     }
     Py_XDECREF(shape);
     op->group = MMAS;
@@ -211,7 +223,7 @@ static int decode_multiply(Engine *e, Role *role, PyObject *source, Op *op) {
 }
 
 static int decode_ordered_commit(Engine *e, Role *role, PyObject *source, Op *op) {
-    TRY(take_bool(FIELD(is_multicast), &op->is_remote));
+    TAKE_BOOL(FIELD(is_multicast), op->is_remote);
     PyObject *barriers = FIELD(barriers);
     Py_ssize_t size = barriers ? PySequence_Size(barriers) : -1;
     int status = size < 0 ? -1 : size < 1 || size > MAX_RANKS ? give_up("a commit has too many barriers") : 0;
@@ -221,19 +233,22 @@ static int decode_ordered_commit(Engine *e, Role *role, PyObject *source, Op *op
         if (!status && i && (place.ring != op->barrier.ring || place.slot != op->barrier.slot))
             status = give_up("a commit's barriers lie at different addresses");
         op->barrier = place;
-        op->ranks[op->num_ranks++] = (uint8_t)place.rank;
+        add_rank(op, place.rank);
     }
     Py_XDECREF(barriers);
     op->group = COMMITS;
     return status;
 }
 
-static int decode_write(Engine *e, Role *role, PyObject *source, bool is_repeated, Op *op) {
+/* Python runs an access to anything but the CTA's own shared memory, and the reading of a `Response`. */
+static int decode_access(Engine *e, Role *role, PyObject *source, bool is_repeated, Op *op) {
     PyObject *buffer = FIELD(buffer);
     if (buffer && !is_a(buffer, e->hooks.Buffer)) return discard(buffer), NOT_NATIVE;
     TRY(take_place(e, role, buffer, e->hooks.Buffer, &op->a));
-    TRY(read_value(e, source, is_repeated, op));
-    return op->a.rank == role->rank ? 0 : NOT_NATIVE;
+    if (op->a.rank != role->rank) return NOT_NATIVE;
+    if (op->kind == WRITE) return read_value(e, source, is_repeated, op) < 0 ? -1 : 0;
+    PyObject *held = cell_at(&op->a, role->rank)->object;
+    return is_repeated || (held && is_a(held, e->hooks.Response)) ? NOT_NATIVE : 0;
 }
 
 /* Its boxes come before it in the lap. */
@@ -241,13 +256,14 @@ static int decode_fetch(Role *role, PyObject *source) {
     PyObject *boxes = FIELD(boxes);
     Py_ssize_t size = boxes ? PySequence_Size(boxes) : -1;
     Op *op = NULL;
-    int status = size < 0 ? -1 : 0;
+    int status = size < 0 ? -1 : size > MAX_K ? give_up("a role waits for too many loads") : 0;
     for (Py_ssize_t i = 0; !status && i < size; i++)
         status = (op = append(role, BOX)) ? take_box(PySequence_GetItem(boxes, i), &op->box) : -1;
     Py_XDECREF(boxes);
     if (status < 0 || !(op = append(role, FETCH))) return -1;
-    op->count = size;
-    return take_bool(FIELD(is_tensor), &op->is_tensor);
+    op->count = (int32_t)size;
+    TAKE_BOOL(FIELD(is_tensor), op->is_tensor);
+    return 0;
 }
 
 static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeated, Op *op) {
@@ -256,43 +272,44 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
     switch (op->kind) {
     case WAIT:
         TRY(take_own(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
-        return take_int(FIELD(parity), 0, 1, &op->count);
+        return take_count(FIELD(parity), 0, 1, &op->count);
     case ARRIVE:
         TRY(take_place(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
         op->is_remote = op->barrier.rank != role->rank;
-        op->ranks[op->num_ranks++] = (uint8_t)op->barrier.rank;
+        add_rank(op, op->barrier.rank);
         if (op->is_remote) TRY(take_group(FIELD(group), &op->group));
-        TRY(take_int(FIELD(count), 0, MAX_COUNT, &op->count));
-        return take_int(FIELD(tx), 0, INT32_MAX, &op->tx);
+        TRY(take_count(FIELD(count), 0, MAX_COUNT, &op->count));
+        return take_count(FIELD(tx), 0, INT32_MAX, &op->tx);
     case MMA_WAIT:
     case AWAIT:
     case COPY_WAIT:
         REQUIRE(op->kind != MMA_WAIT || !is_blackwell, "MmaWait is Hopper's");
         TRY(take_group(FIELD(group), &op->group));
         REQUIRE(op->group, "a wait names no group");
-        return take_int(FIELD(pending), 0, HUGE_COUNT, &op->count);
+        return take_count(FIELD(pending), 0, INT32_MAX, &op->count);
     case COMPUTE: return take_double(FIELD(cycles), &op->cycles);
-    case WRITE: return decode_write(e, role, source, is_repeated, op);
+    case READ:
+    case WRITE: return decode_access(e, role, source, is_repeated, op);
     case LOAD: return decode_load(e, role, source, op);
     case BOX_LOAD: return decode_box_load(e, role, source, op);
     case COPY_ARRIVE:
         op->group = COPIES;
-        op->ranks[op->num_ranks++] = (uint8_t)role->rank;
+        add_rank(op, role->rank);
         TRY(take_own(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
-        return take_int(FIELD(count), 0, MAX_COUNT, &op->count);
+        return take_count(FIELD(count), 0, MAX_COUNT, &op->count);
     case MMA: return decode_mma(e, role, source, op);
     case MULTIPLY: return decode_multiply(e, role, source, op);
     case COMMIT:
         REQUIRE(is_blackwell, "Commit needs Blackwell");
         TRY(take_place(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
         TRY(take_ranks_or(role, FIELD(multicast), op->barrier.rank, op));
-        op->is_remote = op->num_ranks > 1 || op->ranks[0] != role->rank;
+        op->is_remote = op->num_ranks > 1 || rank_at(op, 0) != role->rank;
         return 0;
     case ORDERED_COMMIT: return decode_ordered_commit(e, role, source, op);
     case READ_ACC:
         TRY(take_own(e, role, FIELD(acc), hooks->Accumulator, &op->acc));
         return read_subtile(source, op);
-    case DRAIN: return take_int(FIELD(elements), 0, HUGE_COUNT, &op->count);
+    case DRAIN: return take_count(FIELD(elements), 0, INT32_MAX, &op->count);
     case STORE:
         op->group = STORES;
         TRY(take_own(e, role, FIELD(buffer), hooks->Buffer, &op->a));
@@ -304,14 +321,14 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
     case BOX_STORE:
     case PUT:
         op->group = STORES;
-        if (op->kind == BOX_STORE) TRY(take_bool(FIELD(moves), &op->moves));
-        TRY(take_bool(FIELD(reduces), &op->reduces));
+        if (op->kind == BOX_STORE) TAKE_BOOL(FIELD(moves), op->moves);
+        TAKE_BOOL(FIELD(reduces), op->reduces);
         TRY(take_box(FIELD(box), &op->box));
         return is_repeated ? NOT_NATIVE : 0;
     case TENSOR_COPY:
         op->group = MMAS;
-        TRY(take_bool(FIELD(moves), &op->moves));
-        TRY(take_int(FIELD(nbytes), 0, INT32_MAX, &op->tx));
+        TAKE_BOOL(FIELD(moves), op->moves);
+        TRY(take_count(FIELD(nbytes), 0, INT32_MAX, &op->tx));
         return is_repeated ? NOT_NATIVE : 0;
     case FENCE:
     case COMMIT_COPIES: return 0;
@@ -331,8 +348,8 @@ static int decode_one(Engine *e, Role *role, PyObject *source, Kind kind, bool i
 
 static int decode_repeat(Engine *e, Role *role, PyObject *source) {
     TRY(take_int(FIELD(count), 0, HUGE_COUNT, &role->laps_left));
-    TRY(take_int(FIELD(slots), 0, MAX_K, &role->slots));
-    TRY(take_int(FIELD(k), -MAX_K, MAX_K, &role->k));
+    TRY(take_count(FIELD(slots), 0, MAX_K, &role->slots));
+    TRY(take_count(FIELD(k), -MAX_K, MAX_K, &role->k));
     PyObject *lap = FIELD(lap);
     if (!lap) return -1;
     Py_ssize_t size = PyList_CheckExact(lap) || PyTuple_CheckExact(lap) ? PySequence_Size(lap) : 0;
@@ -351,7 +368,7 @@ static int decode_repeat(Engine *e, Role *role, PyObject *source) {
 int decode(Engine *e, Role *role, PyObject *op, Kind kind) {
     if (kind == PYTHON) return 0;
     role->laps_left = 1;
-    role->gives_sum = kind == READ_ACC;
+    role->gives_value = kind == READ_ACC || kind == READ;
     int status = kind == REPEAT ? decode_repeat(e, role, op) : decode_one(e, role, op, kind, false);
     if (status) clear_lap(role);
     return status < 0 ? -1 : !status;

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import BLOCKED
-from tilesim.machine.state import Accumulator, Barrier, Buffer, Cluster, Role
+from tilesim.machine.state import Accumulator, Barrier, Buffer, Cluster, Cta, Role
 from tilesim.machine.tensor import ReadAcc, multiply_add
-from tilesim.machine.values import UNWRITTEN, Block, Sum
+from tilesim.machine.values import UNWRITTEN, Block, Response, Sum
 from tilesim.results.run import IDLE_CAUSES
 from tilesim.results.timeline import Span
 from tilesim.timing import costs
@@ -19,7 +19,7 @@ from tilesim.timing.driver import WATCH_RESUMES, Account, TimingDriver, Totals
 from tilesim.timing.tally import Tally
 from tilesim.work.tiles import Tile
 
-_CLASSES = {cls.__name__: cls for cls in (Accumulator, Barrier, Block, Buffer, ReadAcc, Role, Sum, Tile)}
+_CLASSES = {cls.__name__: cls for cls in (Accumulator, Barrier, Block, Buffer, ReadAcc, Response, Role, Sum, Tile)}
 _HELPERS = {function.__name__: function for function in (kind_of, ring_of, make_sum, multiply_add)}
 _CONSTANTS = ("WINDOW_CYCLES", "RECENT_CYCLES", "PIECES_OF_A_LOAD", "LATENCY_LEVELS", "LINE_BYTES", "L1_HIT_CYCLES")
 _FIGURES = ("l2_bytes_per_cycle", "dram_stall", "l2_hit_mb", "l2_miss_mb", "l2_write_cost")
@@ -44,6 +44,15 @@ class Core(Engine, TimingDriver):
 
     def admit(self, cluster: Cluster, grid: Grid, sms: Sequence[int], starts_at: float) -> None:
         self.add_cluster(cluster, grid.idx, sms, starts_at)
+
+    def exited(self, cta: Cta) -> None:
+        """An exited cluster is taken apart, so that it is freed with no search for cycles. No diagnosis will ask."""
+        super().exited(cta)
+        if not cta.cluster.live_roles:
+            for peer in cta.cluster.ctas:
+                peer.roles.clear()
+                peer.objects.clear()
+            cta.cluster.ctas.clear()
 
     def accounts(self) -> Sequence[Account]:
         return [Account(*self.account(sm)) for sm in range(self.gpu.num_sms)]

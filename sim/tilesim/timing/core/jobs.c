@@ -3,10 +3,10 @@
 #include "core.h"
 
 /* `tx` is the bytes expected, less those delivered. */
-int signal_barrier(Engine *e, Barrier *barrier, int64_t arrivals, int64_t tx, const Role *by, Waker waker) {
+HOT int signal_barrier(Engine *e, Barrier *barrier, int32_t arrivals, int64_t tx, const Role *by, Waker waker) {
+    REQUIRE(0 <= arrivals && arrivals <= barrier->pending && barrier->count, "a barrier does not expect an arrival");
     barrier->pending -= arrivals;
     barrier->tx += tx;
-    REQUIRE(barrier->pending >= 0 && barrier->count, "a barrier gets a surplus arrival, or is not initialised");
     REQUIRE(-MAX_COUNT <= barrier->tx && barrier->tx <= MAX_COUNT, "a barrier's byte count overflows");
     if (barrier->pending || barrier->tx) return DONE;
     barrier->pending = barrier->count;
@@ -19,25 +19,25 @@ int signal_barrier(Engine *e, Barrier *barrier, int64_t arrivals, int64_t tx, co
     return DONE;
 }
 
-static inline bool arrives(const Op *op) { return op->barrier.ring && op->kind != LOAD && op->kind != BOX_LOAD; }
+static inline bool arrives(const Op *op) { return op->num_ranks && op->kind != LOAD && op->kind != BOX_LOAD; }
 
 /* As many as the machine has for the op. */
 static inline int count_jobs(const Op *op) { return op->num_ranks && op->kind != ORDERED_COMMIT ? op->num_ranks : 1; }
 
-Job *start_job(Engine *e, Role *role, const Op *op) {
+HOT Job *start_job(Engine *e, Role *role, const Op *op) {
     if ((double)(e->num_jobs += count_jobs(op)) > e->max_jobs) return give_up("too many ops are in flight"), NULL;
     role->unfinished[op->group] += count_jobs(op);
-    for (int i = 0; arrives(op) && i < op->num_ranks; i++) barrier_at(&op->barrier, op->ranks[i])->inbound++;
+    for (int i = 0; arrives(op) && i < op->num_ranks; i++) barrier_at(&op->barrier, rank_at(op, i))->inbound++;
     return new_job(e, role, op);
 }
 
 int start_until(Engine *e, Role *role, const Op *op, double finishes_at) {
     Job *job = start_job(e, role, op);
-    return job ? schedule(e, finishes_at, FINISH, job) : -1;
+    return job ? schedule(e, finishes_at, FINISH, &job->event) : -1;
 }
 
 /* Tells the timeline of an op in the cluster that it shows close up. */
-int report_use(Engine *e, const Role *role, const Op *op, const Sm *sm, double begin, double end) {
+HOT int report_use(Engine *e, const Role *role, const Op *op, const Sm *sm, double begin, double end) {
     if (!role->cluster->is_traced) return 0;
     return discard(PyObject_CallFunction(e->hooks.used, "Oidd", op->source, sm->idx, begin, end));
 }
@@ -49,14 +49,14 @@ static inline int reach(const Cluster *cluster, int rank) {
 
 static int land(Engine *e, Role *role, const Op *op, int rank) {
     if (op->kind == LOAD) write_cells(&op->a, rank, &(Value){.kind = A_BLOCK, .block = op->block});
-    else write_cells(&op->a, rank, &(Value){.kind = AN_OBJECT, .stamp = op->stamp, .object = op->value});
+    else write_cells(&op->a, rank, &(Value){.kind = AN_OBJECT, .stamp = op->box.stamp, .object = op->value});
     if (!op->barrier.ring) return 0;
     int leader = rank & ~op->sharers;
     TRY(reach(role->cluster, leader));
     return signal_barrier(e, barrier_at(&op->barrier, leader), 0, -op->tx, role, BY_OPERANDS);
 }
 
-static int arrive(Engine *e, Role *role, const Op *op, int rank, int64_t arrivals, int64_t tx, Waker waker) {
+static int arrive(Engine *e, Role *role, const Op *op, int rank, int32_t arrivals, int64_t tx, Waker waker) {
     Barrier *barrier = barrier_at(&op->barrier, rank);
     barrier->inbound--;
     TRY(reach(role->cluster, rank));
@@ -75,7 +75,7 @@ static int take_effect(Engine *e, Role *role, const Op *op, int rank) {
     case COPY_ARRIVE: return arrive(e, role, op, rank, op->count, -!op->count, BY_OPERANDS);
     case COMMIT: return arrive(e, role, op, rank, 1, 0, BY_RESULT);
     case ORDERED_COMMIT:
-        for (int i = 0; i < op->num_ranks; i++) TRY(arrive(e, role, op, op->ranks[i], 1, 0, BY_RESULT));
+        for (int i = 0; i < op->num_ranks; i++) TRY(arrive(e, role, op, rank_at(op, i), 1, 0, BY_RESULT));
         return 0;
     case STORE: {
         const Value *value = read_cells(&op->a, rank);
@@ -104,7 +104,7 @@ int finish_jobs(Engine *e, Job *job) {
     for (Job *next; job; job = next) {
         const Op *op = &job->op;
         bool stays = !op->num_ranks || op->kind == ORDERED_COMMIT;
-        for (int i = 0; i < count_jobs(op); i++) TRY(finish(e, job->role, op, stays ? job->role->rank : op->ranks[i]));
+        for (int i = 0; i < count_jobs(op); i++) TRY(finish(e, job->role, op, stays ? job->role->rank : rank_at(op, i)));
         e->num_jobs -= count_jobs(op);
         next = job->next;
         free_job(e, job);

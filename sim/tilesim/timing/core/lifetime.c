@@ -22,8 +22,8 @@ static int read_grid(PyObject *source, Grid *grid) {
     TRY(take_double(ATTRIBUTE(source, mma_elements), &grid->mma_elements));
     TRY(take_double(ATTRIBUTE(source, row_bytes), &grid->row_bytes));
     TRY(take_double(ATTRIBUTE(source, step_bytes), &grid->step_bytes));
-    TRY(take_bool(ATTRIBUTE(source, accumulates), &grid->accumulates));
-    TRY(take_bool(ATTRIBUTE(source, is_blackwell), &grid->is_blackwell));
+    TAKE_BOOL(ATTRIBUTE(source, accumulates), grid->accumulates);
+    TAKE_BOOL(ATTRIBUTE(source, is_blackwell), grid->is_blackwell);
     REQUIRE(PyTuple_Check(grid->operands) && PyTuple_Size(grid->operands) <= MAX_OPERANDS, "too many operands");
     PyObject *misses = ATTRIBUTE(source, first_miss);
     int status = misses ? take_double(PyMapping_GetItemString(misses, "C"), &grid->output_miss) : -1;
@@ -43,7 +43,7 @@ int open_engine(Engine *e, PyObject *python, PyObject *sms, PyObject *grids) {
 #define READ(name) TRY(take_double(ATTRIBUTE(python, name), &e->name));
     CHIP_FIGURES(READ)
 #undef READ
-    TRY(take_bool(ATTRIBUTE(python, records), &e->records));
+    TAKE_BOOL(ATTRIBUTE(python, records), e->records);
     e->window_ends = e->dram_stall != 0 ? e->window_cycles : INFINITY;
     if (!(e->kinds = PyDict_New()) || !(e->declarations = PyDict_New()) || !(e->by_object = PyDict_New())) return -1;
     e->sms = calloc((size_t)PyTuple_Size(sms) + 1, sizeof(Sm));
@@ -78,6 +78,7 @@ void close_engine(Engine *e) {
         Sm *sm = &e->sms[--e->num_sms];
         Py_XDECREF(sm->multiply);
         Py_XDECREF(sm->load);
+        Py_XDECREF(sm->shape);
     }
     while (e->num_grids) {
         Grid *grid = &e->grids[--e->num_grids];
@@ -94,6 +95,6 @@ void close_engine(Engine *e) {
     free_table(&e->regions);
     free_table(&e->in_l1);
 #define FREE(array) free(e->array), e->array = NULL
-    FREE(events), FREE(ready), FREE(spans), FREE(sms), FREE(grids);
+    FREE(queue.heap), FREE(ready), FREE(spans), FREE(sms), FREE(grids);
 #undef FREE
 }

@@ -9,13 +9,13 @@ from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import MAX_JOBS_IN_FLIGHT
 from tilesim.machine.op import AsyncOp, Op
-from tilesim.machine.state import Actor, Address, Barrier, Buffer, Cell, Cta, GlobalBuffer, Job, Placed, Role
+from tilesim.machine.state import Actor, Address, Barrier, Buffer, Cell, Cluster, Cta, GlobalBuffer, Job, Placed, Role
 from tilesim.machine.values import Sum, step_range
 from tilesim.timing.core._core import Engine
 from tilesim.work.tiles import Tile
 
 _NATIVE = (
-    *(barriers.Wait, barriers.Arrive, accesses.Fence, accesses.Write, control.Compute, repeat.Repeat),
+    *(barriers.Wait, barriers.Arrive, accesses.Fence, accesses.Read, accesses.Write, control.Compute, repeat.Repeat),
     *(groups.Await, groups.MmaWait, groups.CopyWait, groups.CommitCopies, copies.Load, copies.Store),
     *(copies.StoreDirect, boxes.BoxLoad, boxes.CopyArrive, boxes.Fetch, boxes.BoxStore, boxes.Put, tensor.Mma),
     *(tensor.Multiply, tensor.Commit, tensor.OrderedCommit, tensor.ReadAcc, tensor.Drain, tensor.TensorCopy),

@@ -8,7 +8,7 @@ double power(double base, double exponent) {
     return function(base, exponent);
 }
 
-static void end_window(Engine *e, double now) {
+static COLD void end_window(Engine *e, double now) {
     double served = e->dram_bytes / e->dram_bytes_per_cycle - e->dram_wait, elapsed = now - e->window_began;
     double load = smaller(1.0, (served - e->served_cycles) / elapsed);
     e->dram_load = load + (e->dram_load - load) * exp(-elapsed / e->recent_cycles);
@@ -18,7 +18,7 @@ static void end_window(Engine *e, double now) {
     e->window_ends = now + e->window_cycles;
 }
 
-double request(Engine *e, double now, double l2, double dram, double distinct) {
+HOT double request(Engine *e, double now, double l2, double dram, double distinct) {
     double elapsed = now - e->memory_time;
     e->memory_time = now;
     e->l2_bytes += l2;

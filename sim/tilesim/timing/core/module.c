@@ -71,7 +71,7 @@ METHOD(at) {
     Op call = {.value = Py_None};
     ARGUMENTS("dO|O", &when, &call.source, &call.value);
     Job *job = new_job(e, NULL, &call);
-    return none_unless(job ? schedule(e, when, CALL, job) : -1);
+    return none_unless(job ? schedule(e, when, CALL, &job->event) : -1);
 }
 
 METHOD(add_cluster) {
@@ -193,7 +193,7 @@ METHOD(write) {
 
 METHOD(unfinished) {
     PyObject *object, *name;
-    Group group;
+    uint8_t group;
     ARGUMENTS("OU", &object, &name);
     Role *role = take_group(Py_NewRef(name), &group) < 0 ? NULL : role_of(e, object);
     return role ? PyLong_FromLongLong(role->unfinished[group]) : NULL;
@@ -249,11 +249,11 @@ static PyMethodDef methods[] = {
     {NULL, NULL, 0, NULL},
 };
 static PyMemberDef members[] = {{"now", T_DOUBLE, offsetof(Engine, now), READONLY, NULL}, {NULL, 0, 0, 0, NULL}};
-static PyType_Slot slots[] = {
+static PyType_Slot type_slots[] = {
     {Py_tp_methods, methods}, {Py_tp_members, members}, {Py_tp_dealloc, (void *)dealloc}, {0, NULL},
 };
 static PyType_Spec spec = {
-    "tilesim.timing.core._core.Engine", sizeof(Engine), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots,
+    "tilesim.timing.core._core.Engine", sizeof(Engine), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, type_slots,
 };
 static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1};
 

@@ -3,15 +3,14 @@
 #include "core.h"
 
 int subtile_of(Engine *e, const Value *value, int32_t *part, int32_t *parts) {
-    int64_t idx = value->sum.part, count = value->sum.parts;
-    if (value->kind != A_SUM) {
-        REQUIRE(value->kind == AN_OBJECT && (PyObject *)Py_TYPE(value->object) == e->hooks.Sum, "no sum is stored");
-        TRY(take_int(PyObject_GetAttr(value->object, names.parts), 1, MAX_K, &count));
-        TRY(take_int(PyObject_GetAttr(value->object, names.part), 0, count - 1, &idx));
+    if (value->kind == A_SUM) {
+        *part = value->sum.part;
+        *parts = value->sum.parts;
+        return 0;
     }
-    *part = (int32_t)idx;
-    *parts = (int32_t)count;
-    return 0;
+    REQUIRE(value->kind == AN_OBJECT && (PyObject *)Py_TYPE(value->object) == e->hooks.Sum, "no sum is stored");
+    TRY(take_count(PyObject_GetAttr(value->object, names.parts), 1, MAX_K, parts));
+    return take_count(PyObject_GetAttr(value->object, names.part), 0, *parts - 1, part);
 }
 
 static int report(Engine *e, Role *role, const Value *value, Tile tile, int32_t part, int32_t parts) {

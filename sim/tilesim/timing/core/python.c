@@ -35,6 +35,13 @@ int take_int(PyObject *result, int64_t least, int64_t most, int64_t *out) {
     return 0;
 }
 
+int take_count(PyObject *result, int32_t least, int32_t most, int32_t *out) {
+    int64_t wide;
+    TRY(take_int(result, least, most, &wide));
+    *out = (int32_t)wide;
+    return 0;
+}
+
 int take_double(PyObject *result, double *out) {
     if (!result) return -1;
     bool is_plain = PyFloat_Check(result) || PyIndex_Check(result); /* a narrower float would round otherwise */
@@ -45,12 +52,10 @@ int take_double(PyObject *result, double *out) {
     return 0;
 }
 
-int take_bool(PyObject *result, bool *out) {
-    if (!result) return -1;
-    int truth = PyObject_IsTrue(result);
-    Py_DECREF(result);
-    *out = truth > 0;
-    return truth < 0 ? -1 : 0;
+int take_truth(PyObject *result) {
+    int truth = result ? PyObject_IsTrue(result) : -1;
+    Py_XDECREF(result);
+    return truth;
 }
 
 int index_of(PyObject *text, const char *const *choices, int num_choices) {

@@ -10,7 +10,7 @@ int pause_role(Engine *e, Role *role, double until, Cause cause) {
     return resume_at(e, role, until) < 0 ? -1 : BLOCKED;
 }
 
-int wake(Engine *e, Role *role, const Role *by, Waker waker) {
+HOT int wake(Engine *e, Role *role, const Role *by, Waker waker) {
     Cause cause = waker == BY_RESULT || by->drains ? EPILOGUE : SCHEDULER;
     if (waker != BY_ROLE) {
         if (waker != BY_OPERANDS) role->waits[cause] = e->now;
@@ -82,6 +82,11 @@ static int step(Engine *e, Role *role, Op *op) {
     case COPY_WAIT: return await_group(role, op);
     case COMMIT_COPIES: return commit_copies(role);
     case COMPUTE: return op->cycles == 0 ? DONE : holding(role, pause_role(e, role, e->now + op->cycles, SCHEDULER));
+    case READ: {
+        const Value *held = read_cells(&op->a, role->rank);
+        if (held) set_value(&role->last_read, held);
+        return held ? DONE : -1;
+    }
     case WRITE:
         TRY(value_of(e, role, op, &value));
         write_cells(&op->a, role->rank, &value);
@@ -127,33 +132,38 @@ static int end_held(Engine *e, Role *role, const Op *op) {
     return store_subtile(e, role, &value, op->tile, op->part, op->parts);
 }
 
-/* Gives how many times the ring wrapped. */
-static inline int64_t advance_place(Place *place, int64_t slots) {
-    if (!place->ring) return 0;
-    int64_t slot = place->slot + slots, stages = place->ring->stages;
-    int64_t wraps = slot < stages ? 0 : slot == stages ? 1 : slot / stages;
-    place->slot = (int32_t)(slot - wraps * stages);
-    return wraps;
+/* Gives whether the ring wrapped an odd number of times. */
+static HOT int32_t advance_place(Place *place, int32_t slots) {
+    int32_t slot = place->slot + slots, stages = place->ring->stages;
+    if (slot < stages) return place->slot = slot, 0;
+    int32_t wraps = slot == stages ? 1 : slot / stages;
+    place->slot = slot - wraps * stages;
+    return wraps & 1;
 }
 
 static int advance_lap(Role *role) {
-    for (Op *op = role->lap; op < role->lap + role->lap_size; op++) {
-        int64_t wraps = advance_place(&op->barrier, role->slots);
-        advance_place(&op->a, role->slots);
-        advance_place(&op->b, role->slots);
+    int32_t slots = role->slots;
+    for (Op *op = role->lap, *end = op + role->lap_size; op < end; op++) {
+        if (op->a.ring) advance_place(&op->a, slots);
         switch (op->kind) {
-        case WAIT: op->count ^= wraps & 1; break;
+        case WAIT: op->count ^= advance_place(&op->barrier, slots); break;
         case LOAD:
-            op->block.k += (int32_t)role->k;
+            advance_place(&op->barrier, slots);
+            op->block.k += role->k;
             REQUIRE(0 <= op->block.k && op->block.k <= MAX_K, "a k-step is out of range");
             break;
-        case BOX:
-        case BOX_LOAD: op->box.address += op->box.stride; break;
-        case MMA: op->accumulate = true; break;
-        case MULTIPLY: op->begins_tile = false; break;
+        case MMA:
+        case MULTIPLY:
+            if (op->b.ring) advance_place(&op->b, slots);
+            op->accumulate = true;
+            op->begins_tile = false;
+            break;
         case READ_ACC:
         case STORE: op->part++; break;
-        default: break;
+        case BOX:
+        case BOX_LOAD: op->box.address += op->box.stride; /* falls through */
+        default:
+            if (op->barrier.ring) advance_place(&op->barrier, slots);
         }
     }
     return 0;
@@ -165,9 +175,9 @@ static int run_laps(Engine *e, Role *role) {
         TRY(end_held(e, role, &role->lap[role->pc++]));
     }
     for (;; role->pc = 0) {
-        for (; role->pc < role->lap_size; role->pc++) {
-            int status = step(e, role, &role->lap[role->pc]);
-            if (status) return status;
+        for (Op *op = role->lap + role->pc, *end = role->lap + role->lap_size; op < end; op++) {
+            int status = step(e, role, op);
+            if (status) return role->pc = (size_t)(op - role->lap), status;
         }
         if (!--role->laps_left) return DONE;
         TRY(advance_lap(role));
@@ -199,7 +209,7 @@ static int run_op(Engine *e, Role *role, PyObject **value) {
     } else if (role->laps_left) {
         int status = run_laps(e, role);
         if (status) return status;
-        *value = role->gives_sum ? pack_value(e, role->cluster->grid, &role->last_read) : Py_NewRef(Py_None);
+        *value = role->gives_value ? pack_value(e, role->cluster->grid, &role->last_read) : Py_NewRef(Py_None);
         clear_lap(role);
     } else {
         *value = Py_NewRef(Py_None);

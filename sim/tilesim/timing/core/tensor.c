@@ -12,7 +12,7 @@ static inline Tile tile_of(const Value *a, const Value *b) {
 }
 
 /* One for the role's SM, and one for its pair's. */
-static int begin_mainloops(Engine *e, Role *role, const Op *op) {
+static COLD int begin_mainloops(Engine *e, Role *role, const Op *op) {
     Cluster *cluster = role->cluster;
     cluster->worked_until = larger(cluster->worked_until, 0.0);
     role->num_mainloops = 1 + op->pair;
@@ -26,7 +26,9 @@ static int begin_mainloops(Engine *e, Role *role, const Op *op) {
         Tile tile = tile_of(cell_at(&op->a, role->rank ^ i), cell_at(&op->b, role->rank));
         PyObject *label = Py_BuildValue("(iii)", tile.group, tile.m, tile.n);
         PyObject *is_real = label ? PyObject_CallFunctionObjArgs(cluster->grid->is_real, label, NULL) : NULL;
-        int status = take_bool(is_real, &mainloop->is_real) < 0 ? -1 : begin_mainloop(e, role, mainloop, label);
+        int status = take_truth(is_real);
+        mainloop->is_real = status;
+        if (status >= 0) status = begin_mainloop(e, role, mainloop, label);
         Py_XDECREF(label);
         TRY(status);
     }
@@ -59,7 +61,7 @@ static int find_useful(Role *role, Op *op) {
         const Place *place = i & 1 ? &op->b : &op->a;
         const Value *value = place->ring ? cell_at(place, role->rank ^ (i >> 1)) : NULL;
         bool has_bounds = value && value->kind == AN_OBJECT;
-        int64_t stamp = has_bounds ? value->stamp : 0;
+        int32_t stamp = has_bounds ? value->stamp : 0;
         bounds[i] = has_bounds ? value->object : Py_None;
         is_known &= op->seen[i] == stamp;
         op->seen[i] = stamp;
@@ -75,9 +77,9 @@ int issue_multiply(Engine *e, Role *role, Op *op) {
         e->num_mainloops += role->num_mainloops;
     }
     TRY(find_useful(role, op));
-    double flops = op->flops * role->num_mainloops * op->useful;
+    double flops = 2.0 * op->tx * role->num_mainloops * op->useful;
     e->flops += flops;
-    e->bf16_flops += flops * op->bits / 16;
+    e->bf16_flops += flops * op->count / 16;
     return run_on_tensor_cores(e, role, op);
 }
 
@@ -89,7 +91,7 @@ int issue_commit(Engine *e, Role *role, Op *op) {
 }
 
 /* For k-steps in any other order than one range, and for sums that have gone wrong. */
-static int add_in_python(Engine *e, const Grid *grid, Value *acc, const Value *a, const Value *b) {
+static COLD int add_in_python(Engine *e, const Grid *grid, Value *acc, const Value *a, const Value *b) {
     PyObject *total = pack_value(e, grid, acc), *left = total ? pack_value(e, grid, a) : NULL;
     PyObject *right = left ? pack_value(e, grid, b) : NULL;
     PyObject *sum = right ? PyObject_CallFunctionObjArgs(e->hooks.multiply_add, total, left, right, NULL) : NULL;
@@ -100,7 +102,7 @@ static int add_in_python(Engine *e, const Grid *grid, Value *acc, const Value *a
     return discard(sum);
 }
 
-static int multiply_add(Engine *e, Role *role, const Op *op, int rank, const Value *b) {
+static HOT int multiply_add(Engine *e, Role *role, const Op *op, int rank, const Value *b) {
     const Value *a = read_cells(&op->a, rank);
     if (!a) return -1;
     REQUIRE(belong_together(a, b), "an MMA's operands do not belong together");

@@ -14,11 +14,11 @@ static inline void add_load(Burst *burst, const Reading *reading, double port) {
     burst->unqueued = larger(burst->unqueued, burst->transfer + reading->latency);
 }
 
-static double latency_of(Engine *e, const Burst *burst) {
+static HOT double latency_of(Engine *e, const Burst *burst) {
     return larger(burst->unqueued, request(e, e->now, burst->l2, burst->dram, burst->distinct) + burst->beyond_queue);
 }
 
-int issue_load(Engine *e, Role *role, Op *op) {
+HOT int issue_load(Engine *e, Role *role, Op *op) {
     role->copies_issued += op->group == COPIES;
     if (!op->num_ranks) return DONE;
     const Place *first = e->batch ? &e->batch->op.barrier : NULL;
@@ -37,7 +37,7 @@ int flush_loads(Engine *e) {
     e->batch = NULL;
     for (const Job *job = batch; job; job = job->next) ports += job->op.cycles;
     if (sm->load_free > e->now + lag) {
-        TRY(schedule(e, sm->load_free, DISPATCH, batch));
+        TRY(schedule(e, sm->load_free, DISPATCH, &batch->event));
         sm->load_free += ports;
         return 0;
     }
@@ -57,10 +57,10 @@ int dispatch_loads(Engine *e, Job *batch, double lag) {
     }
     double landed_at = e->now + lag + latency_of(e, &burst);
     if (batch->op.group == COPIES) landed_at = role->copies_done_at = larger(landed_at, role->copies_done_at);
-    TRY(schedule(e, landed_at, FINISH, batch));
+    TRY(schedule(e, landed_at, FINISH, &batch->event));
     for (const Job *job = batch; job && cluster->is_traced; job = job->next)
         for (int i = 0; i < job->op.num_ranks; i++)
-            TRY(report_use(e, role, &job->op, cluster->ctas[job->op.ranks[i]].sm, job->issued_at + lag, landed_at));
+            TRY(report_use(e, role, &job->op, cluster->ctas[rank_at(&job->op, i)].sm, job->issued_at + lag, landed_at));
     return 0;
 }
 
@@ -71,12 +71,12 @@ int issue_copy_arrive(Engine *e, Role *role, Op *op) {
     Job *job = start_job(e, role, op);
     if (!job) return -1;
     job->issued_at = larger(e->now, role->sm->load_free);
-    return schedule(e, job->issued_at, FOLLOW, job);
+    return schedule(e, job->issued_at, FOLLOW, &job->event);
 }
 
 int follow_copies(Engine *e, Job *job) {
     job->role->copies_done_at = larger(job->issued_at, job->role->copies_done_at);
-    return schedule(e, job->role->copies_done_at, FINISH, job);
+    return schedule(e, job->role->copies_done_at, FINISH, &job->event);
 }
 
 static int fetched_at(Engine *e, Role *role, Op *first, const Op *end, double *out) {

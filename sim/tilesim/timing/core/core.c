@@ -1,0 +1,18 @@
+/* The files are compiled as one, so that their small functions are inlined with any compiler. */
+
+#include "accounts.c"
+#include "cache.c"
+#include "cells.c"
+#include "clusters.c"
+#include "decode.c"
+#include "events.c"
+#include "jobs.c"
+#include "lifetime.c"
+#include "memory.c"
+#include "module.c"
+#include "output.c"
+#include "python.c"
+#include "queue.c"
+#include "roles.c"
+#include "tensor.c"
+#include "transfers.c"

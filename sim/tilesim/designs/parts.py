@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import cast
 
@@ -37,6 +38,10 @@ class Pipeline:
         self.kernel = kernel
         self.num_workers = 0
 
+    @functools.cached_property
+    def _scheduler(self) -> Scheduler:
+        return scheduler_of(self.kernel)
+
     def worker(
         self, name: str, make: Callable[[Cta], Worker], *, warps: int = 1, ranks: Iterable[int] | None = None
     ) -> None:
@@ -44,7 +49,7 @@ class Pipeline:
         kernel = self.kernel
 
         def program(cta: Cta) -> Program:
-            worker, scheduler = make(cta), scheduler_of(kernel)
+            worker, scheduler = make(cta), self._scheduler
             tiles = scheduler.tiles(cta, worker)
             if tiles is None:
                 raise _gives_no_ops(scheduler.tiles, "`yield from worker.run(work)`")
@@ -56,7 +61,7 @@ class Pipeline:
 
     def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
         """Hands a multiplied tile to the scheduler."""
-        scheduler = scheduler_of(self.kernel)
+        scheduler = self._scheduler
         ops = scheduler.finish(cta, work, result)
         if ops is None:
             raise _gives_no_ops(scheduler.finish, "`yield from result.store()`")

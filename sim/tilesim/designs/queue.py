@@ -36,10 +36,10 @@ class TileQueue:
         """Runs a worker on the cluster's own `first` tile, unless that is empty, and then on each one published."""
         entries, full, empty = cta[self.entries], cta[self.full], cta.peer(0)[self.empty]
         gives_credit = self.throttle and worker.is_loader and cta.rank == 0
-        state, work = RingState(self.stages), first
+        state, work, credit = RingState(self.stages), first, Arrive(cta[self.credit])
         while True:
             if gives_credit:
-                yield Arrive(cta[self.credit])
+                yield credit
             if work is not None:
                 yield from worker.run(work)
             yield Wait(full[state.slot], state.phase)

@@ -4,11 +4,11 @@
 class RingState:
     """As CUTLASS's `PipelineState`: a consumer waits on full with `phase`, a producer on empty with `phase ^ 1`."""
 
-    __slots__ = ("count", "phase", "slot", "stages")
+    stages = 1
+    count = slot = phase = 0
 
     def __init__(self, stages: int) -> None:
         self.stages = stages
-        self.count = self.slot = self.phase = 0
 
     def advance(self, steps: int = 1) -> None:
         count = self.count = self.count + steps

@@ -42,11 +42,15 @@ class TryCancel(AsyncOp):
         machine.signal(job, self.barrier.at(job.cta.rank), 0, 0, RESPONSE_BYTES)
 
 
-def answer(machine: Machine, jobs: Sequence[Job], cluster_idx: int | None) -> None:
+def respond(machine: Machine, cluster_idx: int | None) -> Response:
     """The driver's decision on one request: the id that it cancels, or `None` if it fails."""
     if cluster_idx is not None:
         machine.queue.take(cluster_idx)
         machine.steals += 1
-    response = Response(cluster_idx)
+    return Response(cluster_idx)
+
+
+def answer(machine: Machine, jobs: Sequence[Job], cluster_idx: int | None) -> None:
+    response = respond(machine, cluster_idx)
     for job in jobs:
         job.value = response

@@ -24,6 +24,7 @@ class Executor(Machine):
     def __init__(self, launch: Launch, driver: Driver, observer: Observer | None = None, expands: bool = True):
         super().__init__(launch, driver, observer)
         self.expands = expands
+        self._roles = [(spec.name, spec.program, rank) for spec in launch.roles for rank in spec.ranks]
         self.clusters: dict[int, Cluster] = {}  # those that are running
 
     def launch_cluster(self, idx: int) -> Cluster:
@@ -31,21 +32,22 @@ class Executor(Machine):
         self.queue.take(idx)
         self.clusters_launched += 1
         cluster = self.clusters[idx] = Cluster(idx, self.launch.cluster)
-        for spec in self.launch.roles:
-            for rank in spec.ranks:
-                cta = cluster.ctas[rank]
-                try:
-                    program = spec.program(cta)
-                except Exception as error:
-                    raise design_error(error, raised_at(error) or defined_at(spec.program)) from error
-                if not hasattr(program, "send"):
-                    problem = TypeError(f"role {spec.name!r} must be a generator function that yields ops")
-                    raise design_error(problem, defined_at(spec.program))
-                cta.roles.append(role := Role(spec.name, cta, program))
-                if self.expands:
-                    role.send = expanding(role.send).send
-                cta.live_roles += 1
-                cluster.live_roles += 1
+        for name, make, rank in self._roles:
+            cta = cluster.ctas[rank]
+            try:
+                program = make(cta)
+            except Exception as error:
+                raise design_error(error, raised_at(error) or defined_at(make)) from error
+            try:
+                role = Role(name, cta, program)
+            except AttributeError:
+                problem = TypeError(f"role {name!r} must be a generator function that yields ops")
+                raise design_error(problem, defined_at(make)) from None
+            if self.expands:
+                role.send = expanding(role.send).send
+            cta.roles.append(role)
+            cta.live_roles += 1
+        cluster.live_roles = len(self._roles)
         if self.observer:
             self.observer.launched(cluster)
         return cluster
@@ -116,7 +118,7 @@ class Executor(Machine):
     def conclude(self) -> None:
         """Once nothing can move: raises unless the kernel has ended with its whole output."""
         if self.clusters:
-            raise diagnose_hang(self.clusters.values(), len(self.queue))
+            raise diagnose_hang(self.clusters.values(), self.queue.left)
         if self.output:
             self.output.check_complete()
 
@@ -132,7 +134,8 @@ class Executor(Machine):
         if not cluster.live_roles:
             del self.clusters[cluster.idx]
         if not cta.live_roles:
-            require_freed(cta)
+            if cta.objects:
+                require_freed(cta)
             self.driver.exited(cta)
 
     def _blame(self, error: BaseException, role: Role, op: object) -> BaseException:

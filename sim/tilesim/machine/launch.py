@@ -99,25 +99,18 @@ class LaunchQueue:
     """The cluster ids that are neither launched nor cancelled yet. Each leaves once, in the driver's order."""
 
     def __init__(self, grid: int) -> None:
-        self._grid, self._first = grid, 0
+        self._grid, self.first, self.left = grid, 0, grid
         self._taken_early: set[int] = set()
 
-    def __len__(self) -> int:
-        return self._grid - self._first - len(self._taken_early)
-
-    @property
-    def first(self) -> int:
-        return self._first
-
     def pending(self) -> list[int]:
-        return [idx for idx in range(self._first, self._grid) if idx not in self._taken_early]
+        return [idx for idx in range(self.first, self._grid) if idx not in self._taken_early]
 
     def take(self, idx: int) -> None:
-        assert self._first <= idx < self._grid and idx not in self._taken_early
-        if idx == self._first:
-            self._first += 1
-        else:
+        self.left -= 1
+        if idx != self.first:
             self._taken_early.add(idx)
-        while self._first in self._taken_early:
-            self._taken_early.remove(self._first)
-            self._first += 1
+            return
+        self.first += 1
+        while self.first in self._taken_early:
+            self._taken_early.remove(self.first)
+            self.first += 1

@@ -85,7 +85,7 @@ class Dispatcher:
             if self.wanted and not self.residents[seat]:
                 self._hold_seat(seat)
                 self._start_other_kernel()
-        if len(self.queue):
+        if self.queue.left:
             self.chip.at(self.chip.now + self.gpu.cta_gap_cycles, self._free, (self.grid, seat))
         elif not self.grid.machine.clusters:
             self._end()
@@ -119,7 +119,7 @@ class Dispatcher:
             self._fill()
 
     def _fill(self, _: None = None) -> None:
-        while self.room and len(self.queue) and not self.wanted:
+        while self.room and self.queue.left and not self.wanted:
             seat = self.room.popleft()
             if seat in self._held_seats:
                 self._parked.append(seat)
@@ -129,7 +129,7 @@ class Dispatcher:
 
     def _is_over(self) -> bool:
         """Whether nothing is left that takes a seat."""
-        return self.grid.launch.spans_chip or not (len(self.queue) or any(self.residents))
+        return self.grid.launch.spans_chip or not (self.queue.left or any(self.residents))
 
     def _ask(self, _: None) -> None:
         if self._is_over():

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, Protocol
 from tilesim.machine.accesses import Access, Hop, Read
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import AddUp
-from tilesim.machine.clc import TryCancel, answer
+from tilesim.machine.clc import respond
 from tilesim.machine.diagnosis import diagnose_endless
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.state import Actor, Cluster, Cta, GlobalBuffer, Job, Role
+from tilesim.machine.values import Response
 from tilesim.machine.watchdog import watchdog
 from tilesim.results.run import IDLE_CAUSES
-from tilesim.results.timeline import Timeline
+from tilesim.results.timeline import Mark, Timeline
 from tilesim.timing.costs import Costs, at_clock, costs_by_sm
 from tilesim.timing.dispatch import Dispatcher, Grid
 from tilesim.timing.recorder import Recorder
@@ -51,12 +52,6 @@ class Totals(NamedTuple):
     missed_bytes: float
 
 
-class Place(NamedTuple):
-    grid: Grid
-    seat: int
-    sms: Sequence[int]
-
-
 class Engine(Protocol):
     """What keeps the events, the memory queues and the accounts, and times the frequent ops."""
 
@@ -87,7 +82,8 @@ class Engine(Protocol):
     def charge(self, sm: int, until: float, cause: str) -> None:
         """Puts the idle time that is not yet accounted for down to `cause`."""
 
-    def note_skip(self, cluster: Cluster) -> None: ...
+    def forget(self, cluster: Cluster) -> None:
+        """Its last role has returned."""
 
     def vacate(self, cta: Cta) -> None:
         """Accounts for the time up to a CTA's exit."""
@@ -106,7 +102,7 @@ class TimingDriver(Engine):
         self.grids = [Grid(i, each, self.executor(each), Costs(each, options)) for i, each in enumerate(launches)]
         self.dispatcher = Dispatcher(self, self.grids, options, clock_mhz)
         self.recorder = Recorder(timeline, lambda: self.now) if timeline else None
-        self.places: dict[Cluster, Place] = {}
+        self.places: dict[Cluster, tuple[Grid, int, Sequence[int]]] = {}  # with its seat and its SMs
         self.written: set[GlobalBuffer] = set()  # of the workspace
         self.ended_at = self._clc_free = 0.0
         self._progress: tuple[int, ...] = ()
@@ -115,27 +111,31 @@ class TimingDriver(Engine):
     def run(self) -> Tally:
         """Raises `Violation` if a kernel has no proper end."""
         self.dispatcher.start()
-        with watchdog(lambda: (self.totals().resumes, self.now)), _seldom_collecting():
-            self.run_events()  # which also returns when roles are stuck
-        for grid in self.grids:
-            grid.machine.conclude()
-        return self._tally()
+        with _seldom_collecting():
+            with watchdog(lambda: (self.totals().resumes, self.now)):
+                self.run_events()  # which also returns when roles are stuck
+            for grid in self.grids:
+                grid.machine.conclude()
+            return self.tally()
 
     # The machine's side
 
     def start(self, jobs: Sequence[Job], op: AsyncOp) -> None:
-        """A `try_cancel`, or else something that is sent to another SM."""
+        """For something that is sent to another SM."""
         cta = jobs[0].role.cta
         grid, _, sms = self.places[cta.cluster]
-        gpu, machine = self.sm_costs[sms[cta.rank]].gpu, grid.machine
-        if not isinstance(op, TryCancel):
-            return self.at(self.now + gpu.remote_cycles, machine.finish, jobs)
-        idx = machine.queue.first if len(machine.queue) and not self.dispatcher.wanted else None
-        answer(machine, jobs, idx)
-        self._clc_free = max(self._clc_free, self.now) + gpu.clc_interval_cycles
+        self.at(self.now + self.sm_costs[sms[cta.rank]].gpu.remote_cycles, grid.machine.finish, jobs)
+
+    def cancel(self, role: Role) -> tuple[Response, float]:
+        """The response to a `try_cancel`, and when it lands."""
+        cta, now = role.cta, self.now
+        grid, _, sms = self.places[cta.cluster]
+        gpu, queue = self.sm_costs[sms[cta.rank]].gpu, grid.machine.queue
+        idx = queue.first if queue.left and not self.dispatcher.wanted else None
+        self._clc_free = max(self._clc_free, now) + gpu.clc_interval_cycles
         if self.recorder and idx is not None:
-            self.recorder.mark("steal", sms[0], idx)
-        return self.at(self._clc_free + gpu.clc_latency_cycles, machine.finish, jobs)
+            self.recorder.timeline.marks.append(Mark(sms[0], "steal", now, idx))
+        return respond(grid.machine, idx), self._clc_free + gpu.clc_latency_cycles
 
     def hold(self, role: Role, op: Op) -> None:
         grid, _, sms = self.places[role.cta.cluster]
@@ -156,9 +156,8 @@ class TimingDriver(Engine):
             raise TypeError(f"{op} has no timing")
 
     def skipped(self, role: Role, idx: int) -> None:
-        self.note_skip(role.cta.cluster)
         if self.recorder:
-            self.recorder.mark("empty", self.places[role.cta.cluster].sms[0], idx)
+            self.recorder.timeline.marks.append(Mark(self.places[role.cta.cluster][2][0], "empty", self.now, idx))
 
     def exited(self, cta: Cta) -> None:
         cluster = cta.cluster
@@ -168,11 +167,12 @@ class TimingDriver(Engine):
             self.vacate(cta)
         if not cluster.live_roles:
             self.dispatcher.vacated(seat)
+            self.forget(cluster)
 
     def read_register(self, role: Role, name: str) -> int:
         """A compiled kernel's `%smid`, `%nsmid`, or one of its clocks."""
         if name.endswith("smid"):
-            return self.places[role.cta.cluster].sms[role.cta.rank] if name == "smid" else self.gpu.num_sms
+            return self.places[role.cta.cluster][2][role.cta.rank] if name == "smid" else self.gpu.num_sms
         self._reads_clock = True
         if name.startswith("clock"):
             return int(self.now)
@@ -203,9 +203,9 @@ class TimingDriver(Engine):
     def place(self, grid: Grid, seat: int, sms: Sequence[int]) -> None:
         """Launches the grid's next cluster there."""
         cluster = grid.machine.launch_cluster(grid.machine.queue.first)
-        self.places[cluster] = Place(grid, seat, sms)
+        self.places[cluster] = grid, seat, sms
         if self.recorder and not grid.launch.spans_chip:
-            self.recorder.launched(cluster, sms)
+            self.recorder.launched(cluster, sms, self.now)
         self.admit(cluster, grid, sms, self.now + grid.costs.setup_cycles)
 
     def close(self) -> float:
@@ -239,7 +239,7 @@ class TimingDriver(Engine):
         polls = 2 * grid.costs.mma_cycles * launch.resources.occupancy / self.gpu.atomic_cycles
         return DESIGN_PATIENCE + ctas * max(launch.tiles.k_steps) * (8 + polls)
 
-    def _tally(self) -> Tally:
+    def tally(self) -> Tally:
         machine, dispatcher, accounts, totals = self.grids[0].machine, self.dispatcher, self.accounts(), self.totals()
         busy_wait = None
         if dispatcher.asked_at is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from tilesim.machine.boxes import BoxLoad, BoxStore
 from tilesim.machine.copies import Load, Store
@@ -27,11 +27,8 @@ class Recorder:
     def __init__(self, timeline: Timeline, clock: Callable[[], float]) -> None:
         self.timeline, self.clock = timeline, clock
 
-    def mark(self, kind: Literal["launch", "steal", "empty"], sm: int, idx: int) -> None:
-        self.timeline.marks.append(Mark(sm, kind, self.clock(), idx))
-
-    def launched(self, cluster: Cluster, sms: Sequence[int]) -> None:
-        self.mark("launch", sms[0], cluster.idx)
+    def launched(self, cluster: Cluster, sms: Sequence[int], now: float) -> None:
+        self.timeline.marks.append(Mark(sms[0], "launch", now, cluster.idx))
         zoom_sm, all_roles = self.timeline.zoom_sm, self.timeline.all_roles
         if not all_roles and zoom_sm not in sms:
             return

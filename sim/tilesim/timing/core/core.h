@@ -29,6 +29,7 @@
 #define REQUIRE(holds, why) do { if (!(holds)) return give_up(why); } while (0)
 
 enum { MAX_RANKS = 16, MAX_OPERANDS = 4, MAX_COPY_GROUPS = 64, MAX_K = 1 << 24, MAX_COUNT = (1 << 20) - 1 };
+enum { RESPONSE_BYTES = 16 };
 enum { DONE, BLOCKED }; /* what a step gives, unless it fails */
 
 /* In the order of IDLE_CAUSES, and then what a span of the timeline may be besides. */
@@ -42,7 +43,8 @@ typedef enum { NO_GROUP, MMAS, STORES, COPIES, TMA_LOADS, COMMITS, REMOTE, NUM_G
     X(LOAD, "Load") X(BOX_LOAD, "BoxLoad") X(COPY_ARRIVE, "CopyArrive") X(FETCH, "Fetch") X(MMA, "Mma") \
     X(MULTIPLY, "Multiply") X(COMMIT, "Commit") X(ORDERED_COMMIT, "OrderedCommit") X(READ_ACC, "ReadAcc") \
     X(DRAIN, "Drain") X(STORE, "Store") X(STORE_DIRECT, "StoreDirect") X(BOX_STORE, "BoxStore") X(PUT, "Put") \
-    X(TENSOR_COPY, "TensorCopy") X(REPEAT, "Repeat") X(PYTHON, "Op") X(BOX, "")
+    X(TENSOR_COPY, "TensorCopy") X(TRY_CANCEL, "TryCancel") X(SKIP, "Skip") X(REPEAT, "Repeat") \
+    X(PYTHON, "Op") X(BOX, "")
 #define AS_ENUM(name, text) name,
 typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
 
@@ -51,7 +53,8 @@ typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
     X(a) X(acc) X(accumulate) X(b) X(barrier) X(barriers) X(begins_tile) X(block) X(bounds) X(box) X(boxes) X(buffer) \
     X(cluster) X(count) X(cta) X(ctas) X(cycles) X(elements) X(group) X(idx) X(is_multicast) X(is_tensor) X(k) X(lap) \
     X(moves) X(multicast) X(nbytes) X(pair) X(parity) X(part) X(parts) X(pending) X(ranks) X(reduces) X(role) \
-    X(roles) X(row_bytes) X(send) X(shape) X(shared) X(sharers) X(slots) X(tile) X(tx) X(useful) X(value) X(__self__)
+    X(roles) X(row_bytes) X(saw_failure) X(send) X(shape) X(shared) X(sharers) X(slots) X(tile) X(tx) X(useful) \
+    X(value) X(_cluster_idx) X(__self__)
 #define AS_FIELD(name) PyObject *name;
 typedef struct { NAMES(AS_FIELD) } Names;
 extern Names names;
@@ -59,10 +62,12 @@ extern Names names;
 /* What the engine needs of Python, as the attributes that engine.py gives it. */
 #define HOOKS(X) \
     X(Accumulator) X(Barrier) X(Block) X(Buffer) X(Generator) X(ReadAcc) X(Response) X(Role) X(Sum) X(Tile) \
-    X(blocked) X(unwritten) X(kind_of) X(ring_of) X(make_sum) X(multiply_add) X(watch) X(breathe) X(used)
+    X(blocked) X(unwritten) X(kind_of) X(ring_of) X(make_sum) X(multiply_add) X(watch) X(breathe) X(used) \
+    X(cancel) X(skipped)
 typedef struct { HOOKS(AS_FIELD) } Hooks;
 
-#define GRID_HOOKS(X) X(execute) X(exit) X(store) X(move) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands)
+#define GRID_HOOKS(X) \
+    X(execute) X(exit) X(store) X(move) X(empty_ids) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands)
 typedef struct {
     GRID_HOOKS(AS_FIELD)
     double mma_elements, row_bytes, step_bytes, output_miss, first_miss[MAX_OPERANDS];
@@ -339,6 +344,7 @@ int wake(Engine *e, Role *role, const Role *by, Waker waker);
 int signal_barrier(Engine *e, Barrier *barrier, int32_t arrivals, int64_t tx, const Role *by, Waker waker);
 Job *start_job(Engine *e, Role *role, const Op *op);
 int start_until(Engine *e, Role *role, const Op *op, double finishes_at);
+int issue_cancel(Engine *e, Role *role, Op *op);
 int finish_jobs(Engine *e, Job *job);
 int report_use(Engine *e, const Role *role, const Op *op, const Sm *sm, double begin, double end);
 

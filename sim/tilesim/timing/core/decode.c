@@ -154,6 +154,10 @@ static int cost_load(Sm *sm, int64_t row_bytes, int receivers, Op *op) {
     return 0;
 }
 
+static int32_t bytes_at(const Place *place) {
+    return (int32_t)(place->ring->nbytes / (place->part == WHOLE ? 1 : place->ring->parts));
+}
+
 static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
     const Grid *grid = role->cluster->grid;
     TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
@@ -165,7 +169,7 @@ static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
     Py_XDECREF(block);
     TRY(status);
     op->sharers = op->pair;
-    op->tx = (int32_t)(op->a.ring->nbytes / (op->a.part == WHOLE ? 1 : op->a.ring->parts));
+    op->tx = bytes_at(&op->a);
     return cost_load(role->sm, (int64_t)grid->row_bytes, op->num_ranks, op);
 }
 
@@ -240,7 +244,7 @@ static int decode_ordered_commit(Engine *e, Role *role, PyObject *source, Op *op
     return status;
 }
 
-/* Python runs an access to anything but the CTA's own shared memory, and the reading of a `Response`. */
+/* Python runs an access to anything but the CTA's own shared memory, and the reading of a failed cancel. */
 static int decode_access(Engine *e, Role *role, PyObject *source, bool is_repeated, Op *op) {
     PyObject *buffer = FIELD(buffer);
     if (buffer && !is_a(buffer, e->hooks.Buffer)) return discard(buffer), NOT_NATIVE;
@@ -248,7 +252,23 @@ static int decode_access(Engine *e, Role *role, PyObject *source, bool is_repeat
     if (op->a.rank != role->rank) return NOT_NATIVE;
     if (op->kind == WRITE) return read_value(e, source, is_repeated, op) < 0 ? -1 : 0;
     PyObject *held = cell_at(&op->a, role->rank)->object;
-    return is_repeated || (held && is_a(held, e->hooks.Response)) ? NOT_NATIVE : 0;
+    if (is_repeated || !held || !is_a(held, e->hooks.Response)) return is_repeated ? NOT_NATIVE : 0;
+    PyObject *granted = PyObject_GetAttr(held, names._cluster_idx);
+    bool has_failed = granted == Py_None;
+    return discard(granted) < 0 ? -1 : has_failed ? NOT_NATIVE : 0;
+}
+
+static int decode_cancel(Engine *e, Role *role, PyObject *source, Op *op) {
+    bool is_multicast, saw_failure;
+    TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
+    TRY(take_own(e, role, FIELD(barrier), e->hooks.Barrier, &op->barrier));
+    TAKE_BOOL(FIELD(multicast), is_multicast);
+    TAKE_BOOL(PyObject_GetAttr(role->cluster->ctas[role->rank].object, names.saw_failure), saw_failure);
+    REQUIRE(role->cluster->grid->is_blackwell && !saw_failure, "a try_cancel is not allowed here");
+    REQUIRE(bytes_at(&op->a) >= RESPONSE_BYTES, "a response does not fit its buffer");
+    for (int rank = 0; rank < role->cluster->size; rank++)
+        if (is_multicast || rank == role->rank) add_rank(op, rank);
+    return 0;
 }
 
 /* Its boxes come before it in the lap. */
@@ -330,6 +350,8 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
         TAKE_BOOL(FIELD(moves), op->moves);
         TRY(take_count(FIELD(nbytes), 0, INT32_MAX, &op->tx));
         return is_repeated ? NOT_NATIVE : 0;
+    case TRY_CANCEL: return is_repeated ? NOT_NATIVE : decode_cancel(e, role, source, op);
+    case SKIP: return is_repeated ? NOT_NATIVE : (op->value = FIELD(idx)) ? 0 : -1;
     case FENCE:
     case COMMIT_COPIES: return 0;
     default: return NOT_NATIVE;

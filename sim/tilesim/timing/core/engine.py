@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import BLOCKED
-from tilesim.machine.state import Accumulator, Barrier, Buffer, Cluster, Cta, Role
+from tilesim.machine.state import Accumulator, Barrier, Buffer, Cluster, Role
 from tilesim.machine.tensor import ReadAcc, multiply_add
 from tilesim.machine.values import UNWRITTEN, Block, Response, Sum
 from tilesim.results.run import IDLE_CAUSES
@@ -32,12 +32,14 @@ class Core(Engine, TimingDriver):
         """Raises `NotImplementedError` where it gives up. The core and Python hold each other until it is freed."""
         try:
             self.open(self._description(), tuple(self.sm_costs), tuple(map(_described, self.grids)))
-            tally = super().run()
-            if tally.timeline:
-                tally.timeline.spans = self.spans(Span, _label, (*IDLE_CAUSES, "mma"))
-            return tally
+            return super().run()
         finally:
             self.free()
+
+    def tally(self) -> Tally:
+        if self.recorder:
+            self.recorder.timeline.spans = self.spans(Span, _label, (*IDLE_CAUSES, "mma"))
+        return super().tally()
 
     def executor(self, launch: Launch) -> Executor:
         return CoreMachine(launch, self, self)
@@ -45,14 +47,12 @@ class Core(Engine, TimingDriver):
     def admit(self, cluster: Cluster, grid: Grid, sms: Sequence[int], starts_at: float) -> None:
         self.add_cluster(cluster, grid.idx, sms, starts_at)
 
-    def exited(self, cta: Cta) -> None:
-        """An exited cluster is taken apart, so that it is freed with no search for cycles. No diagnosis will ask."""
-        super().exited(cta)
-        if not cta.cluster.live_roles:
-            for peer in cta.cluster.ctas:
-                peer.roles.clear()
-                peer.objects.clear()
-            cta.cluster.ctas.clear()
+    def forget(self, cluster: Cluster) -> None:
+        """Takes it apart, so that it is freed with no search for cycles. No diagnosis will ask about it."""
+        for cta in cluster.ctas:
+            cta.roles.clear()
+            cta.objects.clear()
+        cluster.ctas.clear()
 
     def accounts(self) -> Sequence[Account]:
         return [Account(*self.account(sm)) for sm in range(self.gpu.num_sms)]
@@ -72,6 +72,8 @@ class Core(Engine, TimingDriver):
             unwritten=UNWRITTEN,
             dram_bytes_per_cycle=self.gpu.dram_bytes_per_us / self.clock_mhz,
             max_jobs=CoreMachine.max_jobs,
+            cancel=self.cancel,
+            skipped=self.skipped,
             watch=self.watch,
             watch_resumes=WATCH_RESUMES,
             breathe=lambda: None,
@@ -92,6 +94,7 @@ def _described(grid: Grid) -> object:
         exit=machine.exit,
         store=machine.store_at,
         move=machine.move,
+        empty_ids=machine.empty_ids,
         mma=mma,
         mma_elements=mma.m * mma.n if mma else 0,
         operands=tuple(operand.name for operand in tiles.problem.operands) if tiles else (),

@@ -36,6 +36,16 @@ int start_until(Engine *e, Role *role, const Op *op, double finishes_at) {
     return job ? schedule(e, finishes_at, FINISH, &job->event) : -1;
 }
 
+/* Python decides what the response is, and when it comes. */
+int issue_cancel(Engine *e, Role *role, Op *op) {
+    PyObject *answer = PyObject_CallFunctionObjArgs(e->hooks.cancel, role->object, NULL), *response;
+    double when;
+    int is_parsed = answer && PyArg_ParseTuple(answer, "Od", &response, &when);
+    if (is_parsed) op->value = Py_NewRef(response);
+    Py_XDECREF(answer);
+    return is_parsed ? start_until(e, role, op, when) : -1;
+}
+
 /* Tells the timeline of an op in the cluster that it shows close up. */
 HOT int report_use(Engine *e, const Role *role, const Op *op, const Sm *sm, double begin, double end) {
     if (!role->cluster->is_traced) return 0;
@@ -73,6 +83,9 @@ static int take_effect(Engine *e, Role *role, const Op *op, int rank) {
         return op->kind == MMA ? finish_mma(e, role, op) : 0;
     case ARRIVE: return arrive(e, role, op, rank, op->count, op->tx, BY_OTHER_JOB);
     case COPY_ARRIVE: return arrive(e, role, op, rank, op->count, -!op->count, BY_OPERANDS);
+    case TRY_CANCEL:
+        write_cells(&op->a, rank, &(Value){.kind = AN_OBJECT, .object = op->value});
+        return arrive(e, role, op, rank, 0, -RESPONSE_BYTES, BY_OTHER_JOB);
     case COMMIT: return arrive(e, role, op, rank, 1, 0, BY_RESULT);
     case ORDERED_COMMIT:
         for (int i = 0; i < op->num_ranks; i++) TRY(arrive(e, role, op, rank_at(op, i), 1, 0, BY_RESULT));

@@ -3,13 +3,13 @@
 import functools
 from typing import Any
 
-from tilesim.machine import accesses, barriers, boxes, control, copies, groups, repeat, tensor
+from tilesim.machine import accesses, barriers, boxes, clc, control, copies, groups, repeat, tensor
 from tilesim.machine.driver import Driver
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import MAX_JOBS_IN_FLIGHT
 from tilesim.machine.op import AsyncOp, Op
-from tilesim.machine.state import Actor, Address, Barrier, Buffer, Cell, Cluster, Cta, GlobalBuffer, Job, Placed, Role
+from tilesim.machine.state import Actor, Address, Barrier, Buffer, Cell, Cta, GlobalBuffer, Job, Placed, Role
 from tilesim.machine.values import Sum, step_range
 from tilesim.timing.core._core import Engine
 from tilesim.work.tiles import Tile
@@ -18,6 +18,7 @@ _NATIVE = (
     *(barriers.Wait, barriers.Arrive, accesses.Fence, accesses.Read, accesses.Write, control.Compute, repeat.Repeat),
     *(groups.Await, groups.MmaWait, groups.CopyWait, groups.CommitCopies, copies.Load, copies.Store),
     *(copies.StoreDirect, boxes.BoxLoad, boxes.CopyArrive, boxes.Fetch, boxes.BoxStore, boxes.Put, tensor.Mma),
+    *(clc.TryCancel, control.Skip),
     *(tensor.Multiply, tensor.Commit, tensor.OrderedCommit, tensor.ReadAcc, tensor.Drain, tensor.TensorCopy),
 )
 _MEANING = ("apply", "resume", "finish", "advanced", "perform", "allowed", "expand")

@@ -124,14 +124,6 @@ METHOD(charge) {
     return none_unless(sm ? charge(e, sm, until, (Cause)cause) : -1);
 }
 
-METHOD(note_skip) {
-    PyObject *object;
-    ARGUMENTS("O", &object);
-    Cluster *cluster = cluster_of(e, object);
-    if (cluster) cluster->skipped_at = e->now;
-    return none_unless(cluster ? 0 : -1);
-}
-
 METHOD(vacate) {
     PyObject *cta;
     int32_t rank;
@@ -244,7 +236,7 @@ static void dealloc(PyObject *self) {
 #define ENTRY(name) {#name, (PyCFunction)engine_##name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     ENTRY(open), ENTRY(free), ENTRY(run_events), ENTRY(at), ENTRY(add_cluster), ENTRY(pause), ENTRY(wake),
-    ENTRY(request), ENTRY(send), ENTRY(charge), ENTRY(note_skip), ENTRY(vacate), ENTRY(signal), ENTRY(set_count),
+    ENTRY(request), ENTRY(send), ENTRY(charge), ENTRY(vacate), ENTRY(signal), ENTRY(set_count),
     ENTRY(invalidate), ENTRY(read), ENTRY(write), ENTRY(unfinished), ENTRY(account), ENTRY(counts), ENTRY(spans),
     {NULL, NULL, 0, NULL},
 };

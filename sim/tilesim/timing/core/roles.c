@@ -55,6 +55,14 @@ static int commit_copies(Role *role) {
     return DONE;
 }
 
+static int skip(Engine *e, Role *role, PyObject *idx) {
+    int is_known = PySet_Contains(role->cluster->grid->empty_ids, idx);
+    if (is_known) return is_known < 0 ? -1 : DONE;
+    TRY(PySet_Add(role->cluster->grid->empty_ids, idx));
+    role->cluster->skipped_at = e->now;
+    return e->records ? discard(PyObject_CallFunctionObjArgs(e->hooks.skipped, role->object, idx, NULL)) : DONE;
+}
+
 /* What a `Write` or a `StoreDirect` takes. */
 static int value_of(Engine *e, Role *role, const Op *op, Value *out) {
     if (!op->takes_sum) return unpack_value(e, role->cluster->grid, op->value, out);
@@ -103,6 +111,8 @@ static int step(Engine *e, Role *role, Op *op) {
         return start_until(e, role, op, role->mmas_done_at);
     case COMMIT:
     case ORDERED_COMMIT: return issue_commit(e, role, op);
+    case TRY_CANCEL: return issue_cancel(e, role, op);
+    case SKIP: return skip(e, role, op->value);
     case READ_ACC: {
         REQUIRE(op->part < op->parts, "there is no such subtile");
         double cycles = role->cluster->grid->mma_elements / sm->drain_elements_per_cycle / op->parts;

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilesim.machine.boxes import BoxLoad, BoxStore, CopyArrive, Fetch, Put
+from tilesim.machine.clc import TryCancel
 from tilesim.machine.control import Compute
 from tilesim.machine.copies import Load, Store, StoreDirect
 from tilesim.machine.executor import Executor
@@ -91,19 +92,18 @@ class Reference(TimingDriver):
     def charge(self, sm: int, until: float, cause: str) -> None:
         self.sms[sm].charge(until, cause)
 
-    def note_skip(self, cluster: Cluster) -> None:
-        self.clusters[cluster].skipped_at = self.now
+    def skipped(self, role: Role, idx: int) -> None:
+        self.roles[role].cluster.skipped_at = self.now
+        super().skipped(role, idx)
 
     def vacate(self, cta: Cta) -> None:
         state = self.clusters[cta.cluster]
         state.sms[cta.rank].vacate(self.now, state)
 
-    def exited(self, cta: Cta) -> None:
-        super().exited(cta)
-        if not cta.cluster.live_roles:
-            del self.clusters[cta.cluster]
-            for role in (role for peer in cta.cluster.ctas for role in peer.roles):
-                del self.roles[role]
+    def forget(self, cluster: Cluster) -> None:
+        del self.clusters[cluster]
+        for role in (role for cta in cluster.ctas for role in cta.roles):
+            del self.roles[role]
 
     def accounts(self) -> Sequence[Account]:
         return [Account(sm.busy, list(sm.idle.values()), sm.written_at) for sm in self.sms]
@@ -164,6 +164,11 @@ class Reference(TimingDriver):
             self.transfers.store(state, jobs, op)
         elif isinstance(op, CopyArrive):
             self.transfers.after_copies(state, jobs)
+        elif isinstance(op, TryCancel):
+            response, when = self.cancel(role)
+            for job in jobs:
+                job.value = response
+            self.events.at(when, state.finish, jobs)
         else:
             super().start(jobs, op)
 

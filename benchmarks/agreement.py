@@ -1,4 +1,4 @@
-"""How far `tile` and `estimate` detail are from `slot`, over seeded random cases that cover every scheduler.
+"""How far `estimate` is from the simulation, over seeded random cases that cover every scheduler.
 
 Half of the cases have at most 8 k-steps a tile. Usage: python benchmarks/agreement.py [CASES [SEED]]
 """
@@ -15,7 +15,7 @@ from tilesim.designs.build import resolve
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.work.options import parse_options
 
-MAX_STEPS = 40_000  # of all CTAs together, which keeps a case to a few seconds at slot detail
+MAX_STEPS = 40_000  # of all CTAs together, which keeps a case to a few seconds
 
 
 def draw(rng: random.Random, scheduler: str, is_short: bool) -> dict[str, Any]:
@@ -74,21 +74,20 @@ def cases(count: int, seed: int, max_steps: int = MAX_STEPS) -> Iterator[dict[st
                 break
 
 
-def errors(case: dict[str, Any]) -> dict[str, float]:
-    truth = tilesim.simulate(**case, detail="slot").time_us
-    return {detail: abs(tilesim.simulate(**case, detail=detail).time_us / truth - 1) for detail in ("tile", "estimate")}
+def gap(case: dict[str, Any]) -> float:
+    """By what share the estimate is too long."""
+    return tilesim.simulate(**case, detail="estimate").time_us / tilesim.simulate(**case, detail="slot").time_us - 1
 
 
 def main(count: int = 208, seed: int = 0) -> None:
     drawn = list(cases(count, seed))
     with ProcessPoolExecutor() as pool:
-        found = list(pool.map(errors, drawn))
-    for detail in ("tile", "estimate"):
-        ranked = sorted(range(count), key=lambda i, detail=detail: -found[i][detail])
-        mean, worst = statistics.mean(row[detail] for row in found), found[ranked[0]][detail]
-        print(f"{detail} against slot, {count} cases: mean {mean:.2%}, worst {worst:.2%}")
-        for i in ranked[:3]:
-            print(f"  {found[i][detail]:6.2%}", {key: value for key, value in drawn[i].items() if value})
+        found = sorted(zip(pool.map(gap, drawn), drawn, strict=True), key=lambda pair: -abs(pair[0]))
+    sizes = [abs(each) for each, _ in found]
+    print(f"{count} cases: mean {statistics.mean(sizes):.2%}, worst {sizes[0]:.2%}")
+    print(f"over 10%: {sum(size > 0.1 for size in sizes)}, over 15%: {sum(size > 0.15 for size in sizes)}")
+    for each, case in found[:3]:
+        print(f"  {each:+7.2%}", {key: value for key, value in case.items() if value})
 
 
 if __name__ == "__main__":

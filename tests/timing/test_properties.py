@@ -1,4 +1,3 @@
-import statistics
 from collections import Counter
 
 import pytest
@@ -6,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tilesim
-from helpers import SCHEDULERS, benchmark
+from helpers import SCHEDULERS
 
 
 @st.composite
@@ -91,11 +90,3 @@ def test_the_same_input_gives_the_same_output(p):
     first, second = simulate(p), simulate(p)
     assert first == second == tilesim.simulate(**p)
     assert first.timeline == second.timeline
-
-
-def test_tile_detail_agrees_with_slot():
-    """benchmarks/agreement.py runs more and larger cases."""
-    agreement = benchmark("agreement")
-    errors = [agreement.errors(case)["tile"] for case in agreement.cases(208, seed=1, max_steps=5000)]
-    assert statistics.mean(errors) < 0.02
-    assert max(errors) < 0.08

@@ -12,8 +12,9 @@ from tilesim.designs.build import resolve
 from tilesim.designs.catalogue import built_in_name, find
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, plan_of
+from tilesim.estimate.plan import Plan
 from tilesim.estimate.scope import why_unknown
+from tilesim.estimate.uneven import plan_of
 from tilesim.gpus import Gpu
 from tilesim.work.options import Options, parse_options
 from tilesim.work.problem import DTYPE_BYTES, Problem, problem_of

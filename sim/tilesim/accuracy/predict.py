@@ -14,8 +14,9 @@ from tilesim.accuracy.tables import predictions_text
 from tilesim.designs.build import Recipe, resolve
 from tilesim.errors import InputError, prefixed
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, plan_of
+from tilesim.estimate.plan import Plan
 from tilesim.estimate.scope import why_unknown
+from tilesim.estimate.uneven import plan_of
 from tilesim.files import PathLike, check_output, write_text
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation

@@ -8,8 +8,9 @@ from typing import Any
 from tilesim.designs.build import resolve
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan, plan_of
+from tilesim.estimate.plan import Plan
 from tilesim.estimate.scope import why_no_estimate
+from tilesim.estimate.uneven import plan_of
 from tilesim.files import PathLike
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.machine.resources import KIB, MAX_CTAS_PER_SM
@@ -194,7 +195,7 @@ def _plan(gpu: Gpu, options: Options, num_warps: int | None) -> Plan:
         fit = [MAX_CTAS_PER_SM, gpu.smem_per_sm_kib * KIB // (smem_bytes + KIB), gpu.registers_per_sm // registers]
         fit += [gpu.warps_per_sm * 32 // threads, math.ceil(plan.pieces)]
         fit += [gpu.tmem_columns // kernel.accumulator_columns] * gpu.is_blackwell
-        real |= {"occupancy": max(1, min(fit)), "overlaps": min(fit) > 1}
+        real |= {"occupancy": max(1, min(fit)), "resident": plan.seats * max(1, min(fit))}
     return plan._replace(**real)
 
 

@@ -10,6 +10,8 @@ from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value, share
 from tilesim.timing.clock import CLOCK_ROUNDS, loaded_clock_mhz
 from tilesim.timing.costs import first_miss_rate, miss_rate
 
+ROUNDING = 1e-6  # allowed for where a quotient of floats stands for a count
+
 
 class Bytes(NamedTuple):
     """The whole kernel's traffic, counted as in `Traffic`. `slowed` is the share of k-steps that wait for DRAM."""
@@ -18,7 +20,10 @@ class Bytes(NamedTuple):
     loads_missed: Value
     stored: Value
     stores_missed: Value
+    partials_missed: Value  # the part of `stores_missed` that is not output
     slowed: Value
+    slowed_first: Value  # in the first wave
+    slowed_later: Value
 
 
 class Solution(NamedTuple):
@@ -34,17 +39,17 @@ class Solution(NamedTuple):
 
 
 def solve(gpu: Gpu, plan: Plan, xp: Arithmetic = SCALAR) -> Solution:
-    traffic = _traffic(gpu, plan, xp)
-    waves = _Waves(gpu, plan, traffic, xp)
+    waves = Waves(gpu, plan, xp)
+    traffic = waves.traffic
     rotated_bytes = plan.rotates_a * plan.a_bytes + plan.rotates_b * plan.b_bytes
     launch_us = costs.launch_cost_us(gpu, plan.in_graph, rotated_bytes, xp)
-    launch_us = launch_us + (plan.partials > 0) * gpu.workspace_clear_us
+    launch_us = launch_us + (plan.partials_bytes > 0) * gpu.workspace_clear_us
     dram_us = (traffic.loads_missed + traffic.stores_missed) / gpu.dram_bytes_per_us
     peak_cycles = plan.bf16_flops / gpu.flops_per_cycle / gpu.num_sms
     sms = plan.workers * plan.cluster_m * plan.cluster_n + plan.other_sms
     clock = xp.where(plan.pinned_mhz, plan.pinned_mhz, gpu.boost_mhz)
     for rounds_left in reversed(range(CLOCK_ROUNDS)):  # the clock sets DRAM's speed in cycles, and so the load
-        idle = waves.idle(clock)
+        idle = waves.idle(clock, is_final=not rounds_left)
         cycles = waves.busy + sum(idle.values())
         time_us = launch_us + cycles / clock
         if rounds_left:
@@ -72,16 +77,31 @@ def _traffic(gpu: Gpu, plan: Plan, xp: Arithmetic) -> Bytes:
     major_missing = miss_rate(gpu, (major + strip) / plan.groups, xp)
     again = minor * (length / along - 1) * minor_missing + major * (breadth / across - 1) * major_missing
 
-    first = costs.slowed_share(xp.maximum(first_a, first_b))
+    slowed_a, slowed_b = costs.slowed_share(first_a), costs.slowed_share(first_b)
+    first = xp.where(first_a > first_b, slowed_a, slowed_b)
     later = costs.slowed_share(xp.maximum(major_missing, minor_missing * (along < length)))
     fresh = xp.maximum(across / breadth, along / length)
     stored = plan.out_bytes * (1 + plan.accumulates)
+    partials = xp.minimum(plan.workspace_bytes, plan.partials_bytes)  # a tile that stays whole leaves its part unused
+
+    # After the first wave, major panels are new only in a GEMM's first strip, and minor ones where a strip starts.
+    gemm, in_strip = length * breadth, length * xp.minimum(breadth, plan.swizzle)  # tiles
+    in_wave = xp.where(plan.relaunches + plan.steals, plan.resident, running)
+    middle = xp.maximum(0, xp.ceil(gemm * plan.groups / in_wave - ROUNDING) - 2)  # waves
+    in_last = gemm * plan.groups - (middle + 1) * in_wave
+    new_major = middle * xp.minimum(1, xp.maximum(in_wave, in_strip) / gemm) + (in_last > gemm - in_strip + ROUNDING)
+    new_minor = middle * xp.minimum(1, in_wave / in_strip) + (in_last > in_strip - ROUNDING)
+    new_a, new_b = xp.where(plan.along_m, new_major, new_minor), xp.where(plan.along_m, new_minor, new_major)
+    new = xp.maximum(new_a * slowed_a, new_b * slowed_b) / (middle + 1)
     return Bytes(
         loaded=plan.a_bytes * plan.columns + plan.b_bytes * plan.rows,
         loads_missed=plan.a_bytes * first_a + plan.b_bytes * first_b + again,
         stored=stored + plan.out_bytes * (gpu.l2_write_cost - 1),
-        stores_missed=(stored + plan.workspace_bytes) * first_out,
+        stores_missed=(stored + partials) * first_out,
+        partials_missed=partials * first_out,
         slowed=xp.maximum(later, first * fresh),
+        slowed_first=first,
+        slowed_later=xp.maximum(later, new),
     )
 
 
@@ -89,6 +109,8 @@ class _Mainloop(NamedTuple):
     """A tile's k-steps, less one `latency`: into an empty ring, and in the steady state."""
 
     latency: Value
+    alone: Value  # a k-step's cycles in a CTA that has its SM to itself
+    period: Value
     first: Value
     steady: Value
     prefetch: Value  # what loading ahead during a pause can win back
@@ -104,45 +126,61 @@ class _Streams(NamedTuple):
     dram_stores: Value
 
 
-class _Waves:
-    """What does not depend on the clock is worked out once."""
+class Waves:
+    """What does not depend on the clock is worked out once.
 
-    def __init__(self, gpu: Gpu, plan: Plan, traffic: Bytes, xp: Arithmetic) -> None:
-        self.gpu, self.plan, self.traffic, self.xp = gpu, plan, traffic, xp
+    A simulation starts from the static scheduler's clock, so any term that moves that clock moves simulated times.
+    The terms behind `is_final` are added once the clock is solved.
+    """
+
+    def __init__(self, gpu: Gpu, plan: Plan, xp: Arithmetic = SCALAR) -> None:
+        self.gpu, self.plan, self.traffic, self.xp = gpu, plan, _traffic(gpu, plan, xp), xp
         size, b_parts = plan.cluster_m * plan.cluster_n, plan.cluster_m / (1 + plan.pair)
         self.mma, self.mma_latency = costs.mma_costs(gpu, plan.tile_m, plan.tile_n, plan.row_bytes, plan.pair, xp)
         load = costs.load_cycles(gpu, plan.tile_m * plan.row_bytes / plan.cluster_n, plan.row_bytes, plan.cluster_n, xp)
         load = load + costs.load_cycles(gpu, plan.tile_n * plan.row_bytes / plan.cluster_m, plan.row_bytes, b_parts, xp)
-        self.load, self.release = load, costs.release_cycles(gpu, size > 1, xp)
-        self.steps, self.busy = plan.steps / plan.pieces, plan.steps * self.mma
-        self.later = plan.pieces - 1
-        self.last = xp.maximum(plan.waves - self.later, plan.waves / plan.pieces / plan.workers)  # the last wave's fill
+        self.load, self.release, self.rate = load, costs.release_cycles(gpu, size > 1, xp), xp.maximum(self.mma, load)
 
-        elements = plan.tile_m * plan.tile_n
+        # Where the grid fills every SM with several CTAs, they start `together`, and a wave has a tile for each.
+        rounds = xp.where(plan.relaunches + plan.steals, xp.ceil(plan.pieces / plan.occupancy - ROUNDING), plan.pieces)
+        self.together, self.later = plan.pieces / rounds, rounds - 1
+        self.steps, self.busy = plan.steps / rounds, plan.steps * self.mma
+        least = plan.waves / plan.pieces / plan.workers
+        self.last = xp.maximum(plan.waves / self.together - self.later, least)  # the last wave's fill
+
+        elements, signal = plan.tile_m * plan.tile_n, gpu.atomic_cycles + gpu.fence_cycles
         self.drain = elements / gpu.drain_elements_per_cycle
         self.sending = plan.out_bytes / plan.tiles / gpu.store_bytes_per_cycle
-        partial = 4 * elements  # fp32
-        writers = xp.minimum(plan.workers, plan.partials) * size / (1 + plan.chain)
-        through_l2 = writers * partial / gpu.l2_bytes_per_cycle
-        writing = xp.maximum(partial / gpu.store_bytes_per_cycle, through_l2 * gpu.l2_write_cost)
-        reading = xp.maximum(partial / gpu.intake_bytes_per_cycle, through_l2) + gpu.load_latency_cycles
-        self.reduction = self.drain + writing + reading + 2 * (gpu.atomic_cycles + gpu.fence_cycles)
+        self.write = self.drain + 4 * elements / gpu.store_bytes_per_cycle + signal  # an fp32 partial sum
+        self.read = signal + 4 * elements / gpu.intake_bytes_per_cycle + gpu.load_latency_cycles
         self.setup = gpu.cta_setup_cycles + (size > 1) * gpu.cluster_setup_cycles
         self.relaunch = self.setup + gpu.cta_gap_cycles
-        self.search = plan.searches * gpu.group_search_cycles
-        self.claim = plan.draws * gpu.atomic_cycles + plan.steals * gpu.clc_latency_cycles + self.search
+        search = plan.searches * gpu.group_search_cycles
+        self.search = search * (1 - plan.draws - plan.steals)  # in every worker, where no role claims the tiles
+        self.claim = plan.draws * gpu.atomic_cycles + plan.steals * gpu.clc_latency_cycles + search
+        draining = gpu.clc_latency_cycles + gpu.clc_interval_cycles * plan.resident * plan.drain_batch
+        self.empty = xp.where(plan.exits, self.relaunch, xp.where(plan.drain_batch, draining, self.claim))
 
-    def idle(self, clock_mhz: Value) -> dict[str, Value]:
-        gpu, plan, xp, later, last = self.gpu, self.plan, self.xp, self.later, self.last
-        dram_bytes_per_cycle, mainloop = gpu.dram_bytes_per_us / clock_mhz, self._mainloop(clock_mhz)
+    def idle(self, clock_mhz: Value, is_final: bool) -> dict[str, Value]:
+        gpu, plan, traffic, xp, later, last = self.gpu, self.plan, self.traffic, self.xp, self.later, self.last
+        dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz
         loads, stores, both, dram_loads, dram_stores = self._streams(dram_bytes_per_cycle)
-        sent, issued = self._epilogue(xp.maximum(self.sending, stores))
+        sending = self.sending * self.together
+        floor = xp.where(plan.staged, xp.maximum(self.drain, sending), xp.maximum(self.drain + self.sending, sending))
+        if is_final:
+            opening = self.mainloop(clock_mhz, traffic.slowed_first, is_final)
+            mainloop = self.mainloop(clock_mhz, traffic.slowed_later, is_final)
+            floor = (floor + self.search) * self.together / plan.occupancy
+            extra = plan.extra_steps * (opening.period + later * mainloop.period) / (later + 1) ** 2
+        else:
+            opening = mainloop = self.mainloop(clock_mhz, traffic.slowed, is_final)
+            extra = 0
+        in_step = 1 - plan.relaunches - plan.draws  # otherwise the first wave's queues stagger the clusters for good
+        sent, issued = self.epilogue(xp.maximum(self.sending, stores * in_step - is_final * self.search))
         restart = self.relaunch + mainloop.latency + sent - issued
         between = self.mma_latency + issued + plan.relaunches * restart
-        exposed = xp.where(plan.overlaps, 0, between + self.search * (1 - plan.draws - plan.steals))
+        exposed = xp.where(plan.overlaps, 0, between + self.search)
         hidden = xp.minimum(mainloop.prefetch, exposed)
-        floor = xp.where(plan.staged, xp.maximum(self.drain, self.sending), self.drain + self.sending)
-        floor = xp.maximum(floor, plan.relaunches * plan.overlaps * (mainloop.steady + between) / plan.occupancy)
 
         def stalled(dram: Value) -> Value:
             """A tile's MMAs, while DRAM is busy for that long."""
@@ -150,41 +188,52 @@ class _Waves:
 
         def wave(fill: Value) -> Value:
             """From the end of one wave's MMAs to the end of the next one's, which has this share of a full wave."""
-            own = xp.maximum(mainloop.steady, loads * fill * (1 - plan.overlaps)) - hidden
+            own = xp.maximum(mainloop.steady, loads * fill * ((1 - plan.overlaps) * in_step)) - hidden
             own = xp.maximum(own, stalled(dram_loads * fill + dram_stores * plan.overlaps)) + exposed
-            return xp.maximum(xp.maximum(own, floor), xp.maximum(both - loads * (1 - fill), loads * fill))
+            return xp.maximum(xp.maximum(own, floor) + extra, xp.maximum(both - loads * (1 - fill), loads * fill))
 
         full, fill = wave(1), xp.where(later > 0, 1, last)
-        first = xp.maximum(xp.maximum(mainloop.first, loads * fill + self.mma), stalled(dram_loads * fill))
+        first = xp.maximum(xp.maximum(opening.first, stalled(dram_loads * fill)) + extra, loads * fill + self.mma)
         final = xp.where(later > 0, wave(last), first)
         waiting = xp.where(later > 0, first + (later - 1) * full, 0) + final - self.busy
         launches = xp.minimum(waiting, later * plan.relaunches * (1 - plan.overlaps) * self.relaunch)
         epilogues = xp.minimum(waiting - launches, later * xp.maximum(0, issued - plan.overlaps * mainloop.steady))
-        reductions = plan.reductions * xp.maximum(0, self.reduction - plan.overlaps * mainloop.steady)
-        ending = self.mma_latency + plan.pair * gpu.remote_cycles + plan.chain * self.reduction
-        ending = ending + self._epilogue(xp.maximum(self.sending, stores * last))[0]
+        ending = self.mma_latency + plan.pair * gpu.remote_cycles
+        ending = ending + self.epilogue(xp.maximum(self.sending, stores * last))[0]
         summing = gpu.load_latency_cycles + self._summing(dram_bytes_per_cycle)
+
+        # The partial sums take at least their time in L2, less what the waves leave free there.
+        passing = plan.partials_bytes * (1 + gpu.l2_write_cost) / gpu.l2_bytes_per_cycle
+        slack = xp.maximum(0, self.busy + waiting + ending - both * (later + last))
+        reductions = xp.maximum(plan.reductions * (self.read + self.write), passing - slack)
+        # A claim needs a free slot in the queue, and the epilogue frees one only when it ends the tile before.
+        lap = self.claim + mainloop.latency + mainloop.first + self.mma_latency + issued + self.release
+        pace = xp.maximum(self.claim, lap / (plan.queue_depth + 1)) * self.together / plan.occupancy
+        claims = (plan.draws + plan.steals) * later * xp.maximum(0, pace - full)
         return {
             "launch": self.setup + launches + (plan.turns - 1) * (restart + plan.overlaps * between),
-            "loads": mainloop.latency + waiting - launches - epilogues,
+            "loads": opening.latency + waiting - launches - epilogues,
             "epilogue": epilogues + reductions + ending + summing,
-            "scheduler": plan.draws * self.claim + later * xp.maximum(0, self.claim / plan.occupancy - full),
-            "empty_tiles": self._emptying(final + ending + mainloop.latency),
+            "scheduler": plan.draws * self.claim + claims,
+            "empty_tiles": plan.empty_waits * self.empty,
         }
 
-    def _mainloop(self, clock_mhz: Value) -> _Mainloop:
-        gpu, plan, xp, steps, mma, load = self.gpu, self.plan, self.xp, self.steps, self.mma, self.load
-        latency = costs.load_latency(gpu, self.traffic.slowed * clock_mhz / gpu.boost_mhz)  # as in `costs.at_clock`
+    def mainloop(self, clock_mhz: Value, slowed: Value, is_final: bool) -> _Mainloop:
+        gpu, plan, xp, steps, mma, load, rate = self.gpu, self.plan, self.xp, self.steps, self.mma, self.load, self.rate
+        latency = costs.load_latency(gpu, slowed * clock_mhz / gpu.boost_mhz)  # as in `costs.at_clock`
         alone = costs.ring_period(gpu, mma, self.mma_latency, load, plan.stages, load + latency + self.release, xp)
-        rate = xp.maximum(mma, load)
-        period = xp.maximum(rate, alone / plan.occupancy)
-        stalls = xp.floor(xp.maximum(0, steps - 1) / plan.stages) * plan.stages * (period - rate)  # one in each lap
-        first = steps * rate + xp.minimum(mma, load) + stalls
-        steady = xp.where(plan.relaunches * (plan.occupancy == 1), first, steps * period)
-        prefetch = xp.minimum(steps, plan.stages) * (period - mma) * (1 - plan.relaunches)
-        return _Mainloop(latency, first, steady, prefetch)
+        period, slots = xp.maximum(rate, alone / plan.occupancy), plan.stages * self.together
+        stalls = xp.floor(xp.maximum(0, steps - self.together) / slots) * slots * (period - rate)  # one in each lap
+        first, steady = steps * rate + xp.minimum(mma, load) + stalls, steps * period
+        if is_final and not gpu.is_blackwell:  # a tile's last slot is freed on time, which spares a ring of two a stall
+            spared = xp.minimum(1, steps / 2) * xp.maximum(0, period - rate - self.mma_latency)
+            steady = steady - (plan.stages == 2) * spared
+        # While one CTA is relaunched, the others on its SM run their last k-steps.
+        ahead = xp.where(plan.relaunches, (1 - 1 / self.together) * rate, period - mma)
+        steady = xp.where(plan.relaunches, first, steady)
+        return _Mainloop(latency, alone, period, first, steady, xp.minimum(steps, slots) * ahead)
 
-    def _epilogue(self, sending: Value) -> tuple[Value, Value]:
+    def epilogue(self, sending: Value) -> tuple[Value, Value]:
         """Until the last subtile has left the SM, and until it has been issued."""
         plan, xp = self.plan, self.xp
         staged = xp.maximum(self.drain, sending) + xp.minimum(self.drain, sending) / plan.subtiles
@@ -192,19 +241,12 @@ class _Waves:
         direct = self.drain + sending
         return xp.where(plan.staged, staged, direct), xp.where(plan.staged, issued, direct)
 
-    def _emptying(self, last_wave: Value) -> Value:
-        """What empty ids add. A stealing role starts on the tail early, and so do places with no last tile."""
-        gpu, plan, xp = self.gpu, self.plan, self.xp
-        draining = xp.maximum(gpu.clc_latency_cycles / plan.drain_batch, gpu.clc_interval_cycles * plan.resident)
-        total = plan.empty_launches * self.relaunch + plan.empty_steals * self.claim + plan.empty_drains * draining
-        working = xp.where(plan.empty_launches, self.last * plan.workers * plan.occupancy / plan.resident, 0)
-        return xp.maximum(0, total / plan.resident - plan.pads_tail * share(1 - working, xp) * last_wave)
-
     def _streams(self, dram_bytes_per_cycle: Value) -> _Streams:
         gpu, traffic, xp, waves = self.gpu, self.traffic, self.xp, self.later + self.last
         l2_rate, dram_rate = gpu.l2_bytes_per_cycle * waves, dram_bytes_per_cycle * waves
         l2_loads, l2_stores = traffic.loaded / l2_rate, traffic.stored / l2_rate
-        dram_loads, dram_stores = traffic.loads_missed / dram_rate, traffic.stores_missed / dram_rate
+        dram_loads = traffic.loads_missed / dram_rate
+        dram_stores = (traffic.stores_missed - traffic.partials_missed) / dram_rate
         both = xp.maximum(l2_loads + l2_stores, dram_loads + dram_stores)
         loads, stores = xp.maximum(l2_loads, dram_loads), xp.maximum(l2_stores, dram_stores)
         return _Streams(loads, stores, both, dram_loads, dram_stores)

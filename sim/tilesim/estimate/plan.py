@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 from typing import NamedTuple
 
 from tilesim.designs.kernel import Kernel
@@ -13,6 +12,9 @@ from tilesim.timing.arithmetic import Value
 from tilesim.timing.costs import rotated_operand
 from tilesim.timing.dispatch import seats_left
 from tilesim.work.problem import ceil_div
+from tilesim.work.tiles import TileSpace
+
+Run = tuple[int, int | None]  # ids in a row: how many, and the k-steps of each, or `None` if they are empty
 
 
 class Plan(NamedTuple):
@@ -64,29 +66,37 @@ class Plan(NamedTuple):
     relaunches: Value = 0  # whether each work tile is a cluster of its own
     draws: Value = 0  # whether tiles come from an atomic counter
     steals: Value = 0
+    queue_depth: Value = 2  # of the ring that hands out claimed tiles
     searches: Value = 0
     workspace_bytes: Value = 0
-    partials: Value = 0  # partial sums passed on, by all clusters
-    chain: Value = 0  # reductions that follow one another at the end
-    reductions: Value = 0  # earlier ones, in the busiest cluster
+    partials_bytes: Value = 0  # of the partial sums that all clusters pass on
+    seats: Value = 1  # sets of SMs that hold a cluster
     resident: Value = 1
-    empty_launches: Value = 0
-    empty_steals: Value = 0
-    empty_drains: Value = 0
-    pads_tail: Value = 1
-    drain_batch: Value = 1
+    exits: Value = 1  # whether a cluster exits on an empty id
+    drain_batch: Value = 0
+
+    # What the last cluster to finish takes beyond an even share
+    extra_steps: Value = 0
+    reductions: Value = 0
+    empty_waits: Value = 0  # launches, steals or batches of cancels
 
 
-def plan_of(kernel: Kernel) -> Plan:
+def even_plan(kernel: Kernel) -> Plan:
+    """The plan if all tiles were alike, no piece waited for another, and no id were empty."""
     problem, space, options, sharing = kernel.problem, kernel.tiles, kernel.options, sharing_of(kernel)
-    groups = max(1, sum(1 for rows in space.rows if rows))
-    shares = _shares(sharing, kernel)
-    seats, grid = max(1, seats_left(kernel.gpu, kernel.cluster.size, kernel.options)), kernel.grid or 0
-    turns = int(shares.pop("turns", 1))
+    groups, work = max(1, sum(1 for rows in space.rows if rows)), space.num_work
+    seats, grid, how = max(1, seats_left(kernel.gpu, kernel.cluster.size, options)), kernel.grid or 0, sharing.next_tile
+    workers, steps = max(1, min(seats, grid, work)), space.total_k_steps / max(1, work)
+    pieces, turns = _longest_queue(max(1, work), max(1, grid) if how == "stride" else workers, seats)
+    steps, waves = max(pieces * steps, max(space.k_steps)) * (work > 0), max(1, work) / workers
+    if (partials := _partials(sharing, space)) or (sharing.splits > 1 and work):
+        cut = work * sharing.splits + (partials if sharing.stream_k else 0)
+        workers = min(seats, grid, cut)
+        pieces = waves = ceil_div(cut, workers)
+        steps, turns = space.total_k_steps / workers, 1
     room = min(kernel.resources.occupancy, turns if sharing.is_persistent else ceil_div(max(1, grid), seats))
-    occupancy = shares["pieces"] / ceil_div(int(shares["pieces"]), room)  # on average, since the last round is not full
-    empty_ids = 0 if sharing.is_persistent else space.num_ids - space.num_work
-    failing = min(empty_ids, seats * room) * sharing.drain_batch  # each draining cluster's last batch
+    occupancy = pieces / ceil_div(pieces, room)  # on average, since the last round is not full
+    empty_ids = 0 if sharing.is_persistent else space.num_ids - work
     has_spare_accumulator = isinstance(kernel.pipeline, PingPong) or kernel.used.get("acc_stages", 1) != 1
     return Plan(
         tile_m=kernel.tile.m,
@@ -98,7 +108,7 @@ def plan_of(kernel: Kernel) -> Plan:
         pair=kernel.pair_mma,
         subtiles=vars(kernel.pipeline)["epilogue"].parts,
         staged=options.epilogue == "staged",
-        overlaps=occupancy > 1 or (sharing.next_tile != "launch" and has_spare_accumulator),
+        overlaps=how != "launch" and (occupancy > 1 or has_spare_accumulator),
         groups=groups,
         rows=max(1, sum(space.rows) / groups),
         columns=space.columns,
@@ -116,73 +126,44 @@ def plan_of(kernel: Kernel) -> Plan:
         rotates_b=rotated_operand(options) == "B",
         in_graph=options.launch == "graph",
         pinned_mhz=options.clock_mhz or 0,
+        workers=workers,
+        pieces=pieces,
+        steps=steps,
+        waves=waves,
         occupancy=occupancy,
         other_sms=options.busy_sms + empty_ids * kernel.cluster.size,
         turns=ceil_div(turns, room),
-        relaunches=sharing.next_tile == "launch",
-        draws=sharing.next_tile == "atomic",
-        steals=sharing.next_tile == "steal",
-        searches=problem.is_grouped and sharing.next_tile != "launch",
+        relaunches=how == "launch",
+        draws=how == "atomic",
+        steals=how == "steal",
+        searches=problem.is_grouped and how != "launch",
+        queue_depth=kernel.used.get("clc_stages", 2),
         workspace_bytes=kernel.workspace_bytes,
+        partials_bytes=partials * kernel.partial_bytes * kernel.cluster.size,
+        seats=seats,
         resident=seats * room,
-        empty_launches=empty_ids * (sharing.on_empty == "exit"),
-        empty_steals=empty_ids * (sharing.on_empty == "steal"),
-        empty_drains=(empty_ids + failing) * (sharing.on_empty == "drain"),
-        pads_tail=problem.padding == "tail",
-        drain_batch=sharing.drain_batch,
-        **shares,
+        exits=sharing.on_empty == "exit",
+        drain_batch=sharing.drain_batch * (sharing.on_empty == "drain"),
     )
 
 
-def _shares(sharing: WorkSharing, kernel: Kernel) -> dict[str, float]:
-    """How the scheduler shares out the k-steps."""
-    space, grid, seats = (
-        kernel.tiles,
-        kernel.grid or 0,
-        max(1, seats_left(kernel.gpu, kernel.cluster.size, kernel.options)),
-    )
-    work, longest = space.num_work, max(space.k_steps)
-    if not work:
-        return {"workers": 1, "pieces": 1, "steps": 0, "waves": 1}
-    steps = space.total_k_steps / work
+def id_runs(space: TileSpace, with_empty: bool = False) -> list[Run]:
+    """The work tiles in order, or all the ids of the host's grid."""
+    runs: list[Run] = []
+    for rows, steps in zip(space.rows, space.k_steps, strict=True):
+        runs.append((rows * space.columns, steps))
+        if with_empty and space.problem.padding == "per-group" and space.num_ids > space.num_work:
+            runs.append((space.num_ids // len(space.rows) - rows * space.columns, None))
+    runs.append((with_empty * space.num_ids - sum(count for count, _ in runs), None))
+    alike = itertools.groupby((run for run in runs if run[0] > 0), key=lambda run: run[1])
+    return [(sum(count for count, _ in same), steps) for steps, same in alike]
 
-    def whole(workers: int, pieces: int) -> dict[str, float]:
-        return {"workers": workers, "pieces": pieces, "steps": max(pieces * steps, longest), "waves": work / workers}
 
-    if sharing.next_tile != "stride":
-        return whole(min(seats, grid, work), ceil_div(work, min(seats, grid, work)))
-    workers = min(seats, grid)
-    if (splits := sharing.splits) > 1:
-        filled = max(1, min(splits, math.ceil(steps)))
-        pieces, turns = _longest_queue(work * filled, grid // splits * filled, seats)  # an empty split exits at once
-        workers = min(workers, work * splits)
-        return {
-            "workers": workers,
-            "pieces": pieces,
-            "turns": turns,
-            "steps": pieces * math.ceil(steps / splits),
-            "waves": work * splits / workers,
-            "partials": work * (filled - 1),
-            "chain": filled - 1,
-            "reductions": (pieces - turns) * min(1.0, (filled - 1) / 2),
-        }
-    if (plan := sharing.stream_k) and plan.num_tiles:
-        rest, cuts, turns = (work - plan.num_tiles) // grid, plan.cuts, ceil_div(max(plan.num_units, 1), seats)
-        shared = max(end - begin for begin, end in itertools.pairwise(cuts))
-        pieces = (rest + math.ceil(shared / steps)) * turns
-        partials = sum(cut % plan.k_steps > 0 for cut in cuts)
-        return {
-            "workers": workers,
-            "pieces": pieces,
-            "turns": turns,
-            "steps": (rest * steps + shared) * turns,
-            "waves": pieces / turns,
-            "partials": partials,
-            "chain": math.ceil(partials / plan.num_tiles) * (shared < steps) * turns,
-            "reductions": (shared > steps) * turns,
-        }
-    pieces, turns = _longest_queue(work, grid, seats)
-    return whole(min(workers, work), pieces) | {"turns": turns}
+def _partials(sharing: WorkSharing, space: TileSpace) -> int:
+    """The pieces that are not the last of their tile."""
+    if plan := sharing.stream_k:
+        return sum(cut % plan.k_steps > 0 for cut in plan.cuts) if plan.num_tiles else 0
+    return sum(count * (min(sharing.splits, steps) - 1) for count, steps in id_runs(space) if steps)
 
 
 def _longest_queue(pieces: int, grid: int, seats: int) -> tuple[int, int]:

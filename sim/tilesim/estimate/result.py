@@ -3,8 +3,8 @@
 from tilesim.designs.build import Recipe
 from tilesim.errors import NotApplicable
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import plan_of
 from tilesim.estimate.scope import sharing_of, why_no_estimate
+from tilesim.estimate.uneven import plan_of
 from tilesim.results.run import Result
 from tilesim.timing.costs import Costs
 from tilesim.timing.dispatch import seats_left
@@ -29,7 +29,7 @@ def estimate(recipe: Recipe) -> Result:
     idle |= {"tail": solution.cycles - busy - held - sum(idle.values()), "held": held}
 
     empty_ids = 0 if sharing_of(kernel).is_persistent else space.num_ids - space.num_work
-    launched = max(min(grid, plan.resident), plan.empty_launches) if plan.steals else grid
+    launched = max(min(grid, plan.resident), empty_ids * plan.exits) if plan.steals else grid
     traffic = solution.traffic
     tally = Tally(
         engine="",
@@ -42,7 +42,7 @@ def estimate(recipe: Recipe) -> Result:
         l2_bytes=traffic.loaded + traffic.stored,
         dram_bytes=traffic.loads_missed + traffic.stores_missed,
         l2_hit_rate=1 - traffic.loads_missed / traffic.loaded if traffic.loaded else 0.0,
-        clears_workspace=plan.partials > 0,
+        clears_workspace=plan.partials_bytes > 0,
         busy_wait=0.0 if options.busy_sms else None,
         notes=["This is a closed-form estimate, not a simulation."],
     )

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from tilesim.designs.build import Recipe
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import plan_of
 from tilesim.estimate.scope import why_no_estimate
+from tilesim.estimate.uneven import plan_of
 from tilesim.gpus import Gpu
 from tilesim.results.run import Result
 

@@ -9,7 +9,7 @@ from tilesim.designs.kernel import Kernel
 from tilesim.designs.reduction import adding_slices
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import plan_of
+from tilesim.estimate.plan import even_plan
 from tilesim.estimate.result import estimate
 from tilesim.estimate.scope import why_unknown
 from tilesim.machine.launch import Launch
@@ -97,7 +97,7 @@ def _guess_clock_mhz(recipe: Recipe, kernel: Kernel, costs: Costs) -> float:
     """
     static = dataclasses.replace(recipe, scheduler_name="static", scheduler=SCHEDULERS["static"])
     if not why_unknown(static) and not recipe.is_whole_design:
-        return float(solve(kernel.gpu, plan_of(static.build()[0])).clock_mhz)
+        return float(solve(kernel.gpu, even_plan(static.build()[0])).clock_mhz)
     gpu, space, problem = kernel.gpu, kernel.tiles, kernel.problem
     drain_cycles = kernel.tile.m * kernel.tile.n / gpu.drain_elements_per_cycle
     waves = ceil_div(space.num_work, gpu.max_clusters(kernel.cluster.size))

@@ -228,10 +228,8 @@ class Waves:
         if is_final and not gpu.is_blackwell:  # a tile's last slot is freed on time, which spares a ring of two a stall
             spared = xp.minimum(1, steps / 2) * xp.maximum(0, period - rate - self.mma_latency)
             steady = steady - (plan.stages == 2) * spared
-        # While one CTA is relaunched, the others on its SM run their last k-steps.
-        ahead = xp.where(plan.relaunches, (1 - 1 / self.together) * rate, period - mma)
-        steady = xp.where(plan.relaunches, first, steady)
-        return _Mainloop(latency, alone, period, first, steady, xp.minimum(steps, slots) * ahead)
+        prefetch = xp.minimum(steps, slots) * (period - mma) * (1 - plan.relaunches)
+        return _Mainloop(latency, alone, period, first, xp.where(plan.relaunches, first, steady), prefetch)
 
     def epilogue(self, sending: Value) -> tuple[Value, Value]:
         """Until the last subtile has left the SM, and until it has been issued."""

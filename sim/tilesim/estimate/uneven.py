@@ -95,8 +95,6 @@ class _Schedule:
         """An id goes to whoever asks first: a free slot by a launch, or a cluster by a claim or a batch of cancels."""
         gpu, plan, waves, slots, self.seats_free = self.kernel.gpu, self.plan, self.waves, self.slots, {}
         clusters = [_Cluster(slot % plan.seats, self.ring.alone) for slot in range(slots)]
-        ahead = 1 if self.kernel.used.get("clc_throttle", True) else plan.queue_depth  # of the tile that is loading
-        starts = [[0.0] * ahead for _ in clusters]
         asking = [(-waves.setup, slot, "launch") for slot in range(slots)]
         end = served = 0.0  # the chip serves one cancel at a time
         left, longest = self.kernel.tiles.total_k_steps, max(1, *self.kernel.tiles.k_steps)
@@ -114,11 +112,13 @@ class _Schedule:
                     taken = min(count, batches * plan.drain_batch)
                     served = max(served, asked) + batches * plan.drain_batch * gpu.clc_interval_cycles
                     given = max(asked + batches * gpu.clc_latency_cycles, served + gpu.clc_latency_cycles)
-                count -= taken
+                count, credit = count - taken, 0.0  # the next claim waits until the loader starts on this tile
                 if steps is not None:
                     began = max(cluster.free - self.latency, given)
                     end = max(end, self._run(cluster, given, taken, steps)[1])
-                    starts[slot].append(began + (cluster.free - began) * (taken - 1) / taken)
+                    credit = (
+                        began + (cluster.free - began) * (taken - 1) / taken + (asked >= 0) * 2 * gpu.barrier_cycles
+                    )
                 if plan.relaunches or (steps is None and plan.exits):
                     restart = waves.relaunch + self.latency * bool(steps)
                     cluster.done = max(given, cluster.done) + (taken - 1) * restart
@@ -127,7 +127,6 @@ class _Schedule:
                 elif steps is None and plan.drain_batch:
                     asked, how = given, "drain"
                 else:
-                    credit = starts[slot][-ahead] + 2 * gpu.barrier_cycles * (how == "claim" and steps is not None)
                     asked, how = max(given + (taken - 1) * waves.claim, credit), "claim"
                 heapq.heapreplace(asking, (asked, slot, how))
         closing = 2 * waves.release - gpu.load_latency_cycles  # no store is on its way at such an end

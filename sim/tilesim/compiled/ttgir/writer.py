@@ -19,8 +19,8 @@ from tilesim.machine.sites import Site
 
 
 def variables_in(source: str) -> list[str]:
-    """`v7` holds value 7, and `l7` its footprint if it was loaded. `v0` is the cluster's id."""
-    return list(dict.fromkeys(re.findall(r"\b[vl]\d+\b", source)))
+    """`v7` holds value 7, and `l7` its footprint if it was loaded. `v0` is the cluster's id, and `u7` an operand."""
+    return list(dict.fromkeys(re.findall(r"\b[vlu]\d+\b", source)))
 
 
 class Writer:

@@ -30,6 +30,7 @@ def _address(out: Writer, address: Value, mask: str) -> str:
 
 
 def _lanes(out: Writer, access: Access, address: Value, mask: str, fill: str) -> str:
+    mask = out.moving(laps.same, mask)  # apart from the pointers, since each is shared by CTAs that the other is not
     lanes = out.call(access.lanes, "w", _address(out, address, mask), mask, repr("reads"), fill)
     out.repeats_unless(access.moves)
     return out.moving(laps.strided, lanes, is_shared=not access.moves)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import random
 from functools import partial
 
@@ -101,6 +102,12 @@ def test_a_memo_that_keeps_filling_up_changes_nothing(monkeypatch):
     assert on_both("h100", launch) == expected
 
 
+def assert_ends_at(repeats, breaks):
+    ends = set(itertools.accumulate(r.count for r in repeats))
+    assert {*breaks, LAPS} <= ends
+    assert len(ends) <= len(breaks) + 3  # the first looks ahead are short
+
+
 def walker(x, stride=LANES, bend=0, shift=0, hole=-1):
     return partial(walks.walk[(1,)], x, torch.empty(LANES), LAPS, stride, bend, shift, hole)
 
@@ -127,9 +134,7 @@ def test_a_repeat_ends_where_the_loads_stop_being_regular(repeats, arguments, re
     x = torch.empty(20_000)[MIDDLE:]
     on_both("h100", walker(x, **arguments), clock_mhz=1500)
     assert reads(repeats, x) == [read(lap) for lap in range(LAPS)]
-    ends = set(itertools.accumulate(r.count for r in repeats))
-    assert {*breaks, LAPS} <= ends
-    assert len(ends) <= len(breaks) + 3  # the first looks ahead are short
+    assert_ends_at(repeats, breaks)
 
 
 def test_a_stray_access_in_a_late_lap_is_reported_with_its_line(repeats):
@@ -157,19 +162,35 @@ def test_a_loop_that_branches_on_what_it_loads_is_not_repeated(repeats):
     assert result.dram_bytes == 4 * (LAPS + 60 * LANES + LANES)
 
 
-@pytest.mark.parametrize(("hop", "laps_per_phase", "is_repeated"), [(1, 4, True), (2, 2, False), (3, 4, False)])
-def test_only_a_ring_that_is_walked_slot_by_slot_is_repeated(repeats, hop, laps_per_phase, is_repeated):
+def ring_walker(slot_hop=1, barrier_hop=1, laps_per_phase=4, laps_per_tile=LAPS, peeks=0):
     a = describe(torch.empty(64, 64 * LAPS, dtype=torch.float16), 64, 64)
-    on_both("h100", partial(walks.ring_walk[(1,)], a, LAPS, hop, laps_per_phase), clock_mhz=1500)
-    assert len(repeats) <= 3 if is_repeated else [r.count for r in repeats] == [1] * LAPS
+    return partial(walks.ring_walk[(1,)], a, LAPS, slot_hop, barrier_hop, laps_per_phase, laps_per_tile, peeks)
 
 
-def test_a_wrong_phase_in_a_late_lap_is_not_repeated_away():
-    """Lap 4 waits for the phase that lap 0 has completed, so it passes early and lap 8 makes a surplus arrival."""
-    a, messages = describe(torch.empty(64, 64 * LAPS, dtype=torch.float16), 64, 64), []
+@pytest.mark.parametrize(
+    ("arguments", "breaks"),
+    [
+        pytest.param({}, [], id="regular"),
+        pytest.param({"slot_hop": 2}, range(1, LAPS), id="slots by two"),
+        pytest.param({"slot_hop": 3}, range(1, LAPS), id="slots backwards"),
+        pytest.param({"slot_hop": 0}, range(1, LAPS), id="one slot"),
+        pytest.param({"barrier_hop": 2, "laps_per_phase": 2}, range(1, LAPS), id="barriers by two"),
+        pytest.param({"barrier_hop": 3}, range(1, LAPS), id="barriers backwards"),
+        pytest.param({"peeks": 1}, range(4, LAPS, 4), id="a phase that does not flip"),
+        pytest.param({"laps_per_tile": 30}, [30, 60], id="the sum starts again"),
+    ],
+)
+def test_a_repeat_ends_where_a_ring_stops_being_regular(repeats, arguments, breaks):
+    result = on_both("h100", ring_walker(**arguments), clock_mhz=1500)
+    assert result.tiles == math.ceil(LAPS / arguments.get("laps_per_tile", LAPS))
+    assert_ends_at(repeats, breaks)
+
+
+def test_a_wrong_phase_gets_the_same_diagnosis_from_both_engines():
+    messages = []
     for engine in ("simpy", "core"):
         with pytest.raises(tilesim.Violation) as caught, tilesim.simulated_gpu("h100", arithmetic=False, engine=engine):
-            walks.ring_walk[(1,)](a, LAPS, 1, 1000)
+            ring_walker(laps_per_phase=LAPS)()
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
 

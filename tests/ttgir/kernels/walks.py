@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, warpgroup_mma
 
 from ttgir.kernels.dialect import tma_load
 from ttgir.kernels.hopper import barriers
@@ -33,15 +33,20 @@ def sparse_walk(x, out, flags, laps):
     tl.store(out + lanes, total)
 
 
-@gluon.jit(do_not_specialize=["laps", "hop", "laps_per_phase"])
-def ring_walk(a, laps, hop, laps_per_phase):
-    slots = gl.allocate_shared_memory(a.dtype, [4, a.block_shape[0], a.block_shape[1]], a.layout)
-    full = barriers(4, 1)
+@gluon.jit(do_not_specialize=["laps", "slot_hop", "barrier_hop", "laps_per_phase", "laps_per_tile", "peeks"])
+def ring_walk(a, laps, slot_hop, barrier_hop, laps_per_phase, laps_per_tile, peeks):
+    """With `peeks` it also waits on barriers that never flip, for the phase that a fresh one passes."""
+    slots = gl.allocate_shared_memory(a.dtype, [4, 64, 64], a.layout)
+    full, idle = barriers(4, 1), barriers(4, 1)
+    total = gl.zeros([64, 64], gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
     for lap in range(laps):
-        slot = lap * hop % 4
-        mbarrier.expect(full.index(slot), a.block_type.nbytes)
-        tma_load(a, [0, lap * a.block_shape[1]], full.index(slot), slots.index(slot))
-        mbarrier.wait(full.index(slot), (lap // laps_per_phase) & 1)
+        slot, barrier = slots.index(lap * slot_hop % 4), full.index(lap * barrier_hop % 4)
+        mbarrier.expect(barrier, a.block_type.nbytes)
+        tma_load(a, [0, lap * 64], barrier, slot)
+        mbarrier.wait(barrier, (lap // laps_per_phase) & 1)
+        mbarrier.wait(idle.index(lap % 4), 1, pred=peeks != 0)
+        total = warpgroup_mma(slot, slot, total, use_acc=lap % laps_per_tile != 0)
+    slots.index(0).store(total.to(a.dtype))
 
 
 @gluon.jit

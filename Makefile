@@ -7,19 +7,38 @@ OLDEST_TRITON := 3.6.0
 OLDEST := $(VENV)/triton-$(OLDEST_TRITON)
 TORCH := 2.13.0
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+CORE_SOURCES := setup.py $(wildcard sim/tilesim/timing/core/*.[ch])
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Werror
+SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -O1
+SANITIZED := $(abspath build/sanitized)
 
-.PHONY: demo test test-triton lint bench bench-triton
+.PHONY: demo quick test test-triton test-sanitized lint bench bench-triton
 
 demo: $(VENV)/.installed
 	$(BIN)/tilesim compare scenarios/padded-grid.toml --plot out/padded-grid.png
 
-test: lint test-triton
+quick: $(VENV)/.core-built
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(ONE_THREAD) $(BIN)/pytest -q -n auto -m 'not slow' --ignore tests/ttgir --ignore tests/tilegemm
+
+test: lint test-triton test-sanitized
 	$(BIN)/pytest -n auto --ignore tests/ttgir --ignore tests/tilegemm
 
-test-triton: $(VENV)/.kernel-installed
+test-triton: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm
 	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm/test_*.py \
 		tests/tilegemm/bench/test_probes.py
+
+# Python is not built with the sanitizers, so their library has to be loaded first. It frees little at its exit.
+test-sanitized: $(VENV)/.kernel-installed
+	TILESIM_CFLAGS='$(WARNINGS) $(SANITIZERS)' $(BIN)/python setup.py -q build --force -b $(SANITIZED) \
+		--build-lib $(SANITIZED)/lib
+	$(ONE_THREAD) PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		sh -ec '$(BIN)/python -c "import tilesim.timing.core._core as c; assert \"sanitized\" in c.__file__"; \
+		$(BIN)/pytest -n auto tests/timing/test_engines.py tests/timing/test_pinned.py tests/machine tests/designs \
+		tests/ttgir/test_loops.py'
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
@@ -33,12 +52,18 @@ bench: $(VENV)/.installed
 bench-triton: $(VENV)/.kernel-installed
 	$(ONE_THREAD) $(BIN)/python benchmarks/triton_speed.py
 
-$(VENV)/.installed: pyproject.toml
+# An install goes on with no core if that fails to build. Here it must build, and with no warning.
+$(VENV)/.core-built: $(VENV)/.dev-installed $(CORE_SOURCES)
+	TILESIM_CFLAGS='$(WARNINGS)' $(BIN)/python setup.py -q build_ext --force --inplace
+	touch $@
+
+$(VENV)/.installed: pyproject.toml $(CORE_SOURCES)
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .
 	touch $@
 
-$(VENV)/.dev-installed: $(VENV)/.installed
+$(VENV)/.dev-installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(PIP) --editable '.[dev,tables]'
 	touch $@
 

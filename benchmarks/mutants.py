@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import tilesim
+import tilesim.designs
 from tilesim.checking.cases.case import Case, Run
 from tilesim.checking.cases.space import Space
 from tilesim.checking.witness import Interleaver
@@ -35,7 +36,8 @@ TARGETS = {
     },
 }
 INERT = ("Skip(", "search_groups(", "from ()")  # ops that touch nothing
-COUNTS = {"barrier": 1, "barriers": 2, "MmaWait": 0, "StoreWait": 0, "SpinUntil": 1, "AtomicAdd": 1}  # which argument
+# Which argument of each call is a count.
+COUNTS = {"barrier": 1, "barriers": 2, "MmaWait": 0, "StoreWait": 0, "SpinUntil": 1, "AtomicAdd": 1, "Repeat": 1}
 NUM_CASES = 300
 
 
@@ -61,23 +63,21 @@ def _is_op(statement: ast.stmt) -> bool:
     return yields and not any(word in ast.unparse(statement) for word in INERT)
 
 
-def _checked_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """Leaves out the branches for `tile` detail, which a check never runs."""
-    yield node
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(child, ast.If) and ast.unparse(child.test).startswith(("ring.coarse", "epilogue.coarse"))):
-            yield from _checked_nodes(child)
+def _is_listed_op(element: ast.expr) -> bool:
+    """Whether an element of a list is an op or several, as in the lap of a `Repeat`."""
+    name = ast.unparse(element).partition("(")[0]
+    return name in (*tilesim.designs.__all__, "read", "mma", "release") or name.startswith("*self.")
 
 
 def _is_update(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.Expr | ast.AugAssign) and any(
-        w in ast.unparse(statement) for w in ("^= 1", ".advance()")
+        w in ast.unparse(statement) for w in ("^= 1", ".advance(", "lap.append(")
     )
 
 
 def _edits(method: ast.FunctionDef) -> Iterator[str]:
     """Makes each change in place, yields its description, and undoes it."""
-    for node in list(_checked_nodes(method)):
+    for node in list(ast.walk(method)):
         for block in (getattr(node, "body", None), getattr(node, "orelse", None)):
             for i, statement in enumerate(list(block) if isinstance(block, list) else ()):
                 if (_is_op(statement) and isinstance(statement, ast.Expr)) or _is_update(statement):
@@ -88,8 +88,21 @@ def _edits(method: ast.FunctionDef) -> Iterator[str]:
                     block[i - 1], block[i] = block[i], block[i - 1]
                     yield f"swap `{ast.unparse(block[i])}` and `{ast.unparse(statement)}`"
                     block[i - 1], block[i] = block[i], block[i - 1]
+        if isinstance(node, ast.List):
+            yield from _list_edits(node.elts)
         if isinstance(node, ast.Call):
             yield from _call_edits(node)
+
+
+def _list_edits(ops: list[ast.expr]) -> Iterator[str]:
+    for i, op in enumerate(list(ops) if all(map(_is_listed_op, ops)) else ()):
+        del ops[i]
+        yield f"drop `{ast.unparse(op)}`"
+        ops.insert(i, op)
+        if i:
+            ops[i - 1], ops[i] = op, ops[i - 1]
+            yield f"swap `{ast.unparse(ops[i])}` and `{ast.unparse(op)}`"
+            ops[i - 1], ops[i] = ops[i], op
 
 
 def _call_edits(call: ast.Call) -> Iterator[str]:

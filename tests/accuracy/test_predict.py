@@ -25,7 +25,7 @@ def test_the_shortlist_times_kernels_as_estimate_does(gpu, shape):
 @pytest.mark.parametrize("gpu", ["h100", "b200"])
 def test_a_prediction_is_the_simulation_of_the_kernel_it_names(gpu):
     for shape, row in zip(SHAPES, tilesim.predict([{"shape": shape} for shape in SHAPES], gpu=gpu), strict=True):
-        assert row.result.detail == "tile"
+        assert row.result.detail == "slot"
         assert row.predicted_us == tilesim.simulate(gpu=gpu, shape=shape, **row.picked).time_us
         assert row.predicted_us <= tilesim.simulate(gpu=gpu, shape=shape).time_us
 

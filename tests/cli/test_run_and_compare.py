@@ -102,7 +102,7 @@ def test_a_lost_tile_gets_a_report_and_no_time(cli):
         ("--groups 300,100 --capacity 500 --padding per-group --n 8 --k 8", "a capacity of 600 fits"),
         ("--shape 2000000000x2000000000x64", "over the limit of 1,000,000"),
         ("--shape 128x128x2000000000", "over the limit of 65,536"),
-        ("--shape 65536x65536x65536 --detail slot", "use detail tile"),
+        ("--shape 65536x65536x65536 --engine simpy", "over the limit of 20,000,000 on engine simpy"),
     ],
 )
 @pytest.mark.parametrize("command", ["run", "compare"])

@@ -14,6 +14,7 @@ from tilesim.designs import (
     Load,
     Mma,
     ReadAcc,
+    Repeat,
     Scheduler,
     StoreDirect,
     Wait,
@@ -61,7 +62,7 @@ def half_of_k(space, worker):
     yield from worker.run(space.work(0).piece(0, 5))
 
 
-@pytest.mark.parametrize("detail", ["tile", "slot"])
+@pytest.mark.parametrize("engine", ["core", "simpy"])
 @pytest.mark.parametrize("gpu", [toy(), toy_hopper()], ids=["blackwell", "hopper"])
 @pytest.mark.parametrize(
     ("body", "kind", "text"),
@@ -74,9 +75,9 @@ def half_of_k(space, worker):
         (half_of_k, "wrong-tile", "lacks k-steps 5-9 of 10"),
     ],
 )
-def test_violations(detail, gpu, body, kind, text):
+def test_violations(engine, gpu, body, kind, text):
     with pytest.raises(Violation) as caught:
-        run(body, gpu, detail=detail)
+        run(body, gpu, engine=engine)
     assert caught.value.kind == kind
     assert text in str(caught.value)
 
@@ -95,7 +96,9 @@ def never_yields(space, worker):
     yield
 
 
-@pytest.mark.parametrize("body", [forever(lambda: Compute(10)), forever(Fence), never_yields])
+@pytest.mark.parametrize(
+    "body", [forever(lambda: Compute(10)), forever(Fence), forever(lambda: Repeat([Fence()], 10**14)), never_yields]
+)
 def test_a_design_that_never_ends_is_stopped(body, monkeypatch):
     monkeypatch.setattr(watchdog, "CPU_SECONDS", 0.4)
     with pytest.raises(Violation) as caught:
@@ -169,11 +172,10 @@ def unpipelined(k_of_b):
     return tilesim.simulate(gpu=toy(), shape="128x256x192", scheduler=design)
 
 
-def test_a_hand_written_mainloop_runs_at_slot_detail_and_says_so():
+def test_a_hand_written_mainloop_takes_each_step_in_turn():
     result = unpipelined(lambda k: k)
     assert result.cycles == 1200 + 3 * (1384 + 512 + 100) + 1024 + 1024 + 1000
-    assert result.detail == "slot"
-    assert "slot detail" in result.notes[0]
+    assert (result.engine, result.notes) == ("core", ())
 
 
 def test_mismatched_operands_spoil_the_tile():

@@ -5,7 +5,7 @@ import pytest
 import tilesim
 from helpers import toy, toy_hopper
 
-each_detail = pytest.mark.parametrize("detail", ["slot", "tile", "estimate"])
+each_detail = pytest.mark.parametrize("detail", ["slot", "estimate"])
 
 
 def run(gpu=None, **parameters):
@@ -135,7 +135,7 @@ def test_a_chip_with_one_sm_at_work_does_not_boost_for_long(detail):
     assert ["not to boost" in "".join(result.notes) for result in (alone, short, full)] == [True, False, False]
 
 
-@pytest.mark.parametrize("detail", ["tile", "estimate"])
+@pytest.mark.parametrize("detail", ["slot", "estimate"])
 @pytest.mark.parametrize(
     ("conditions", "extra_us"),
     [({"l2": "rotating-b"}, 10 / 2), ({"l2": "warm"}, 10 / 5), ({"l2": "rotating-b", "launch": "stream"}, 0)],

@@ -66,10 +66,9 @@ def test_a_throttle_removes_the_uneven_tail():
     assert greedy.idle_us["tail"] > 2 * throttled.idle_us["tail"]
 
 
-@pytest.mark.parametrize("detail", ["tile", "slot"])
-def test_a_blocking_commit_loses_one_mma_latency_for_each_tile(detail):
+def test_a_blocking_commit_loses_one_mma_latency_for_each_tile():
     """facebookexperimental/triton#2008. Each cluster runs ten tiles, with nine gaps between them."""
-    blocking, asynchronous = study("blocking-commit", gpu=toy(), shape="5120x256x1024", detail=detail).values()
+    blocking, asynchronous = study("blocking-commit", gpu=toy(), shape="5120x256x1024").values()
     assert blocking.cycles - asynchronous.cycles == 9 * 100
 
 

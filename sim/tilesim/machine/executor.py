@@ -1,6 +1,5 @@
 """The machine as drivers see it: launches clusters, runs their roles op by op, and finishes their jobs."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +43,7 @@ class Executor(Machine):
                 problem = TypeError(f"role {name!r} must be a generator function that yields ops")
                 raise design_error(problem, defined_at(make)) from None
             if self.expands:
-                role.send = expanding(role.send).send
+                role.send = expanding(role)
             cta.roles.append(role)
             cta.live_roles += 1
         cluster.live_roles = len(self._roles)
@@ -71,17 +70,13 @@ class Executor(Machine):
     def fetch(self, role: Role, value: Any) -> Op | None:
         """For a driver that interleaves single ops: the role's next op, given the last one's value, or its exit."""
         self.resumes += 1
-        op: Any = None
         try:
-            op = role.send(value)
-            if isinstance(op, Op):
-                return op
-            raise TypeError
+            return role.send(value)
         except StopIteration:
             self.exit(role)
             return None
         except (Exception, SystemExit) as error:
-            raise self._blame(error, role, op) from None
+            raise self._blame(error, role, None) from None
 
     def execute(self, role: Role, op: Op) -> Any:
         """Applies a fetched op, or resumes the one that the role is blocked on. Gives its value, or `BLOCKED`."""
@@ -138,16 +133,13 @@ class Executor(Machine):
                 require_freed(cta)
             self.driver.exited(cta)
 
-    def _blame(self, error: BaseException, role: Role, op: object) -> BaseException:
+    def _blame(self, error: BaseException, role: Role, op: Op | None) -> BaseException:
         """Gives an error the line of the design that caused it."""
         suspended = suspended_at(role.program)
         stack = suspended or raised_at(error)
         if isinstance(error, Violation):
-            error.steps = error.steps or (Step(str(role), f"runs {op}" if suspended else "is here", stack),)
+            error.steps = error.steps or (Step(str(role), f"runs {op}" if suspended and op else "is here", stack),)
             return error
         if type(error).__module__.startswith("tilesim."):  # bad input, or a driver's own signal
             return error
-        if suspended and not isinstance(op, Op):
-            hint = "; use `yield from` for a helper" if inspect.isgenerator(op) else ""
-            error = TypeError(f"{role.name} yields {op!r}, which is not an op{hint}")
         return design_error(error, stack)

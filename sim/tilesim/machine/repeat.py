@@ -1,5 +1,6 @@
 """A whole loop as one op. Its meaning is its expansion, which SimPy and the checker run."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from tilesim.machine.accesses import Write
 from tilesim.machine.copies import StoreDirect
 from tilesim.machine.op import Lap, Op
-from tilesim.machine.state import Program
+from tilesim.machine.state import Program, Role
 from tilesim.machine.tensor import ReadAcc
 
 
@@ -50,16 +51,22 @@ class Repeat(Op):
                 yield op
 
 
-def expanding(send: Callable[[Any], Op]) -> Program:
-    """The ops that `send` gives, with each `Repeat` spelt out."""
-    value = None
-    while True:
-        try:
-            op = send(value)
-        except StopIteration:
-            return
-        if isinstance(op, Repeat):
-            yield from op.expand()
-            value = None
-        else:
-            value = yield op
+def expanding(role: Role) -> Callable[[Any], Op]:
+    """In the place of `role.send`, it gives the same ops with each `Repeat` spelt out."""
+
+    def ops(send: Callable[[Any], object]) -> Program:
+        value = None
+        while True:
+            try:
+                op, value = send(value), None
+            except StopIteration:
+                return
+            if isinstance(op, Repeat):
+                yield from op.expand()
+            elif isinstance(op, Op):
+                value = yield op
+            else:
+                hint = "; use `yield from` for a helper" if inspect.isgenerator(op) else ""
+                raise TypeError(f"{role.name} yields {op!r}, which is not an op{hint}")
+
+    return ops(role.send).send

@@ -22,7 +22,8 @@ def megabytes(nbytes: float) -> str:
 
 def shared_config(results: Sequence[Result]) -> dict[str, Any]:
     """The parameters on which all results agree."""
-    configs = [{**result.config, "mma_tile": result.mma_tile, "detail": result.detail} for result in results]
+    how = ("mma_tile", "detail", "engine")
+    configs = [result.config | {key: value for key in how if (value := getattr(result, key))} for result in results]
     return {key: value for key, value in configs[0].items() if all(other.get(key) == value for other in configs)}
 
 

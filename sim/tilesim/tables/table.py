@@ -142,6 +142,11 @@ class _Reader:
         self.keys = [columns.key_of(name) for name in header]
         self.is_profile = cutlass.is_profile(self.keys)
         self.names = [columns.parameter_of(name) for name in header]
+        for i in (
+            i for i, name in enumerate(self.names) if name == "engine"
+        ):  # many tables have an engine of their own
+            if any("".join(cells[i : i + 1]).lower() not in ("", "core", "simpy") for _, cells in sheet.rows):
+                self.names[i] = None
         for name in filter(None, self.names):
             if self.names.count(name) > 1:
                 raise InputError(f"{self.names.count(name)} columns give {name}; keep one")

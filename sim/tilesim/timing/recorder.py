@@ -35,7 +35,7 @@ class Recorder:
         for cta, sm in zip(cluster.ctas, sms, strict=True):
             for role in cta.roles:
                 if zoom_sm in sms:
-                    role.send = expanding(role.send).send
+                    role.send = expanding(role)
                 if all_roles or sm == zoom_sm:
                     role.send = self._following(role.send, role.name, sm).send
 

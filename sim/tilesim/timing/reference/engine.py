@@ -57,7 +57,7 @@ class Reference(TimingDriver):
         state = self.clusters[cluster] = ClusterState(grid, [self.sms[sm] for sm in sms], starts_at)
         roles = [role for cta in cluster.ctas for role in cta.roles]
         for role in roles:
-            role.send = expanding(role.send).send
+            role.send = expanding(role)
             self.roles[role] = RoleState(state, role.cta.rank)
         self.events.at(starts_at, self.events.ready.extend, roles)
 

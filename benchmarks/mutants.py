@@ -66,7 +66,8 @@ def _is_op(statement: ast.stmt) -> bool:
 def _is_listed_op(element: ast.expr) -> bool:
     """Whether an element of a list is an op or several, as in the lap of a `Repeat`."""
     name = ast.unparse(element).partition("(")[0]
-    return name in (*tilesim.designs.__all__, "read", "mma", "release") or name.startswith("*self.")
+    is_made = isinstance(element, ast.Call) and name in tilesim.designs.__all__
+    return is_made or name in ("read", "mma", "release") or name.startswith("*self.")
 
 
 def _is_update(statement: ast.stmt) -> bool:

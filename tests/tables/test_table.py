@@ -226,4 +226,4 @@ def test_text_that_is_written_back_is_no_formula():
 @pytest.mark.parametrize(("cell", "engine"), [("simpy", "simpy"), ("vllm", "core")])
 def test_a_column_named_engine_is_the_parameter_only_if_it_names_one(tmp_path, cell, engine):
     (tmp_path / "t.csv").write_text(f"m,n,k,engine\n256,256,256,{cell}\n")
-    assert tilesim.predict(tmp_path / "t.csv").rows[0].result.engine == engine
+    assert tilesim.predict(tmp_path / "t.csv")[0].result.engine == engine

@@ -144,7 +144,7 @@ def replay(path: PathLike) -> CheckResult:
     """Runs the case in a replay file again, with the same choices, on the design as it is now."""
     case, coverage = read_replay(path), Coverage(cases=1)
     run, finding = Run(case), None
-    check_size(run.kernel, None)
+    check_size(run.kernel, "simpy")  # the checker goes op by op too
     try:
         run.finish(coverage)
     except (Violation, DesignError):

@@ -44,7 +44,7 @@ def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
 def _run(recipe: Recipe, recording: Recording | None) -> Result:
     (kernel, launch), options = recipe.build(), recipe.options
     sample = None if recording else plan_sample(recipe, kernel)
-    check_size(kernel, sample)
+    check_size(kernel, engine_of(options), sample)
 
     @functools.cache
     def run(clock_mhz: float, num_work: int | None = None) -> Tally:
@@ -71,11 +71,11 @@ def check_recipe(recipe: Recipe) -> Kernel:
     """Raises what `simulate` would raise before it starts, and gives the kernel."""
     kernel, _ = recipe.build()
     if recipe.options.detail != "estimate":
-        check_size(kernel, plan_sample(recipe, kernel))
+        check_size(kernel, engine_of(recipe.options), plan_sample(recipe, kernel))
     return kernel
 
 
-def check_size(kernel: Kernel, sample: Sample | None) -> None:
+def check_size(kernel: Kernel, engine: str, sample: Sample | None = None) -> None:
     space, size = kernel.tiles, kernel.cluster.size
     way_out = "use a smaller problem, larger tiles, extrapolate, or detail estimate"
     num_work, grid = (sample.least, 0) if sample else (space.num_work, kernel.grid or 0)
@@ -84,7 +84,6 @@ def check_size(kernel: Kernel, sample: Sample | None) -> None:
         raise InputError(f"{tiles:,} CTA tiles are over the limit of {MAX_TILES:,}; {way_out}")
     if max(space.k_steps) > MAX_K_STEPS:
         raise InputError(f"{max(space.k_steps):,} k-steps in a tile are over the limit of {MAX_K_STEPS:,}; {way_out}")
-    engine = engine_of(kernel.options)
     if (steps := space.total_k_steps * size * num_work // max(1, space.num_work)) > MAX_STEPS[engine]:
         raise InputError(f"{steps:,} k-steps are over the limit of {MAX_STEPS[engine]:,} on engine {engine}; {way_out}")
 

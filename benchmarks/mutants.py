@@ -25,7 +25,7 @@ from tilesim.checking.witness import Interleaver
 TARGETS = {
     "parts": [{"scheduler": "static"}],
     "operands": [{"scheduler": "static"}],
-    "epilogue": [{"scheduler": "static"}],
+    "epilogue": [{"scheduler": "static"}, {"scheduler": "split-k"}],
     "pipelines.hopper": [{"scheduler": "static", "gpu": "h100"}],
     "pipelines.tmem": [{"scheduler": "static", "gpu": "b200"}],
     "queue": [{"scheduler": "atomic"}, {"scheduler": "clc"}],

@@ -2,9 +2,10 @@ from helpers import benchmark
 
 # Why each survivor is no bug. benchmarks/mutants.py also passes each exhaustively.
 HARMLESS = {
-    "OperandProducer.run: swap `yield Load(a": "the two loads fill different buffers",
+    "OperandProducer.tail: drop `state.advance(": "the role ends there",
+    "TileResult.store: swap `*self.release`": "it only frees the accumulator later",
     "OperandConsumer.mma: count - 1 in `MmaWait(1)`": "it waits for more than it needs",
-    "TileResult.store: count - 1 in `StoreWait(": "it waits for more than it needs",
+    "TileResult._storing: count - 1 in `StoreWait(": "it waits for more than it needs",
     "QueueProducer.publish: swap `yield Arrive(full.at(rank)": "bytes may land before they are expected",
     "Clc.cancel: swap `yield Arrive(": "bytes may land before they are expected",
     "Atomic.draw: swap `yield from out.acquire()`": "it only claims its tile earlier",

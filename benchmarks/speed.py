@@ -1,11 +1,10 @@
 """Simulator speed in CPU time, as multiples of the yardstick taken just before and after each run, and peak memory.
 
-Usage: python benchmarks/speed.py [ROUNDS]
+Start-up is left out. Usage: python benchmarks/speed.py [ROUNDS]
 """
 
 import functools
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -19,52 +18,61 @@ import yardstick
 import tilesim
 
 GEMM = {"gpu": "h100", "shape": "8192x8192x8192", "tile": "128x256x64"}
-PADDED = (
-    "compare --gpu gb300 --dtype fp8 --groups 4096,4096,4096,4096 --capacity 1048576 --padding tail --n 4096 --k 7168 "
-    "--tile 128x256x128 --cluster 2x1 --pair-mma"
-)
+SCHEDULERS = "per-tile,static,atomic,split-k,stream-k,clc,clc-exit,clc-drain"
+PADDED = Path(__file__).parents[1] / "scenarios/padded-grid.toml"
+SHORT_RUN_REPEATS = 5
 
 
-def simulation(**parameters: object) -> float:
+def cpu_seconds(run: Callable[[], object], repeats: int = 1) -> float:
     began = time.process_time()
-    tilesim.simulate(**{**GEMM, **parameters})  # type: ignore[arg-type]
-    return time.process_time() - began
+    for _ in range(repeats):
+        run()
+    return (time.process_time() - began) / repeats
 
 
-def command(words: str) -> resource.struct_rusage:
-    process = subprocess.Popen([sys.executable, "-m", "tilesim", *words.split()], stdout=subprocess.DEVNULL)
+def simulation(repeats: int = SHORT_RUN_REPEATS, **parameters: object) -> Callable[[], float]:
+    return functools.partial(cpu_seconds, lambda: tilesim.simulate(**GEMM | parameters), repeats)
+
+
+def plot_padded() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        tilesim.plot(tilesim.compare(PADDED, scheduler=SCHEDULERS, timeline=True), Path(folder, "plot.png"))
+
+
+def peak_mb(shape: str) -> float:
+    process = subprocess.Popen([sys.executable, "-m", "tilesim", "run", "--shape", shape], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"tilesim {words} failed")
-    return usage
+        raise SystemExit(f"tilesim run --shape {shape} failed")
+    return usage.ru_maxrss / 1024
 
 
-def padded_comparison() -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        usage = command(f"{PADDED} --plot {Path(folder, 'plot.png')}")
-    print(f"  (the padded comparison peaked at {usage.ru_maxrss / 1024:.0f} MB)", file=sys.stderr)
-    return usage.ru_utime + usage.ru_stime
+RUNS = {
+    "8192^3, h100, static": simulation(),
+    "8192^3, h100, atomic": simulation(scheduler="atomic"),
+    "8192^3, b200, pair_mma, clc": simulation(gpu="b200", pair_mma=True, scheduler="clc"),
+    "ten times the tiles, h100, static": simulation(1, shape="81920x8192x8192"),
+    "8192^3, h100, static, on SimPy": simulation(1, engine="simpy"),
+    "padded grid, eight schedulers": lambda: cpu_seconds(lambda: tilesim.compare(PADDED, scheduler=SCHEDULERS)),
+    "the same with its plot": lambda: cpu_seconds(plot_padded),
+}
 
 
-def main(rounds: int = 5) -> None:
-    runs: dict[str, Callable[[], float]] = {
-        f"8192^3, {scheduler}, {detail}": functools.partial(simulation, scheduler=scheduler, detail=detail)
-        for detail in ("tile", "slot")
-        for scheduler in ("static", "atomic")
-    }
-    runs["ten times the tiles, static, tile"] = functools.partial(simulation, shape="81920x8192x8192")
-    runs["padded comparison, with its plot"] = padded_comparison
-    ratios: dict[str, list[float]] = {name: [] for name in runs}
-    before = yardstick.cpu_seconds()
+def main(rounds: int = 3) -> None:
+    peaks = {shape: peak_mb(shape) for shape in ("8192x8192x8192", "81920x8192x8192")}  # while this process is small
+    tilesim.plot(tilesim.simulate(shape="256x256x256", timeline=True))
+    ratios: dict[str, list[float]] = {name: [] for name in RUNS}
+    units = [yardstick.cpu_seconds()]
     for _ in range(rounds):
-        for name, run in runs.items():
-            seconds, after = run(), yardstick.cpu_seconds()
-            ratios[name].append(seconds / statistics.mean([before, after]))
-            before = after
+        for name, run in RUNS.items():
+            seconds = run()
+            units.append(yardstick.cpu_seconds())
+            ratios[name].append(seconds / statistics.mean(units[-2:]))
+    print(f"the yardstick takes {statistics.median(units):.2f} s")
     for name, found in ratios.items():
-        print(f"{name:36} {statistics.median(found):6.2f} x  ({min(found):.2f} to {max(found):.2f})")
-    peak = command("run --gpu h100 --shape 8192x8192x8192 --detail slot").ru_maxrss / 1024
-    print(f"{'8192^3 at slot detail peaks at':36} {peak:6.0f} MB")
+        print(f"{name:36} {statistics.median(found):6.3f} x  ({min(found):.3f} to {max(found):.3f})")
+    for shape, peak in peaks.items():
+        print(f"{shape + ' peaks at':36} {peak:6.0f} MB")
 
 
 if __name__ == "__main__":

@@ -92,5 +92,5 @@ class TileResult:
         epilogue = self.epilogue
         if not epilogue.staged:
             return [StoreDirect(value, self.tile)]
-        buffer = self.cta[epilogue.buffers][self.state.slot]
+        buffer = self.cta[epilogue.buffers, self.state.slot]
         return [StoreWait(STAGES - 1), Write(buffer, value), Fence(), Store(buffer, self.tile, part, epilogue.parts)]

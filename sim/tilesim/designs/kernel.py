@@ -21,6 +21,7 @@ from tilesim.machine.state import (
     GlobalBuffer,
     NamedBarrier,
     Program,
+    Ring,
     Shared,
 )
 from tilesim.results.run import RingShape
@@ -112,7 +113,7 @@ class Kernel:
 
     def barriers(self, name: str, stages: int, count: int | None = 1) -> Shared[list[Barrier]]:
         expected = self._reserve_barriers(stages, count)
-        return Shared(name, lambda shared, cta: [Barrier(shared, cta, i, expected) for i in range(stages)], stages)
+        return Ring(name, stages, lambda shared, cta, i: Barrier(shared, cta, i, expected))
 
     def _reserve_barriers(self, stages: int, count: int | None) -> int:
         self.resources.smem_bytes += _positive(stages, "stages") * BARRIER_BYTES
@@ -134,7 +135,7 @@ class Kernel:
         self.resources.smem_bytes += _positive(stages, "stages") * _positive(nbytes, "a buffer's bytes")
         if nbytes % _positive(parts, "parts"):
             raise ValueError(f"{nbytes} bytes do not divide into {parts} parts")
-        return Shared(name, lambda shared, cta: [Buffer(shared, cta, i, nbytes, parts) for i in range(stages)], stages)
+        return Ring(name, stages, lambda shared, cta, i: Buffer(shared, cta, i, nbytes, parts))
 
     @property
     def accumulator_columns(self) -> int:
@@ -147,7 +148,7 @@ class Kernel:
             self.resources.tmem_columns += _positive(stages, "stages") * self.accumulator_columns
         else:
             self.resources.registers += _positive(stages, "stages") * self.tile.m * self.tile.n
-        return Shared(name, lambda shared, cta: [Accumulator(shared, cta, i) for i in range(stages)], stages)
+        return Ring(name, stages, lambda shared, cta, i: Accumulator(shared, cta, i))
 
     def counter(self, name: str, value: int = 0) -> Counter:
         """One integer in global memory, which starts at `value`."""

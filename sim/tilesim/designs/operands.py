@@ -109,13 +109,13 @@ class OperandProducer(Worker):
         group, m, n = cta.tile(expect(work, Work, "a worker's work"))
         if (steps := work.num_steps) <= 0:
             return
-        full = cta[ring.full][state.slot]
-        lap: list[Op] = [Wait(cta[ring.empty][state.slot], state.phase ^ 1)]
+        full = cta[ring.full, state.slot]
+        lap: list[Op] = [Wait(cta[ring.empty, state.slot], state.phase ^ 1)]
         if not (ring.pair and cta.rank & 1):  # a pair's leader counts both CTAs' bytes
             lap.append(Arrive(full, tx=ring.tx))
         for operand, slots, part, ranks in ring.feeds[cta.rank]:
             block = Block(operand.name, group, m if operand.axis == "m" else n, work.k_begin)
-            lap.append(Load(cta[slots][state.slot].parts[part], full, block, ranks, ring.pair))
+            lap.append(Load(cta[slots, state.slot].parts[part], full, block, ranks, ring.pair))
         yield Repeat(lap, steps)
         state.advance(steps)
 
@@ -123,7 +123,7 @@ class OperandProducer(Worker):
         """Keeps the CTA alive until every release has landed."""
         ring, state = self.ring, self.state
         if state.count:
-            yield Repeat([Wait(self.cta[ring.empty][state.slot], state.phase ^ 1)], ring.stages)
+            yield Repeat([Wait(self.cta[ring.empty, state.slot], state.phase ^ 1)], ring.stages)
             state.advance(ring.stages)
 
 
@@ -141,7 +141,7 @@ class OperandConsumer:
         """Multiplies `work`, which has at least one k-step, into `acc`. The last MMA is still in flight on return."""
         ring, cta, state, steps = self.ring, self.cta, self.state, work.num_steps
         if ring.kernel.gpu.is_blackwell:
-            release = Commit(cta[ring.empty][state.slot], ring.released[cta.rank])
+            release = Commit(cta[ring.empty, state.slot], ring.released[cta.rank])
             yield Repeat([*self._multiplying(acc, False), release], steps)
             state.advance(steps)
             return
@@ -158,10 +158,10 @@ class OperandConsumer:
 
     def _multiplying(self, acc: Accumulator, accumulate: bool) -> list[Op]:
         ring, cta, slot = self.ring, self.cta, self.state.slot
-        mma = Mma(acc, cta[ring.a][slot], cta[ring.b][slot], accumulate, ring.pair)
-        return [Wait(cta[ring.full][slot], self.state.phase), mma]
+        mma = Mma(acc, cta[ring.a, slot], cta[ring.b, slot], accumulate, ring.pair)
+        return [Wait(cta[ring.full, slot], self.state.phase), mma]
 
     def _releasing(self) -> list[Op]:
         """Frees the slot before the current one."""
-        empty = self.cta[self.ring.empty][self.state.slot - 1]
+        empty = self.cta[self.ring.empty, (self.state.slot - 1) % self.ring.stages]
         return [Arrive(empty.at(rank)) for rank in self.ring.released[self.cta.rank]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Generator, Hashable
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
 
 from tilesim.machine.op import AsyncOp, Lap, Op
 from tilesim.machine.sites import suspended_at
@@ -24,6 +24,14 @@ class Shared(Generic[T]):
     def __init__(self, name: str, make: Callable[[Shared[T], Cta], T], stages: int = 1) -> None:
         self.name, self.make, self.stages = name, make, stages
         self.signallers: set[str] = set()  # names of the roles seen to signal it, for the wait cycle
+
+
+class Ring(Shared[list[T]]):
+    """The declaration of several alike. `cta[ring]` is their list, and `cta[ring, slot]` makes only that one."""
+
+    def __init__(self, name: str, stages: int, make_one: Callable[[Shared[Any], Cta, int], T]) -> None:
+        super().__init__(name, lambda _, cta: [cta[self, slot] for slot in range(stages)], stages)
+        self.make_one = make_one
 
 
 class Cluster:
@@ -49,7 +57,7 @@ class Cta:
 
     def __init__(self, cluster: Cluster, rank: int) -> None:
         self.cluster, self.cluster_idx, self.rank = cluster, cluster.idx, rank
-        self.objects: dict[Shared[Any], Any] = {}
+        self.objects: dict[object, Any] = {}
         self.roles: list[Role] = []
         self.live_roles = 0
         self.saw_failure = False
@@ -57,12 +65,24 @@ class Cta:
     def __repr__(self) -> str:
         return f"cluster {self.cluster_idx}" + (f" CTA {self.rank}" if len(self.cluster.ctas) > 1 else "")
 
-    def __getitem__(self, shared: Shared[T]) -> T:
-        found: T | None = self.objects.get(shared)
-        if found is None:  # made on first use, so that a CTA which exits at once is cheap
-            if not isinstance(shared, Shared):
-                raise TypeError(f"cta[...] takes what kernel.barrier() or kernel.buffer() returned, not {shared!r}")
-            found = self.objects[shared] = shared.make(shared, self)
+    @overload
+    def __getitem__(self, key: Shared[T]) -> T: ...
+
+    @overload
+    def __getitem__(self, key: tuple[Shared[list[T]], int]) -> T: ...
+
+    def __getitem__(self, key: Any) -> Any:
+        if (found := self.objects.get(key)) is not None:
+            return found
+        if isinstance(key, Shared):  # made on first use, so that a CTA which exits at once is cheap
+            found = key.make(key, self)
+        elif not isinstance(key, tuple):
+            raise TypeError(f"cta[...] takes what kernel.barrier() or kernel.buffer() returned, not {key!r}")
+        elif isinstance(ring := key[0], Ring) and 0 <= key[1] < ring.stages:
+            found = ring.make_one(ring, self, key[1])
+        else:
+            return self[ring][key[1]]
+        self.objects[key] = found
         return found
 
     def peer(self, rank: int) -> Cta:
@@ -138,13 +158,13 @@ class Placed:
         """The same object in the CTA of that rank, as PTX's `mapa` gives."""
         if rank == self.cta.rank:
             return self
-        found: Any = self.cta.peer(rank)[self.shared]
-        twin: Self = found if self.idx is None else found[self.idx]
+        peer = self.cta.peer(rank)
+        twin: Self = peer[self.shared] if self.idx is None else peer[self.shared, self.idx]
         return twin
 
     def advanced(self, lap: Lap) -> Self:
         """The one that many slots further round its ring."""
-        later: Self = self if self.idx is None else self.cta[self.shared][(self.idx + lap.slots) % self.shared.stages]
+        later: Self = self if self.idx is None else self.cta[self.shared, (self.idx + lap.slots) % self.shared.stages]
         return later
 
 
@@ -172,7 +192,7 @@ class Address(NamedTuple):
     idx: int | None
 
     def find(self, cta: Cta) -> Any:
-        return cta[self.shared] if self.idx is None else cta[self.shared][self.idx]
+        return cta[self.shared] if self.idx is None else cta[self.shared, self.idx]
 
     def advanced(self, lap: Lap) -> Address:
         return self if self.idx is None else Address(self.shared, (self.idx + lap.slots) % self.shared.stages)
@@ -190,20 +210,26 @@ class NamedBarrier(Placed):
         self.waiters: list[Role] = []
 
 
-class Buffer(Placed):
-    """Shared memory that holds one value, or instead one in each of its `parts`, which different CTAs may load."""
+class _Cell:
+    """Something that holds one value, or instead one in each of its `slices`."""
 
-    __slots__ = ("nbytes", "part", "parts", "value")
+    value: Any = UNWRITTEN
+    slices: tuple[Any, ...] = ()
 
-    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, nbytes: int, parts: int = 1) -> None:
-        self.shared, self.cta, self.idx, self.nbytes = shared, cta, idx, nbytes
-        self.value: Any = UNWRITTEN
-        self.part: int | None = None
-        self.parts: tuple[Buffer, ...] = (self,)
+    @property
+    def parts(self) -> tuple[Self, ...]:
+        return self.slices or (self,)
+
+
+class Buffer(Placed, _Cell):
+    """Shared memory. Different CTAs may load its `parts`."""
+
+    def __init__(
+        self, shared: Shared[Any], cta: Cta, idx: int | None, nbytes: int, parts: int = 1, part: int | None = None
+    ) -> None:
+        self.shared, self.cta, self.idx, self.nbytes, self.part = shared, cta, idx, nbytes, part
         if parts > 1:
-            self.parts = tuple(Buffer(shared, cta, idx, nbytes // parts) for _ in range(parts))
-            for i, part in enumerate(self.parts):
-                part.part = i
+            self.slices = tuple([Buffer(shared, cta, idx, nbytes // parts, 1, i) for i in range(parts)])
 
     def __repr__(self) -> str:
         return super().__repr__() + ("" if self.part is None else f" part {self.part}")
@@ -217,25 +243,15 @@ class Buffer(Placed):
         return later if self.part is None or later is self else later.parts[self.part]
 
 
-class Accumulator(Placed):
+class Accumulator(Placed, _Cell):
     """One tile's accumulator: a TMEM stage on Blackwell, registers on Hopper."""
 
-    __slots__ = ("parts", "value")
 
-    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None) -> None:
-        super().__init__(shared, cta, idx)
-        self.parts = (self,)
-        self.value: Any = UNWRITTEN
-
-
-class GlobalBuffer:
+class GlobalBuffer(_Cell):
     """A piece of global workspace, which starts unwritten."""
 
-    __slots__ = ("name", "nbytes", "parts", "value")
-
     def __init__(self, name: str, nbytes: int) -> None:
-        self.name, self.nbytes, self.parts = name, nbytes, (self,)
-        self.value: Any = UNWRITTEN
+        self.name, self.nbytes = name, nbytes
 
     def __repr__(self) -> str:
         return self.name

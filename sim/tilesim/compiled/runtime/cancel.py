@@ -29,7 +29,7 @@ def response_buffer(chip: Chip, view: View) -> Buffer:
         def make(shared: Shared[Any], cta: Cta) -> Buffer:
             buffer = Buffer(shared, cta, None, RESPONSE_BYTES)
             if run.tracker:
-                buffer.parts = tuple(run.tracker.cells(cta, cta[run.chips].cells, view))
+                buffer.slices = tuple(run.tracker.cells(cta, cta[run.chips].cells, view))
             return buffer
 
         run.responses[key] = Shared(repr(view), make)

@@ -53,7 +53,7 @@ class CooperativeConsumer(Worker):
 
     def run(self, work: Work) -> Program:
         pipeline, cta = self.pipeline, self.cta
-        acc = cta[pipeline.acc][0] if work.num_steps > 0 else None
+        acc = cta[pipeline.acc, 0] if work.num_steps > 0 else None
         if acc:
             yield from self.operands.mma(work, acc)
             yield from self.operands.mma_tail()
@@ -95,7 +95,7 @@ class PingPongConsumer(Worker):
             self.operands.skip(work)
             return
         mma_turn, store_turn = cta[pipeline.mma_turn], cta[pipeline.store_turn]
-        acc = cta[pipeline.acc][side] if work.num_steps > 0 else None
+        acc = cta[pipeline.acc, side] if work.num_steps > 0 else None
 
         yield Wait(mma_turn[side], self.phase)
         if acc:

@@ -63,16 +63,16 @@ class MmaWorker(Worker):
         if work.num_steps <= 0:
             return
         pipeline, cta, state = self.pipeline, self.cta, self.state
-        yield Wait(cta[pipeline.acc_empty][state.slot], state.phase ^ 1)
-        yield from self.operands.mma(work, cta[pipeline.acc][state.slot])
-        yield Commit(cta[pipeline.acc_full][state.slot], range(cta.rank, cta.rank + pipeline.ctas_per_mma))
+        yield Wait(cta[pipeline.acc_empty, state.slot], state.phase ^ 1)
+        yield from self.operands.mma(work, cta[pipeline.acc, state.slot])
+        yield Commit(cta[pipeline.acc_full, state.slot], range(cta.rank, cta.rank + pipeline.ctas_per_mma))
         state.advance()
 
     def tail(self) -> Program:
         """Keeps the leader alive until its peer's releases have landed."""
         pipeline, state = self.pipeline, self.state
         for _ in range(state.stages if state.count and pipeline.ctas_per_mma > 1 else 0):
-            yield Wait(self.cta[pipeline.acc_empty][state.slot], state.phase ^ 1)
+            yield Wait(self.cta[pipeline.acc_empty, state.slot], state.phase ^ 1)
             state.advance()
 
 
@@ -86,9 +86,9 @@ class EpilogueWorker(Worker):
         pipeline, cta, state = self.pipeline, self.cta, self.state
         acc, release = None, []
         if work.num_steps > 0:
-            yield Wait(cta[pipeline.acc_full][state.slot], state.phase)
+            yield Wait(cta[pipeline.acc_full, state.slot], state.phase)
             leader = cta.rank - cta.rank % pipeline.ctas_per_mma
-            acc, release = cta[pipeline.acc][state.slot], [Arrive(cta[pipeline.acc_empty][state.slot].at(leader))]
+            acc, release = cta[pipeline.acc, state.slot], [Arrive(cta[pipeline.acc_empty, state.slot].at(leader))]
             state.advance()
         result = TileResult(pipeline.epilogue, self.staging, cta, cta.tile(work), acc, release)
         yield from pipeline.finish(cta, work, result)

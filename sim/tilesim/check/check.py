@@ -136,7 +136,7 @@ def _timed_finding(recipe: Recipe) -> Finding | None:
     except Violation as violation:
         kernel, _ = recipe.build()
         sizes = kernel.max_workers, kernel.tiles.num_ids, kernel.tiles.num_work
-        return Finding(violation, None, None, recipe.parameters(kernel), *sizes, choices=(), trace=(), case=None)
+        return Finding(violation, recipe.parameters(kernel), *sizes)
     return None
 
 

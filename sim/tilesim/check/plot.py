@@ -11,6 +11,7 @@ from tilesim.results.check import CheckResult, Finding, TraceStep
 MAX_ROWS = 44
 STYLES = {"matters": ("#0072b2", "bold"), "stuck": ("#d55e00", "bold")}
 ORDINARY = ("#777777", "normal")
+LEGEND = "Time runs down. Circle: a role's op. Diamond: async work lands. Blue: bears on the violation."
 
 
 def _rows(finding: Finding) -> list[TraceStep | None]:
@@ -58,12 +59,8 @@ def plot_violation(result: CheckResult, path: PathLike | None = None) -> Figure:
     axes.set_yticks([])
     axes.xaxis.tick_top()
     axes.spines[:].set_visible(False)
-    axes.set_xlabel(
-        "Time runs down. Circle: a role's op. Diamond: async work lands. Blue: bears on the violation.", fontsize=8
-    )
-    found = [
-        (name, v) for name, v in (("", finding.violation), ("cause, ", finding.cause), ("harm, ", finding.harm)) if v
-    ]
-    title = [textwrap.fill(f"{name}{v.kind}: {v.message}", 115) for name, v in found]
+    axes.set_xlabel(LEGEND, fontsize=8)
+    found = {"": finding.violation, "cause, ": finding.cause, "harm, ": finding.harm}
+    title = [textwrap.fill(f"{name}{v.kind}: {v.message}", 115) for name, v in found.items() if v]
     figure.suptitle(label("\n".join([*title, finding.size])), x=0.01, ha="left", fontsize=10)
     return finish_figure(figure, path)

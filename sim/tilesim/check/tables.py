@@ -23,9 +23,8 @@ def show_verdict(console: Console, result: CheckResult) -> None:
                 (paragraph if heading.startswith("Smallest") else say)(console, f"  {line}")
         say(console)
     elif result.verdict == "incomplete":
-        say(
-            console, f"incomplete: the time ran out in {result.schedulers[-1]}, with no violation so far", "bold yellow"
-        )
+        last = result.schedulers[-1]
+        say(console, f"incomplete: the time ran out in {last}, with no violation so far", "bold yellow")
         say(console, "This is not a pass. Allow more with --seconds, or ask for less.")
     else:
         say(console, f"pass: {names}", "bold green")

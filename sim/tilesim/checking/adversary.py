@@ -3,9 +3,8 @@
 from collections.abc import Collection
 
 from tilesim.checking.choices import Chooser, Option, describe_request
-from tilesim.checking.contention import Contention
+from tilesim.checking.counters import MAX_FRUITLESS_POLLS, Contention, Spin
 from tilesim.checking.log import Log
-from tilesim.checking.spins import MAX_FRUITLESS_POLLS, Spin
 from tilesim.checking.stepper import Stepper
 from tilesim.machine.atomics import CounterOp, SpinUntil
 from tilesim.machine.clc import answer
@@ -16,6 +15,7 @@ from tilesim.machine.watchdog import watchdog
 
 TIME_SLICE = 64  # ops, so that a role which never blocks cannot keep the others from running
 DEFAULT_MAX_STEPS = 5_000_000
+SEATS_TAKEN = "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT."
 
 
 class Adversary(Stepper):
@@ -92,9 +92,7 @@ class Adversary(Stepper):
                 return last_tries[:1]
             hang = diagnose_hang(machine.clusters.values(), len(pending))
             if can_launch and hang.kind == "livelock":
-                hang.notes += (
-                    "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT.",
-                )
+                hang.notes += (SEATS_TAKEN,)
             raise hang
         return [Option("launch", idx, idx, is_last) for idx in ids if can_launch] + options
 

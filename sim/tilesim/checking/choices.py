@@ -72,8 +72,3 @@ class Scripted:
         kinds = list(dict.fromkeys(option.kind for option in options))
         [kind] = self._random.choices(kinds, [1 if kind == "fail" else 4 for kind in kinds])
         return self._random.choice([i for i, option in enumerate(options) if option.kind == kind])
-
-
-class RandomChooser(Scripted):
-    def __init__(self, seed: int) -> None:
-        super().__init__((), seed)

@@ -30,17 +30,13 @@ class Hazard(Violation):
     """Two events that nothing orders: `early` came first in this run, and need not in another."""
 
     early: Event | None = None
-    late: Event | None = None
     subject: object = None
 
 
-def hazard(
-    kind: Kind, message: str, subject: object, early: tuple[Event, str], late: tuple[Event, str] | None
-) -> Hazard:
-    """Each side is an event and a verb for it."""
-    steps = tuple(_step(*side) for side in (early, late) if side)
-    found = Hazard(kind, message, steps)
-    found.early, found.late, found.subject = early[0], late[0] if late else None, subject
+def hazard(kind: Kind, message: str, subject: object, *sides: tuple[Event, str]) -> Hazard:
+    """Each side is an event and a verb for it. The early one comes first."""
+    found = Hazard(kind, message, tuple(_step(*side) for side in sides))
+    found.early, found.subject = sides[0][0], subject
     return found
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 from tilesim.checking.adversary import Adversary
 from tilesim.checking.clocks import Hazard
@@ -13,36 +12,30 @@ from tilesim.machine.diagnosis import live_roles
 from tilesim.machine.launch import Launch
 from tilesim.machine.values import Response
 from tilesim.machine.violation import Violation
-from tilesim.results.check import TraceStep
+from tilesim.results.check import Finding, TraceStep
 
 RECENT_STEPS = 8
 MAX_TRACE_STEPS = 2000
 HANGS = ("deadlock", "livelock")
 
 
-class Explanation(NamedTuple):
-    violation: Violation
-    cause: Violation | None
-    witness: Violation | None
-    choices: tuple[str, ...]
-    trace: tuple[TraceStep, ...]
-
-
-def explain(violation: Violation, shown: Adversary, relaunch: Callable[[], Launch]) -> Explanation:
-    """`shown` is the logged run that raised `violation`. Where that is only a hazard, this looks for a witness."""
+def explain(found: Finding, shown: Adversary, relaunch: Callable[[], Launch]) -> Finding:
+    """`shown` is the logged run that raised the violation. Where that is only a hazard, this looks for a witness."""
+    violation = found.violation
     _locate(violation, shown)
     subjects = _subjects(violation, shown)
-    cause, witness, ended_in = None, None, violation
+    cause, harm, ended_in = None, None, violation
     if isinstance(violation, Hazard) or violation.kind == "barrier":
         early = violation.early if isinstance(violation, Hazard) else None
-        if found := find_witness(shown, relaunch, early):
-            ended_in, shown = found
+        if witness := find_witness(shown, relaunch, early):
+            ended_in, shown = witness
             _locate(ended_in, shown)
             if violation.kind == "barrier" and ended_in.kind in HANGS:  # what its author would see is the hang
                 cause, violation = violation, ended_in
             elif ended_in.message != violation.message:
-                witness = ended_in
-    return Explanation(violation, cause, witness, tuple(shown.story), _trace(shown, ended_in, subjects))
+                harm = ended_in
+    choices, trace = tuple(shown.story), _trace(shown, ended_in, subjects)
+    return dataclasses.replace(found, violation=violation, cause=cause, harm=harm, choices=choices, trace=trace)
 
 
 def _locate(violation: Violation, adversary: Adversary) -> None:
@@ -68,9 +61,8 @@ def _subjects(violation: Violation, adversary: Adversary) -> set[object]:
         return violation.early.origin.subjects
     if violation.kind in ("lost-tile", "repeated-tile", "invariant"):
         return set()
-    return {
-        subject for entry in _stuck(violation, adversary) or (adversary.log or [])[-1:] for subject in entry.subjects
-    }
+    entries = _stuck(violation, adversary) or (adversary.log or [])[-1:]
+    return {subject for entry in entries for subject in entry.subjects}
 
 
 def _trace(adversary: Adversary, end: Violation, subjects: set[object]) -> tuple[TraceStep, ...]:

@@ -84,7 +84,7 @@ class HappensBefore:
         for event in self._reaching.pop(cta, ()):
             if not clock >> event.bit & 1:
                 who = "its own async work is" if event.actor.role.cta is cta else "another CTA's access to it is"
-                raise hazard("undefined", f"{cta} can exit while {who} in flight", cta, (event, f"reaches {cta}"), None)
+                raise hazard("undefined", f"{cta} can exit while {who} in flight", cta, (event, f"reaches {cta}"))
 
     def initialised(self, role: Role, barrier: Barrier) -> None:
         self.phases[barrier] = Phases(init=self.stamp(role)[0])

@@ -37,13 +37,10 @@ class Phases:
     def signal(self, barrier: object, signal: Signal) -> None:
         for earlier in self.last:
             if not signal.clock >> earlier.event.bit & 1:
-                raise hazard(
-                    "barrier",
-                    f"two phases of {barrier} can be confused: a signal for one need not wait for the end of the last",
-                    barrier,
-                    (earlier.event, "counts for the earlier phase"),
-                    (signal.event, "counts for the later phase, but could come first"),
-                )
+                why = "a signal for one need not wait for the end of the last"
+                early = earlier.event, "counts for the earlier phase"
+                late = signal.event, "counts for the later phase, but could come first"
+                raise hazard("barrier", f"two phases of {barrier} can be confused: {why}", barrier, early, late)
         self.signals.append(signal)
 
     def require_seen(self, barrier: Barrier) -> None:
@@ -53,24 +50,17 @@ class Phases:
         release can reach them earlier than that. It only lowers a count, and the parity that a wait reads stays.
         """
         if self.last and not self.waits:
-            raise hazard(
-                "barrier",
-                f"phase {barrier.phase - 2} of {barrier} can be skipped: the next can end before a wait has seen it",
-                barrier,
-                (self.last[-1].event, "ends the phase"),
-                (self.signals[-1].event, "ends the next phase"),
-            )
+            text = f"phase {barrier.phase - 2} of {barrier} can be skipped: the next can end before a wait has seen it"
+            early, late = (self.last[-1].event, "ends the phase"), (self.signals[-1].event, "ends the next phase")
+            raise hazard("barrier", text, barrier, early, late)
 
     def wait(self, barrier: Barrier, event: Event, clock: int) -> None:
         for earlier in self.before_last:
             if not clock >> earlier.event.bit & 1:
-                raise hazard(
-                    "barrier",
-                    f"a wait for phase {barrier.phase - 1} of {barrier} can pass two phases early, on the same parity",
-                    barrier,
-                    (earlier.event, f"counts for phase {barrier.phase - 2}"),
-                    (event, "waits, and may get there first"),
-                )
+                phase = barrier.phase - 1
+                text = f"a wait for phase {phase} of {barrier} can pass two phases early, on the same parity"
+                early = earlier.event, f"counts for phase {phase - 1}"
+                raise hazard("barrier", text, barrier, early, (event, "waits, and may get there first"))
         self.waits.append(event)
 
     def flip(self, barrier: object) -> None:
@@ -79,13 +69,8 @@ class Phases:
             clock |= signal.clock
         for wait in self.waits:
             if not clock >> wait.bit & 1:
-                raise hazard(
-                    "barrier",
-                    f"{barrier} can flip again before a wait on it has looked, and the wait then misses its phase",
-                    barrier,
-                    (wait, "waits"),
-                    (self.signals[-1].event, "flips it"),
-                )
+                text = f"{barrier} can flip again before a wait on it has looked, and the wait then misses its phase"
+                raise hazard("barrier", text, barrier, (wait, "waits"), (self.signals[-1].event, "flips it"))
         self._require_no_early_end(barrier)
         self.released |= clock
         self.before_last, self.last, self.signals, self.waits = self.last, self.signals, [], []
@@ -100,16 +85,12 @@ class Phases:
         if all(signal.tx < 0 for signal in loose):
             return
         # The whole phase's bytes sum to zero, so it ends early exactly if the signals still to come do too.
-        for size in range(1, len(loose) + 1 if len(loose) <= MAX_SUBSET_SIGNALS else 3):
-            for late in itertools.combinations(loose, size):
-                if sum(signal.tx for signal in late) == 0 and not any(
-                    signal.event.is_in(other.clock) for other in loose if other not in late for signal in late
-                ):
-                    last_arrival = next(signal for signal in reversed(self.signals) if signal.arrivals)
-                    raise hazard(
-                        "barrier",
-                        f"a phase of {barrier} can end early: its arrivals need not wait for all bytes to be expected",
-                        barrier,
-                        (late[0].event, "belongs to the phase"),
-                        (last_arrival.event, "can end the phase without it"),
-                    )
+        sizes = range(1, len(loose) + 1 if len(loose) <= MAX_SUBSET_SIGNALS else 3)
+        for late in (subset for size in sizes for subset in itertools.combinations(loose, size)):
+            if sum(signal.tx for signal in late) == 0 and not any(
+                signal.event.is_in(other.clock) for other in loose if other not in late for signal in late
+            ):
+                last_arrival = next(signal for signal in reversed(self.signals) if signal.arrivals)
+                text = f"a phase of {barrier} can end early: its arrivals need not wait for all bytes to be expected"
+                missed = late[0].event, "belongs to the phase"
+                raise hazard("barrier", text, barrier, missed, (last_arrival.event, "can end the phase without it"))

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 
 from tilesim.checking.choices import Request
+from tilesim.checking.counters import Spin
 from tilesim.checking.coverage import CoveringObserver
 from tilesim.checking.log import Log, Who
-from tilesim.checking.spins import Spin
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.clc import TryCancel
 from tilesim.machine.diagnosis import diagnose_endless

@@ -31,11 +31,8 @@ class Coverage:
     rings: dict[str, bool] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            **dataclasses.asdict(self),
-            "targets": sorted(self.targets),
-            "cluster_sizes": sorted(self.cluster_sizes),
-        }
+        in_order = {"targets": sorted(self.targets), "cluster_sizes": sorted(self.cluster_sizes)}
+        return dataclasses.asdict(self) | in_order
 
 
 class TraceStep(NamedTuple):
@@ -56,15 +53,15 @@ class Finding:
     """
 
     violation: Violation
-    cause: Violation | None
-    harm: Violation | None
     parameters: dict[str, Any]
     seats: int
     num_ids: int
     num_work: int
-    choices: tuple[str, ...]
-    trace: tuple[TraceStep, ...] = field(repr=False)
-    case: Any = field(repr=False)  # the `Case` itself, for a replay file; none for a timed run
+    cause: Violation | None = None
+    harm: Violation | None = None
+    choices: tuple[str, ...] = ()
+    trace: tuple[TraceStep, ...] = field(default=(), repr=False)
+    case: Any = field(default=None, repr=False)  # the `Case` itself, for a replay file; none for a timed run
 
     @property
     def recent(self) -> list[Step]:
@@ -84,11 +81,8 @@ class Finding:
         first = max(0, len(self.choices) - MAX_CHOICES_SHOWN)
         choices = [f"{i}. {choice}" for i, choice in enumerate(self.choices[first:], first + 1)]
         sections = [
-            (
-                "The barrier misuse behind it, from another interleaving",
-                str(self.cause).splitlines() if self.cause else [],
-            ),
-            ("In another interleaving it does harm", str(self.harm).splitlines() if self.harm else []),
+            ("The barrier misuse behind it, from another interleaving", str(self.cause or "").splitlines()),
+            ("In another interleaving it does harm", str(self.harm or "").splitlines()),
             ("Smallest case found", [self.size, settings]),
             ("The adversary's choices", choices),
             ("Last steps that matter", [f"{step.role}: {step.what}  ({step.site})" for step in self.recent]),

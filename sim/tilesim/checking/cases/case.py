@@ -109,14 +109,12 @@ def finding_of(case: Case) -> Finding | None:
     run = Run(case, logged=True)
     try:
         run.finish()
-    except Violation as error:
-        violation, cause, witness, choices, trace = explain(error, run.adversary, lambda: case.recipe.build()[1])
-    else:
-        return None
-    parameters = {key: value for key, value in case.recipe.parameters(run.kernel).items() if key not in TIMING_MODES}
-    sizes = case.seats, run.kernel.tiles.num_ids, run.kernel.tiles.num_work
-    repeatable = case.with_choices(run.adversary.script)
-    return Finding(violation, cause, witness, parameters, *sizes, choices=choices, trace=trace, case=repeatable)
+    except Violation as violation:
+        used = {key: value for key, value in case.recipe.parameters(run.kernel).items() if key not in TIMING_MODES}
+        sizes = case.seats, run.kernel.tiles.num_ids, run.kernel.tiles.num_work
+        found = Finding(violation, used, *sizes, case=case.with_choices(run.adversary.script))
+        return explain(found, run.adversary, lambda: case.recipe.build()[1])
+    return None
 
 
 def _step_limit(kernel: Kernel, launch: Launch) -> int:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from tilesim.checking.cases.case import Case
-from tilesim.checking.cases.space import SETTINGS, Parameters, Space
+from tilesim.checking.cases.space import SETTINGS, Parameters, Space, extents_of
 from tilesim.work.config import ClusterShape, TileShape
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of
@@ -33,14 +33,9 @@ def _all_shapes(space: Space, target: Parameters) -> Iterator[Parameters]:
             yield space.shapes(lambda values: values[0], target) | {"cluster": cluster, "pair_mma": pair}
 
 
-def _extents(settings: Parameters) -> dict[str, int]:
-    tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
-    return {"m": tile.m * cluster.m, "n": tile.n * cluster.n, "k": tile.k}
-
-
 def _pinned_sizes(space: Space, settings: Parameters, max_tiles: int) -> Parameters:
     """The sizes that stay pinned. Those that set the grid do so only together, and only within the bound."""
-    extents = _extents(settings)
+    extents = extents_of(settings)
     kept = space.small_sizes(extents)
     of_grid = kept.keys() - {"k"}
     if kept.keys() & {"m", "groups"}:
@@ -58,11 +53,11 @@ def _pinned_sizes(space: Space, settings: Parameters, max_tiles: int) -> Paramet
     return {name: size for name, size in kept.items() if name not in of_grid}
 
 
-def _workloads(kept: Parameters, settings: Parameters, layout: str, tiles: int) -> Iterator[Parameters]:
+def _workloads(kept: Parameters, settings: Parameters, layout: str, tiles: int) -> list[Parameters]:
     """Problems whose grid has `tiles` ids. A grid that stays pinned is used once, with the smallest."""
-    height, width, depth = _extents(settings).values()
+    height, width, depth = extents_of(settings).values()
     if tiles > 1 and kept.keys() & {"m", "groups"}:
-        return
+        return []
     long = 3 * settings["min_k_steps"] * depth
     found: list[Parameters] = []
     if layout == "dense":
@@ -86,4 +81,4 @@ def _workloads(kept: Parameters, settings: Parameters, layout: str, tiles: int) 
             sizes["padding"] = layout
         if sizes not in unique:
             unique.append(sizes)
-    yield from unique
+    return unique

@@ -20,17 +20,8 @@ Parameters = dict[str, Any]
 
 MAX_TILES, MAX_K_STEPS, MAX_GROUPS, MAX_SEATS = 24, 32, 8, 8  # in cluster tiles, for what stays pinned
 SIZES = ("shape", "m", "n", "k", "batch", "groups", "capacity")
-TIMING_ONLY = (
-    "busy_sms",
-    "busy_from_us",
-    "busy_for_us",
-    "launch",
-    "l2",
-    "clock_mhz",
-    "detail",
-    "engine",
-    "extrapolate",
-)
+CONDITIONS = ("busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz")  # that a kernel runs under
+TIMING_ONLY = (*CONDITIONS, "detail", "engine", "extrapolate")
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))
 PROBES, OPEN_SIZE = 200, 4096
 USUAL_DEPTHS = {"stages": 6, "min_k_steps": 8, "clc_stages": 2, "acc_stages": 4}
@@ -45,6 +36,12 @@ SETTINGS: dict[str, Sequence[object]] = {
     "swizzle": (1, 2, 4, 8, None),
     "epilogue": ("staged", "direct"),
 }
+
+
+def extents_of(settings: Parameters) -> dict[str, int]:
+    """The size of a cluster's tile along each axis."""
+    tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
+    return {"m": tile.m * cluster.m, "n": tile.n * cluster.n, "k": tile.k}
 
 
 class Space:
@@ -147,9 +144,8 @@ class Space:
     def shapes(self, pick: Pick[Any], target: Parameters) -> Parameters:
         settings = {**self.pinned, "gpu": target["gpu"], "pipeline": target["pipeline"]}
         if "cluster" not in settings:
-            settings["cluster"] = pick(
-                [c for c in CLUSTERS[:2] + CLUSTERS if c[0] % 2 == 0 or not self.options.pair_mma]
-            )
+            shapes = [shape for shape in CLUSTERS[:2] + CLUSTERS if shape[0] % 2 == 0 or not self.options.pair_mma]
+            settings["cluster"] = pick(shapes)
         if "pair_mma" not in settings:
             settings["pair_mma"] = target["is_blackwell"] and settings["cluster"][0] % 2 == 0 and pick((False, True))
         if "tile" not in settings:
@@ -166,8 +162,7 @@ class Space:
         return int(pick([max(fewest, seats) for seats in (1, 2, 3, 3, 4)]))
 
     def _workload(self, pick: Pick[Any], settings: Parameters, layout: str) -> Parameters:
-        tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
-        extents = {"m": tile.m * cluster.m, "n": tile.n * cluster.n, "k": tile.k}
+        extents = extents_of(settings)
         sizes = self.small_sizes(extents)
 
         def size(axis: str, counts: Sequence[int]) -> int:

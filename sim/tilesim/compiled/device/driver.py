@@ -1,10 +1,7 @@
 """The driver that Triton launches kernels through while a simulated GPU is in use."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,12 +19,12 @@ from tilesim.compiled.ttgir import compiler
 from tilesim.compiled.ttgir.translate import translate
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
+from tilesim.machine.resources import KIB
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
 from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options
 
-KIB = 1024
 MAX_THREADS = 1024
 
 
@@ -140,24 +137,19 @@ def _code_of(source: Any, metadata: Any, arithmetic: bool) -> Code:
     return _CODES[key]
 
 
-def _active_device() -> Device:
-    device = compiler.current_driver()
-    if not isinstance(device, Device):
-        raise InputError("this kernel was loaded on a simulated GPU, and can run only inside simulated_gpu()")
-    return device
-
-
 class _Launcher:
     """Triton keeps one with each compiled kernel, so it may outlive the device that made it."""
 
     def __init__(self, source: Any, metadata: Any) -> None:
-        self.launch = functools.partial(Device.launch, source=source, metadata=metadata)
+        self.source, self.metadata = source, metadata
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
         _stream, _function, _packed, launch_metadata, enter_hook, exit_hook, *arguments = rest
         if enter_hook:
             enter_hook(launch_metadata)
-        self.launch(_active_device(), grid=(x, y, z), arguments=tuple(arguments))
+        if not isinstance(device := compiler.current_driver(), Device):
+            raise InputError("this kernel was loaded on a simulated GPU, and can run only inside simulated_gpu()")
+        device.launch(self.source, self.metadata, (x, y, z), tuple(arguments))
         if exit_hook:
             exit_hook(launch_metadata)
 

@@ -13,8 +13,6 @@ from tilesim.results.run import Result
 from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options, parse_options
 
-__all__ = ["SimulatedGpu", "simulated_gpu"]
-
 CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "engine")
 DEFAULT_SCHEDULES = 6
 
@@ -63,8 +61,7 @@ def simulated_gpu(
             f"the simulated GPU needs the kernel extra, and lacks {', '.join(missing)}; "
             "in tilesim's source folder, run: pip install '.[kernel]'"
         )
-    from tilesim.compiled.device import driver as device
-    from tilesim.compiled.device import torch_cuda
+    from tilesim.compiled.device import driver, torch_cuda
     from tilesim.compiled.ttgir import compiler
 
     def report(result: Result) -> None:
@@ -74,12 +71,11 @@ def simulated_gpu(
 
     compiler.require_supported_release()
     recording = Recording(sm, roles) if timeline or roles or sm is not None else None
-    driver = device.Device(
-        device.Settings(description, options, arithmetic, schedules * check, seed, recording), report
-    )
-    handle = SimulatedGpu(description, driver.num_sms)
-    patched = torch_cuda.standing_in_for_cuda(driver) if patch_torch else contextlib.nullcontext()
-    with compiler.active_driver(driver), patched:
+    settings = driver.Settings(description, options, arithmetic, schedules * check, seed, recording)
+    device = driver.Device(settings, report)
+    handle = SimulatedGpu(description, device.num_sms)
+    patched = torch_cuda.standing_in_for_cuda(device) if patch_torch else contextlib.nullcontext()
+    with compiler.active_driver(device), patched:
         yield handle
 
 

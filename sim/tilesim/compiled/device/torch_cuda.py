@@ -12,7 +12,8 @@ import triton.testing
 from torch.overrides import TorchFunctionMode
 from triton._C.libtriton import nvidia
 
-from tilesim.compiled.device.driver import KIB, Device, benchmark
+from tilesim.compiled.device.driver import Device, benchmark
+from tilesim.machine.resources import KIB
 
 
 def _is_cuda(device: object) -> bool:

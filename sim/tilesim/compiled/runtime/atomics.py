@@ -1,7 +1,5 @@
 """Atomics and polls on real memory. One on a single integer is the machine's `CounterOp`, and can order accesses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -85,9 +83,8 @@ class WordOp(CounterOp):
 
     def __init__(self, w: Warps, atomic: Atomic, allocation: Allocation, idx: int, operands: list[Array]) -> None:
         dtype = atomic.access.dtype
-        counter = w.run.counters.setdefault(
-            allocation.start + idx * dtype.itemsize, Counter(f"{allocation.name}[{idx}]")
-        )
+        address = allocation.start + idx * dtype.itemsize
+        counter = w.run.counters.setdefault(address, Counter(f"{allocation.name}[{idx}]"))
         super().__init__(counter, 0, relaxed=not (atomic.acquires or atomic.releases))
         self.atomic, self.allocation, self.idx, self.operands = atomic, allocation, idx, operands
         self.cell = allocation.elements(dtype)[idx : idx + 1]

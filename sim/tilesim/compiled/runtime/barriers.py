@@ -3,8 +3,6 @@
 A barrier whose layout does not tell some CTAs apart lives in the first of them, its leader, where all arrive.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The elements of global memory that one load or store touches: a descriptor's box, or a tensor of pointers."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterator, Sequence

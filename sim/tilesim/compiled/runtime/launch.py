@@ -8,9 +8,9 @@ from typing import Any
 
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
-from tilesim.compiled.runtime.partitions import Body, Crew
+from tilesim.compiled.runtime.partitions import Crew
 from tilesim.compiled.runtime.shapes import Shape
-from tilesim.compiled.runtime.state import Run, Steps, Warps
+from tilesim.compiled.runtime.state import Body, Run, Steps, Warps
 from tilesim.compiled.runtime.tensor import Dot
 from tilesim.compiled.runtime.tracker import AccessTracker, RegionMap
 from tilesim.errors import InputError
@@ -105,12 +105,9 @@ class Call:
         run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
         lives: list[Callable[[Warps], Steps]] = [lambda w: crew.lead(w, code.kernel, self.arguments)]
         lives += [functools.partial(crew.serve, idx=idx) for idx in range(crew.workers)]
-
-        def role(name: str, life: Callable[[Warps], Steps]) -> RoleSpec:
-            program: Any = functools.partial(Warps, run, lines=code.lines, life=life)
-            return RoleSpec(name, program, range(self.cluster.size))
-
-        return run, self.launch([role(*pair) for pair in zip(code.roles, lives, strict=True)])
+        programs: list[Any] = [functools.partial(Warps, run, lines=code.lines, life=life) for life in lives]
+        roles = [RoleSpec(*named, range(self.cluster.size)) for named in zip(code.roles, programs, strict=True)]
+        return run, self.launch(roles)
 
     def launch(self, roles: Sequence[RoleSpec]) -> Launch:
         dot, nbytes = self.code.main_dot, sum(len(allocation.bytes) for allocation in self.memory.allocations.values())

@@ -1,10 +1,9 @@
 """The life of each role: the default warps run the kernel, and the others run what `warp_specialize` hands them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tilesim.compiled.runtime.shapes import NotModelled
-from tilesim.compiled.runtime.state import Steps, Warps, warps_of
+from tilesim.compiled.runtime.state import Body, Steps, Warps, warps_of
 from tilesim.errors import InputError
 from tilesim.machine.groups import Await, StoreWait
 from tilesim.machine.machine import Machine
@@ -16,7 +15,6 @@ from tilesim.machine.violation import Step, Violation
 
 OUTLIVES_STORES = "a CTA's shared memory outlasts the TMA stores that it does not wait for"
 OUTLIVES_LOADS = "a CTA's shared memory outlasts the TMA loads that it does not wait for"
-Body = Callable[..., Steps]
 
 
 def refusal(what: object, sites: tuple[Site, ...]) -> InputError:
@@ -47,7 +45,7 @@ class Crew:
     def specialize(self, w: Warps, default: Body, partitions: tuple[Body, ...], captures: tuple[Any, ...]) -> Steps:
         if not self.workers:
             return (yield from default(w))
-        w.chip.tasks = [_with_arguments(body, captures) for body in partitions]
+        w.chip.tasks, w.chip.captures = partitions, captures
         yield Signal(w.chip.cta[self.start])
         results = yield from default(w)
         yield Sync(w.chip.cta[self.join])
@@ -69,16 +67,12 @@ class Crew:
             while not chip.is_over:
                 if idx < len(chip.tasks):
                     w.frames.clear()
-                    yield from chip.tasks[idx](w)
+                    yield from chip.tasks[idx](w, *chip.captures)
                 yield Await("remote")
                 yield Signal(chip.cta[self.join])
                 yield Sync(chip.cta[self.start])
 
         return _live(w, life())
-
-
-def _with_arguments(body: Body, arguments: tuple[Any, ...]) -> Callable[[Warps], Steps]:
-    return lambda w: body(w, *arguments)
 
 
 def _live(w: Warps, life: Steps) -> Steps:

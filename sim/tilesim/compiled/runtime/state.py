@@ -23,6 +23,7 @@ from tilesim.machine.state import Actor, Address, Barrier, Buffer, Counter, Cta,
 from tilesim.machine.violation import Violation
 
 Steps = Generator[Op, Any, Any]
+Body = Callable[..., Steps]
 POISON = 0xFF  # NaN in every float type
 
 
@@ -83,7 +84,8 @@ class Chip:
         self.barriers = _LiveBarriers()
         self.cells: dict[tuple[bool, int], Any] = {}
         self.maps: dict[int, Descriptor] = {}  # those made on the device, by their places in scratch memory
-        self.tasks: list[Callable[[Warps], Steps]] = []
+        self.tasks: tuple[Body, ...] = ()  # the partitions of the current `warp_specialize`
+        self.captures: tuple[Any, ...] = ()
         self.fresh_stages: set[Address] = set()  # of tensor memory, written since their last MMA
         self.is_over = False
         self._memories: dict[bool, Array] = {}

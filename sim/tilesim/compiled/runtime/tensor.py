@@ -1,7 +1,5 @@
 """Matrix multiplies: wgmma, tcgen05, and the synchronous ones of warps. An async one reads its operands as it ends."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -53,6 +53,8 @@ def time_call(call: Call, options: Options, recording: Recording | None) -> Time
 def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
     compiled, dot, notes = call.code.compiled, call.code.main_dot, []
     config: dict[str, object] = {"gpu": call.resources.gpu.name}
+    if spilled := compiled.spilled_bytes:
+        notes.append(f"Each thread has {spilled} bytes of stack, as from spilled registers, whose cost is not timed.")
     if dot:
         m, n, k, _, pair, unit = dot.shape
         config |= {"dtype": _DTYPES.get(dot.element, dot.element), "tile": f"{m}x{n}x{k}", "pair_mma": pair}
@@ -62,9 +64,5 @@ def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
     config |= {"registers": compiled.registers, "smem_bytes": compiled.smem_bytes}
     config |= {"launch": options.launch, "l2": options.l2}
     config |= options.model_dump(include={"busy_sms", "busy_from_us", "busy_for_us"}, exclude_defaults=True)
-    if spilled := compiled.spilled_bytes:
-        notes.insert(
-            0, f"Each thread has {spilled} bytes of stack, as from spilled registers, whose cost is not timed."
-        )
     num_work = tally.mainloops / compiled.ctas / call.code.multipliers or call.clusters
     return Summary(compiled.name, config, num_work, notes, run.assumptions)

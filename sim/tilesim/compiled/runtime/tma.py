@@ -1,7 +1,5 @@
 """TMA: tensor maps, and loads, stores and reductions through them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tilesim.compiled.runtime.atomics import Update, update_all

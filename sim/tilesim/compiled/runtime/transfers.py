@@ -1,7 +1,5 @@
 """Loads and stores through pointers: to registers, and by `cp.async` to shared memory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from tilesim.checking.adversary import DEFAULT_MAX_STEPS, Adversary
-from tilesim.checking.choices import Chooser, RandomChooser, Scripted
+from tilesim.checking.choices import Chooser, Scripted
 from tilesim.checking.log import Log
 from tilesim.compiled.runtime.launch import Call
 from tilesim.compiled.runtime.memory import Allocation
@@ -54,7 +54,7 @@ def _judge(
         assert run.tracker
         return Adversary(launch, seats, assumptions, chooser, max_steps=max_steps, log=log), run.tracker
 
-    adversary, tracker = prepare(RandomChooser(seed), None)
+    adversary, tracker = prepare(Scripted(seed=seed), None)
     try:
         adversary.run()
         _require_same_coverage(expected.tracker, tracker)

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -87,8 +88,7 @@ def load(source: Any, metadata: Any) -> Compiled:
     module = parse_module(text, lambda file: None if file.startswith(_LIBRARY) else moved.get(file, file))
     for op in module.walk():
         _modernise(op)
-    with open(cubin, "rb") as file:
-        registers, spilled_bytes = resources_of(file.read())
+    registers, spilled_bytes = resources_of(Path(cubin).read_bytes())
     return Compiled(
         name=metadata.name,
         module=module,
@@ -116,7 +116,6 @@ def _before_llvm(path: str, metadata: Any) -> str:
     backend.load_dialects(context)
     module = ir.parse_mlir_module(path, context)
     module.context = context
-
     options = {"enable_fp_fusion": metadata.enable_fp_fusion}
 
     def stop(passes: Any, *_: object) -> None:

@@ -116,12 +116,11 @@ def function_of(op: Operation) -> Function | None:
     name, attributes = op.name, op.attributes
     if name == "arith.andi" and op.type.element == "i1":
         return _both
+    if name in INTEGER and op.type.element == "i1":
+        function = INTEGER[name] if "ui" in name else _signed(INTEGER[name])
+        return lambda *operands: function(*operands) & 1
     if name in INTEGER:
-        return (
-            _low_bit(_signed(INTEGER[name]) if "ui" not in name else INTEGER[name])
-            if op.type.element == "i1"
-            else INTEGER[name]
-        )
+        return INTEGER[name]
     if name in FLOAT:
         return widened(FLOAT[name])
     match name:
@@ -156,10 +155,6 @@ def function_of(op: Operation) -> Function | None:
 
 def widened(function: Function) -> Function:
     return lambda *operands: function(*(x.astype(np.float32) if x.dtype.itemsize < 4 else x for x in operands))
-
-
-def _low_bit(function: Function) -> Function:
-    return lambda *operands: function(*operands) & 1
 
 
 def _float_comparison(predicate: int) -> Function:

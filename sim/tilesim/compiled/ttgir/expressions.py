@@ -124,9 +124,8 @@ def _on_addresses(op: Operation, function: Function) -> Function:
     ranks = [len(value.type.shape) for value in op.operands]
 
     def lifted(*operands: Any) -> Any:
-        arrays = (
-            x.addresses(r) if isinstance(x, pointers.Pointers) else x for x, r in zip(operands, ranks, strict=True)
-        )
+        ranked = zip(operands, ranks, strict=True)
+        arrays = (x.addresses(rank) if isinstance(x, pointers.Pointers) else x for x, rank in ranked)
         result, origin = function(*arrays), pointers.common_origin(*operands)
         if isinstance(result, tuple):
             return tuple(pointers.from_addresses(part, origin) for part in result)

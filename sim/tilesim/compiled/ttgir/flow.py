@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tilesim.compiled.ttgir import assembly
-from tilesim.compiled.ttgir.ir import Operation, Region, Value
+from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value
 from tilesim.compiled.ttgir.irtypes import Type
 
 REGISTER_DOTS = ("ttng.warp_group_dot", "tt.dot")
@@ -143,30 +143,16 @@ class Flow:
                 return True
         return False
 
-    def polls_in(self, region: Region, loop: Loop) -> list[Operation]:
-        """If the loop does nothing but wait for global memory to change, the ops with which it looks."""
-        ops = self._ops_in(region, loop)
+    def waiting_in(self, blocks: list[Block]) -> tuple[list[Operation], list[Value]]:
+        """If the loop does nothing but wait for global memory to change: the ops with which it looks, and what it
+        carries from turn to turn and decides by, such as a count of its tries."""
+        ops = [op for block in blocks for op in block.ops]
         polls = list(filter(is_poll, ops))
         if any(self.has_effect(op) and op not in polls and op.name not in ("tt.load", *_HARMLESS) for op in ops):
-            return []
-        steering = self._steering(ops)
-        return [op for op in polls if op.results[0] in steering]
-
-    def state_of(self, region: Region, loop: Loop) -> list[Value]:
-        """What a waiting loop carries from turn to turn and decides by, such as a count of its tries."""
-        steering = self._steering(self._ops_in(region, loop))
-        return [value for value in region[loop.first].arguments if value in steering]
-
-    def _steering(self, ops: list[Operation]) -> set[Value]:
-        return _closure((op.operands[0] for op in ops if op.name == "cf.cond_br"), self.inputs)
-
-    def _ops_in(self, region: Region, loop: Loop) -> list[Operation]:
-        return [op for block in region[loop.first : loop.last + 1] for op in block.ops]
-
-    def spins(self) -> bool:
-        regions = (region for op in self.ops for region in op.regions if region and region[0].ops)
-        waits = any(self.polls_in(region, loop) for region in regions for loop in loops_of(region))
-        return waits or bool(self.named("tt.atomic_poll"))
+            return [], []
+        steering = _closure((op.operands[0] for op in ops if op.name == "cf.cond_br"), self.inputs)
+        state = [value for value in blocks[0].arguments if value in steering]
+        return [op for op in polls if op.results[0] in steering], state
 
 
 def _closure(start: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:

@@ -24,13 +24,6 @@ _DTYPES: dict[str, Any] = {
 }
 
 
-def dtype_of(element: str) -> np.dtype[Any]:
-    if element not in _DTYPES:
-        raise NotModelled(f"the type {element}")
-    dtype: np.dtype[Any] = np.dtype(_DTYPES[element])
-    return dtype
-
-
 @dataclass(frozen=True)
 class Type:
     """`element` is "ptr" for pointers to `pointee`. `layout` is the encoding's text, with its aliases written out."""
@@ -43,7 +36,10 @@ class Type:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return dtype_of(self.element)
+        if self.element not in _DTYPES:
+            raise NotModelled(f"the type {self.element}")
+        dtype: np.dtype[Any] = np.dtype(_DTYPES[self.element])
+        return dtype
 
     @property
     def is_float(self) -> bool:
@@ -113,8 +109,4 @@ def _bases(layout: str) -> list[list[int]]:
     counts = [int(found[1]) if (found := re.search(rf"CTASplit{axis} = (\d+)", layout)) else 1 for axis in "MN"]
     if min(counts) > 1:
         raise NotModelled("tensor memory that is split along both M and N by CTASplit")
-    return [[(count == counts[0]) << bit, (count == counts[1]) << bit] for count in counts for bit in _bits(count)]
-
-
-def _bits(count: int) -> range:
-    return range(count.bit_length() - 1)
+    return [[(count == max(counts)) << bit for count in counts] for bit in range(max(counts).bit_length() - 1)]

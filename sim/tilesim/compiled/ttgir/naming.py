@@ -31,8 +31,7 @@ def role_names(flow: Flow, is_gluon: bool) -> list[str]:
     op = _widest(flow)
     if op is None:
         return ["program"]
-    names = [(is_gluon and _function_called(op, region)) or _job(region) for region in partitions_of(flow)]
-    return _numbered(names)
+    return _numbered([(is_gluon and _function_called(op, region)) or _job(region) for region in partitions_of(flow)])
 
 
 def buffer_names(flow: Flow, is_gluon: bool) -> dict[Operation, str]:

@@ -40,11 +40,8 @@ def unquote(text: str) -> str:
 
 def parse_attributes(text: str) -> dict[str, Any]:
     """Integers, flags, strings and integer arrays become Python's. Anything else stays text."""
-    attributes: dict[str, Any] = {}
-    for item in split_list(text):
-        key, _, value = item.partition(" = ")
-        attributes[key.strip('"')] = _parse_value(value)
-    return attributes
+    items = (item.partition(" = ") for item in split_list(text))
+    return {key.strip('"'): _parse_value(value) for key, _, value in items}
 
 
 def _parse_value(text: str) -> Any:

@@ -51,7 +51,7 @@ def translate(compiled: Compiled, arithmetic: bool) -> Code:
         dots=out.dots,
         tmem_bytes=out.tmem_bytes,
         arithmetic=out.arithmetic,
-        spins=flow.spins(),
+        spins=bool(out.polls),
         reads_clock=bool(out.timings),
         multipliers=max(1, sum(any(op.name in DOTS for op in walk(region)) for region in partitions_of(flow))),
     )
@@ -77,7 +77,7 @@ class _Translator(Writer):
         self.polls.update(flow.named("tt.atomic_poll"))
         for region in (region for op in flow.ops for region in op.regions if region and region[0].ops):
             for loop in loops_of(region):
-                polls, state = flow.polls_in(region, loop), flow.state_of(region, loop)
+                polls, state = flow.waiting_in(region[loop.first : loop.last + 1])
                 self.polls.update(polls)
                 if len(polls) == 1 and all(value.type.kind == "scalar" for value in state):
                     self.turns[polls[0]] = state
@@ -264,6 +264,5 @@ class _Translator(Writer):
         instead = undefined if len(op.results) == 1 else f"[{undefined}] * {len(op.results)}"
         if op.name in ("arith.andi", "arith.ori") and op.type.element == "i1":
             instead = self.call(cancel.decided, op.name == "arith.ori", *map(self.name, op.operands))
-        return (
-            f"{instead} if {' or '.join(f'{self.name(value)} is {undefined}' for value in doubtful)} else {expression}"
-        )
+        condition = " or ".join(f"{self.name(value)} is {undefined}" for value in doubtful)
+        return f"{instead} if {condition} else {expression}"

@@ -150,13 +150,12 @@ class Writer:
     def sharers(self, barrier: Value) -> int:
         return self.split(barrier).copies if self.compiled.shares_barriers else 0
 
-    def allocate(self, op: Operation) -> str:
+    def allocate(self, op: Operation) -> None:
         offset = self.tmem_bytes if op.type.kind == "tmem" else op.attributes["allocation.offset"]
         layout = op.type.dtype, self.split(op.results[0]), offset, self.flow.bands_of(op)
         view = views.View(self._names[op], op.type.kind == "tmem", *layout)
         self.tmem_bytes += view.nbytes * view.in_tmem
         self.literals[op.results[0]] = self.bind(view)
-        return self.literals[op.results[0]]
 
 
 Rule = Callable[[Writer, Operation], None]

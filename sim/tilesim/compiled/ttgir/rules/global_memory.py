@@ -2,8 +2,7 @@
 
 import dataclasses
 
-from tilesim.compiled.runtime import atomics, barriers, cancel, laps, pointers, probes, tma, transfers
-from tilesim.compiled.runtime.numbers import own_part
+from tilesim.compiled.runtime import atomics, barriers, cancel, laps, numbers, pointers, probes, tma, transfers
 from tilesim.compiled.runtime.shapes import NotModelled, Split
 from tilesim.compiled.runtime.transfers import Access
 from tilesim.compiled.ttgir import assembly
@@ -17,6 +16,7 @@ from tilesim.machine.accesses import Fence
 
 ACQUIRE, RELEASE, ACQUIRE_RELEASE = 2, 3, 4  # Triton's numbers
 _ORDERS = {"acquire": ACQUIRE, "volatile": ACQUIRE, "release": RELEASE}
+_UPDATES: dict[str, atomics.Update] = {"tt.atomic_cas": atomics.compare_and_swap, "tt.atomic_store": atomics.overwrite}
 MAX_FLAGS = 64
 
 
@@ -81,9 +81,8 @@ def _spec(out: Writer, op: Operation, address: Value, update: atomics.Update | N
     if op.name not in ATOMICS and op.name != "tt.store":  # lowering leaves these to every CTA that holds the address
         access = dataclasses.replace(access, split=dataclasses.replace(access.split, copies=0))
     is_used = op in out.polls or any(value in out.flow.used for value in op.results)
-    are_flags = access.dtype.kind == "i" and (
-        op in out.polls or (bool(out.polls) and access.split.elements <= MAX_FLAGS)
-    )
+    may_be_polled = op in out.polls or (bool(out.polls) and access.split.elements <= MAX_FLAGS)
+    are_flags = access.dtype.kind == "i" and may_be_polled
     acquires, releases = order in (ACQUIRE, ACQUIRE_RELEASE), order in (RELEASE, ACQUIRE_RELEASE)
     return atomics.Atomic(access, update, acquires, releases, is_used, are_flags)
 
@@ -107,11 +106,7 @@ def _atomic(
 @rule("tt.atomic_rmw", "tt.atomic_cas", "tt.atomic_load", "tt.atomic_store")
 def atomic(out: Writer, op: Operation) -> None:
     count = {"tt.atomic_cas": 2, "tt.atomic_load": 0}.get(op.name, 1)
-    others: dict[str, atomics.Update] = {
-        "tt.atomic_cas": atomics.compare_and_swap,
-        "tt.atomic_store": atomics.overwrite,
-    }
-    update = atomics.READ_MODIFY_WRITES.get(op.attributes.get("atomic_rmw_op", 0)) or others.get(op.name)
+    update = atomics.READ_MODIFY_WRITES.get(op.attributes.get("atomic_rmw_op", 0)) or _UPDATES.get(op.name)
     _atomic(out, op, update, op.operands[1 + count :], op.operands[1 : 1 + count], op.attributes["sem"])
 
 
@@ -119,18 +114,16 @@ def atomic(out: Writer, op: Operation) -> None:
 def poll(out: Writer, op: Operation) -> None:
     address, expected, *timeout = op.operands
     spec = _spec(out, op, address, None, op.attributes["sem"])
-    out.assign(
-        "yield from " + out.call(atomics.poll_until, "w", spec, address, expected, out.optional(timeout, "None"))
-    )
+    timeout_ns = out.optional(timeout, "None")
+    out.assign("yield from " + out.call(atomics.poll_until, "w", spec, address, expected, timeout_ns))
 
 
 @rule(*assembly.OPS)
 def inline_assembly(out: Writer, op: Operation) -> None:
     kind, detail = assembly.instruction_of(op)
     if kind == "register":
-        return out.assign(
-            "yield from " + out.call(probes.read_register, "w", repr(detail), op.type.dtype, len(op.type.shape))
-        )
+        reading = out.call(probes.read_register, "w", repr(detail), op.type.dtype, len(op.type.shape))
+        return out.assign(f"yield from {reading}")
     if kind in ("load", "store", "add"):
         update = {"store": atomics.overwrite, "add": atomics.READ_MODIFY_WRITES[4]}.get(kind)
         return _atomic(out, op, update, [], op.operands[1:], _ORDERS.get(detail, 1))
@@ -213,5 +206,5 @@ def show(out: Writer, op: Operation) -> None:
 @rule("tt.assert")
 def require(out: Writer, op: Operation) -> None:
     condition = op.operands[0]
-    own = out.call(own_part, condition, out.split(condition), "w.rank")
+    own = out.call(numbers.own_part, condition, out.split(condition), "w.rank")
     out.line(out.call(probes.require, own, repr(op.attributes["message"])))

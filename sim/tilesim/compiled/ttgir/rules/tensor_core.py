@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from tilesim.compiled.runtime import laps, tensor
-from tilesim.compiled.runtime.barriers import meet
+from tilesim.compiled.runtime import barriers, laps, tensor
 from tilesim.compiled.ttgir.ir import Operation, Value
 from tilesim.compiled.ttgir.rules.on_chip import slot
 from tilesim.compiled.ttgir.writer import Writer, rule
@@ -92,14 +91,14 @@ def _commit(out: Writer, op: Operation, barrier: Value, multicast: list[Value]) 
 
 @rule("ttng.tc_gen5_mma", repeats=True)
 def tcgen05(out: Writer, op: Operation) -> None:
-    (a,), (b,), (d,), _, (accumulates,), (predicate,), barriers, predicates = op.segments()
+    (a,), (b,), (d,), _, (accumulates,), (predicate,), signalled, predicates = op.segments()
     if op.attributes.get("syncs_cluster"):
         out.unrepeatable.add(op)
-        out.line("yield from " + out.call(meet, "w"))
+        out.line("yield from " + out.call(barriers.meet, "w"))
     with out.when(out.use(predicate), _leads(out)):
         operands = slot(out, a), slot(out, b), d, out.moving(laps.stays_set, accumulates)
         out.line("yield " + out.call(tensor.Tcgen05, "w", _dot(out, op), *operands, _origins(out, op)))
-        for barrier, signals in zip(barriers, predicates, strict=True):
+        for barrier, signals in zip(signalled, predicates, strict=True):
             with out.when(out.use(signals)):
                 _commit(out, op, barrier, [a, b] if op.attributes.get("multicast") else [])
 
@@ -113,8 +112,8 @@ def commit(out: Writer, op: Operation) -> None:
 
 @rule("ttng.tmem_copy")
 def copy_to_tensor_memory(out: Writer, op: Operation) -> None:
-    source, target, *barriers = op.operands
+    source, target, *signalled = op.operands
     with out.when(_leads(out)):
         out.line("yield " + out.call(tensor.TmemCopy, source, target, out.pairs, out.moves(source.type), op.sites))
-        for barrier in barriers:
+        for barrier in signalled:
             _commit(out, op, barrier, [])

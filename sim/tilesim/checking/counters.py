@@ -1,10 +1,14 @@
-"""Tells a role that spins on global flags from one that is getting somewhere."""
+"""What roles do with global counters: whether one spins or is getting somewhere, and whether their order matters."""
 
-from tilesim.machine.atomics import CounterOp
+from typing import NamedTuple
+
+from tilesim.checking.clocks import Event
+from tilesim.machine.atomics import CounterOp, SpinUntil
 from tilesim.machine.sites import suspended_at
 from tilesim.machine.state import Counter, Role
 
 MAX_FRUITLESS_POLLS = 1000
+MAX_USES = 64
 
 
 class Spin:
@@ -46,3 +50,32 @@ def _locals(program: object) -> object:
         found.append([item for item in frame.f_locals.items() if isinstance(item[1], int | float)])
         program = getattr(program, "gi_yieldfrom", None)
     return found
+
+
+class _Use(NamedTuple):
+    event: Event
+    writes: bool
+    found: int
+
+
+class Contention:
+    """`contended` names each counter on which some op could have found another value. On others, one order will do."""
+
+    def __init__(self) -> None:
+        self.contended: set[str] = set()
+        self._uses: dict[str, list[_Use]] = {}
+
+    def record(self, op: CounterOp, event: Event, clock: int) -> None:
+        """Before the op takes effect, with the clock that its role has then."""
+        name, value = op.counter.name, op.counter.value
+        if name in self.contended:
+            return
+        uses, writes = self._uses.setdefault(name, []), op.updated(value) is not None
+        if len(uses) > MAX_USES:  # comparing each with all before it would be slow, and this is always safe
+            self.contended.add(name)
+        for use in uses:
+            # A spin cannot overtake a write if it would not have passed on the value before it.
+            is_held_back = isinstance(op, SpinUntil) and use.found < op.value
+            if (use.writes or writes) and not use.event.is_in(clock) and not is_held_back:
+                self.contended.add(name)
+        uses.append(_Use(event, writes, value))

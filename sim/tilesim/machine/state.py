@@ -63,7 +63,7 @@ class Cta:
         self.saw_failure = False
 
     def __repr__(self) -> str:
-        return f"cluster {self.cluster_idx}" + (f" CTA {self.rank}" if len(self.cluster.ctas) > 1 else "")
+        return f"cluster {self.cluster_idx}" + (f" CTA {self.rank}" if self.cluster.shape.size > 1 else "")
 
     @overload
     def __getitem__(self, key: Shared[T]) -> T: ...

@@ -152,7 +152,7 @@ def spoiled(op, rng, seen):
         op.lap, i = list(op.lap), rng.randrange(len(op.lap))
         op.lap[i] = spoiled(op.lap[i], rng, seen) if rng.random() < 0.8 else rng.choice(seen)
         return op
-    fields = [name for cls in type(op).__mro__ for name in getattr(cls, "__slots__", ())]
+    fields = sorted(vars(op))
     if not fields:
         return rng.choice(seen)
     name = rng.choice(fields)

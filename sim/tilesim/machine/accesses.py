@@ -11,7 +11,6 @@ from tilesim.machine.values import Response
 class Access(Op):
     """An access takes time unless it is to the role's own shared memory."""
 
-    __slots__ = ("buffer",)
     buffer: Buffer | GlobalBuffer
 
     def __repr__(self) -> str:
@@ -36,8 +35,6 @@ class Access(Op):
 class Read(Access):
     """Gives the value in a buffer: what was written or sent there, or a `Response`."""
 
-    __slots__ = ()
-
     def __init__(self, buffer: Buffer | GlobalBuffer) -> None:
         self.buffer = buffer
 
@@ -53,8 +50,6 @@ class Read(Access):
 
 class Write(Access):
     """Puts any value in a buffer."""
-
-    __slots__ = ("value",)
 
     def __init__(self, buffer: Buffer | GlobalBuffer, value: Any) -> None:
         self.buffer, self.value = buffer, value
@@ -73,13 +68,10 @@ def _advanced(buffer: Buffer | GlobalBuffer, lap: Lap) -> Buffer | GlobalBuffer:
 class Hop(TimedOp):
     """The time that a compiled kernel takes to reach another CTA's shared memory."""
 
-    __slots__ = ()
-
 
 class Fence(Op):
     """`fence.proxy.async`: orders ordinary shared-memory accesses before later TMA, MMA and `try_cancel` ones."""
 
-    __slots__ = ()
     is_same_in_every_lap = True
 
     def apply(self, machine: Machine, role: Role) -> None:

@@ -11,7 +11,6 @@ from tilesim.machine.state import Counter, Role
 class CounterOp(TimedOp):
     """Gives the counter's old value, and stores `updated(old)` unless that is `None`."""
 
-    __slots__ = ("counter", "relaxed", "value")
     reads = acquires = releases = True
     spins = True  # whether a role that is stuck here is busy, which makes its hang a livelock
 
@@ -55,8 +54,6 @@ class CounterOp(TimedOp):
 class AtomicAdd(CounterOp):
     """Adds `value` and gives the old value."""
 
-    __slots__ = ()
-
     def __init__(self, counter: Counter, value: int = 1, *, relaxed: bool = False) -> None:
         super().__init__(counter, value, relaxed=relaxed)
 
@@ -66,8 +63,6 @@ class AtomicAdd(CounterOp):
 
 class AtomicCas(CounterOp):
     """Stores `value` if the counter equals `expected`, and gives the old value."""
-
-    __slots__ = ("expected",)
 
     def __init__(self, counter: Counter, expected: int, value: int, *, relaxed: bool = False) -> None:
         super().__init__(counter, value, relaxed=relaxed)
@@ -80,7 +75,6 @@ class AtomicCas(CounterOp):
 class SetFlag(CounterOp):
     """Stores `value`."""
 
-    __slots__ = ()
     reads = False
 
     def updated(self, old: int) -> int:
@@ -89,8 +83,6 @@ class SetFlag(CounterOp):
 
 class Poll(CounterOp):
     """Gives the counter's value."""
-
-    __slots__ = ()
 
     def __init__(self, counter: Counter, *, relaxed: bool = False) -> None:
         super().__init__(counter, 0, relaxed=relaxed)
@@ -101,8 +93,6 @@ class Poll(CounterOp):
 
 class SpinUntil(CounterOp):
     """Spins until the counter is at least `value`, and gives what it saw. Far cheaper than a loop of `Poll`."""
-
-    __slots__ = ()
 
     def resume(self, machine: Machine, role: Role) -> Any:
         if self.counter.value < self.value:

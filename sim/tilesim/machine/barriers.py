@@ -13,8 +13,6 @@ from tilesim.machine.violation import Violation
 class Init(Op):
     """`mbarrier.init`, for a barrier that was declared with no count. Every use must be ordered after it."""
 
-    __slots__ = ("barrier", "count")
-
     def __init__(self, barrier: Barrier, count: int = 1) -> None:
         self.barrier, self.count = expect(barrier, Barrier, "Init's barrier"), check_count(count)
 
@@ -39,8 +37,6 @@ def check_count(count: int) -> int:
 
 class Wait(Op):
     """Blocks until the barrier's phase of this parity is complete. On a fresh barrier 1 passes and 0 blocks."""
-
-    __slots__ = ("barrier", "parity")
 
     def __init__(self, barrier: Barrier, parity: int) -> None:
         self.barrier, self.parity = barrier, parity
@@ -81,8 +77,6 @@ class Wait(Op):
 class Arrive(AsyncOp):
     """Expects `tx` more bytes, then makes `count` arrivals. On another CTA's barrier it lands some time later."""
 
-    __slots__ = ("barrier", "count", "tx")
-
     def __init__(self, barrier: Barrier, count: int = 1, *, tx: int = 0) -> None:
         self.barrier, self.count, self.tx = barrier, count, tx
 
@@ -113,8 +107,6 @@ class Arrive(AsyncOp):
 class Expect(Arrive):
     """Expects `tx` more bytes, with no arrival."""
 
-    __slots__ = ()
-
     def __init__(self, barrier: Barrier, tx: int) -> None:
         super().__init__(barrier, 0, tx=tx)
 
@@ -125,15 +117,12 @@ class Expect(Arrive):
 class RemoteArrive(Arrive):
     """A compiled kernel's arrival at another CTA, which the role's next cluster barrier comes after."""
 
-    __slots__ = ("sites",)
     lane = group = "remote"
     sites: tuple[Site, ...]
 
 
 class ArriveDrop(Op):
     """`arrive_drop`: one arrival on the role's own CTA's barrier, which expects one fewer in every later phase."""
-
-    __slots__ = ("barrier",)
 
     def __init__(self, barrier: Barrier) -> None:
         self.barrier = expect(barrier, Barrier, "ArriveDrop's barrier")

@@ -30,7 +30,6 @@ class BoxLoad(AsyncOp):
     whose rank is the receiver's without the bits of `sharers`.
     """
 
-    __slots__ = ("barrier", "bounds", "box", "buffer", "nbytes", "ranks", "row_bytes", "sharers")
     group = "loads"
 
     def __init__(
@@ -78,7 +77,6 @@ class BoxLoad(AsyncOp):
 class BoxCopy(BoxLoad):
     """`cp.async`. It has no barrier, and lands after the role's earlier copies."""
 
-    __slots__ = ()
     async_proxy = False
     lane = group = "copies"
 
@@ -86,7 +84,6 @@ class BoxCopy(BoxLoad):
 class CopyArrive(AsyncOp):
     """Once the role's earlier copies have landed, makes `count` arrivals or, with none, lets go of the phase."""
 
-    __slots__ = ("barrier", "count")
     async_proxy = False
     lane = group = "copies"
 
@@ -109,7 +106,6 @@ class CopyArrive(AsyncOp):
 class BoxStore(AsyncOp):
     """A TMA store from `buffer`, as a commit group of its own. One that `reduces` reads as much as it writes."""
 
-    __slots__ = ("box", "buffer", "reduces")
     lane = group = "stores"
 
     def __init__(self, buffer: Buffer, box: Box, reduces: bool) -> None:
@@ -132,8 +128,6 @@ class BoxStore(AsyncOp):
 class Fetch(TimedOp):
     """Waits for loads into registers. Unless one `is_tensor`, they only steer the kernel."""
 
-    __slots__ = ("boxes", "is_tensor")
-
     def __init__(self, boxes: Sequence[Box], is_tensor: bool) -> None:
         self.boxes, self.is_tensor = boxes, is_tensor
 
@@ -147,8 +141,6 @@ class Fetch(TimedOp):
 class Put(TimedOp):
     """The time that a store or a reduction from registers holds its role."""
 
-    __slots__ = ("box", "reduces")
-
     def __init__(self, box: Box, reduces: bool = False) -> None:
         self.box, self.reduces = box, reduces
 
@@ -158,8 +150,6 @@ class Put(TimedOp):
 
 class AddUp(TimedOp):
     """The whole chip reads `read_bytes` that are still in L2, and writes their sum."""
-
-    __slots__ = ("read_bytes", "written_bytes")
 
     def __init__(self, read_bytes: int, written_bytes: int) -> None:
         self.read_bytes, self.written_bytes = read_bytes, written_bytes

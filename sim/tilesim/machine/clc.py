@@ -17,8 +17,6 @@ class TryCancel(AsyncOp):
     With `multicast`, both land in every CTA of the cluster. It makes no arrival.
     """
 
-    __slots__ = ("barrier", "buffer", "multicast")
-
     def __init__(self, buffer: Buffer, barrier: Barrier, multicast: bool = False) -> None:
         self.buffer = expect(buffer, Buffer, "TryCancel's buffer")
         self.barrier = expect(barrier, Barrier, "TryCancel's barrier")

@@ -12,7 +12,6 @@ from tilesim.machine.violation import Violation
 class Compute(TimedOp):
     """Keeps the role busy for `cycles`. It orders nothing."""
 
-    __slots__ = ("cycles",)
     is_same_in_every_lap = True
 
     def __init__(self, cycles: float) -> None:
@@ -30,8 +29,6 @@ class Compute(TimedOp):
 class Skip(Op):
     """Notes that tile id `idx` is empty, for `empty_tiles`, the idle breakdown and the timeline. It takes no time."""
 
-    __slots__ = ("idx",)
-
     def __init__(self, idx: int) -> None:
         self.idx = operator.index(idx)
 
@@ -46,8 +43,6 @@ class Skip(Op):
 
 class Require(Op):
     """An invariant at this point of a role. If `holds` is false, the run ends in a violation with `message`."""
-
-    __slots__ = ("holds", "message")
 
     def __init__(self, holds: object, message: str = "a requirement does not hold") -> None:
         self.holds, self.message = holds, message

@@ -19,8 +19,6 @@ class Load(AsyncOp):
     barrier of its pair's leader.
     """
 
-    __slots__ = ("barrier", "block", "buffer", "multicast", "pair")
-
     def __init__(
         self,
         buffer: Buffer,
@@ -71,7 +69,6 @@ class Load(AsyncOp):
 class Send(AsyncOp):
     """`st.async`: writes `value` to a buffer in any CTA of the cluster, then delivers its bytes to `barrier` there."""
 
-    __slots__ = ("barrier", "buffer", "value")
     async_proxy = False
 
     def __init__(self, buffer: Buffer, barrier: Barrier, value: Any) -> None:
@@ -98,7 +95,6 @@ class Store(AsyncOp):
     What lies outside the output is dropped, as TMA does.
     """
 
-    __slots__ = ("buffer", "part", "parts", "tile")
     lane = group = "stores"
 
     def __init__(self, buffer: Buffer, tile: Tile, part: int = 0, parts: int = 1) -> None:
@@ -126,8 +122,6 @@ class Store(AsyncOp):
 
 class StoreDirect(TimedOp):
     """Stores a sum from registers to an output tile: the whole, or the subtile that `ReadAcc` gave."""
-
-    __slots__ = ("tile", "value")
 
     def __init__(self, value: Sum | ReadAcc, tile: Tile) -> None:
         self.value, self.tile = value, expect(tile, Tile, "StoreDirect's tile")

@@ -13,7 +13,6 @@ MAX_COPY_GROUPS = 64
 class Await(Op):
     """Blocks until at most `pending` of the role's jobs in a group are unfinished."""
 
-    __slots__ = ("group", "pending")
     is_same_in_every_lap = True
 
     def __init__(self, group: str, pending: int = 0) -> None:
@@ -39,8 +38,6 @@ class Await(Op):
 class MmaWait(Await):
     """Hopper: blocks until all but the role's newest `pending` MMAs are done."""
 
-    __slots__ = ()
-
     def __init__(self, pending: int = 0) -> None:
         self.group, self.pending = "mmas", pending
 
@@ -53,8 +50,6 @@ class MmaWait(Await):
 class StoreWait(Await):
     """Blocks until all but the role's newest `pending` stores have read their buffers."""
 
-    __slots__ = ()
-
     def __init__(self, pending: int = 0) -> None:
         self.group, self.pending = "stores", pending
 
@@ -62,7 +57,6 @@ class StoreWait(Await):
 class CommitCopies(Op):
     """`cp.async.commit_group`."""
 
-    __slots__ = ()
     is_same_in_every_lap = True
 
     def apply(self, machine: Machine, role: Role) -> None:
@@ -71,8 +65,6 @@ class CommitCopies(Op):
 
 class CopyWait(Await):
     """Blocks until all but the role's newest `pending` committed groups of copies have landed."""
-
-    __slots__ = ()
 
     def __init__(self, pending: int) -> None:
         self.group, self.pending = "copies", pending

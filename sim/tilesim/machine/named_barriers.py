@@ -18,7 +18,6 @@ def _release(machine: Machine, place: object, waiters: list[Role], by: Role) -> 
 class Signal(Op):
     """`bar.arrive`: arrives at a named barrier and runs on."""
 
-    __slots__ = ("barrier",)
     is_same_in_every_lap = True
     blocks = False
 
@@ -48,7 +47,6 @@ class Signal(Op):
 class Sync(Signal):
     """`bar.sync`: arrives at a named barrier and blocks until all have."""
 
-    __slots__ = ()
     blocks = True
 
     def resume(self, machine: Machine, role: Role) -> None:
@@ -62,7 +60,6 @@ class Sync(Signal):
 class ClusterSync(Op):
     """Blocks until every role of the cluster has got here or has returned."""
 
-    __slots__ = ()
     is_same_in_every_lap = True
 
     def apply(self, machine: Machine, role: Role) -> Any:

@@ -19,7 +19,6 @@ class Lap(NamedTuple):
 class Op:
     """One instruction of a role. `apply` returns what the `yield` evaluates to, or `BLOCKED`."""
 
-    __slots__ = ()
     is_same_in_every_lap = False
 
     def __repr__(self) -> str:
@@ -46,8 +45,6 @@ class Op:
 class TimedOp(Op):
     """An op that holds its role until the driver says so, and then takes effect."""
 
-    __slots__ = ()
-
     def apply(self, machine: Any, role: Any) -> Any:
         machine.driver.hold(role, self)
         return BLOCKED
@@ -59,7 +56,6 @@ class TimedOp(Op):
 class AsyncOp(Op):
     """An op that starts a job for each CTA that it reaches, and lets its role run on."""
 
-    __slots__ = ()
     async_proxy = True  # whether it reaches shared memory through the async proxy
     lane: str | None = None  # a role's jobs in one lane finish in order
     trails = False  # whether it only follows its lane, and later jobs may pass it

@@ -23,8 +23,6 @@ class Repeat(Op):
     A `ReadAcc` that is given as the value of a `Write` or a `StoreDirect` stands for the sum that was last read.
     """
 
-    __slots__ = ("count", "k", "lap", "slots")
-
     def __init__(self, lap: Sequence[Op], count: int, *, slots: int = 1, k: int = 1) -> None:
         self.lap, self.count, self.slots, self.k = lap, count, slots, k
 

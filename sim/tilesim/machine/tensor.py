@@ -35,7 +35,6 @@ def multiply_add(total: Sum, a: Any, b: Any) -> Sum:
 class TensorOp(AsyncOp):
     """Work for the tensor core, which `MmaWait` and `Commit` cover. With `pair` it runs on both CTAs' SMs."""
 
-    __slots__ = ("pair",)
     lane = group = "mmas"
     pair: bool
 
@@ -51,8 +50,6 @@ class Mma(TensorOp):
 
     With `pair`, one role issues it for both CTAs of a pair: each multiplies its own A by both halves of B.
     """
-
-    __slots__ = ("a", "acc", "accumulate", "b")
 
     def __init__(self, acc: Accumulator, a: Buffer, b: Buffer, accumulate: bool = True, pair: bool = False) -> None:
         self.acc, self.a, self.b, self.accumulate, self.pair = acc, a, b, accumulate, pair
@@ -99,8 +96,6 @@ class Multiply(TensorOp):
     the same buffers of the pair's other CTA.
     """
 
-    __slots__ = ("a", "b", "begins_tile", "shape", "useful")
-
     def __init__(
         self, shape: MmaShape, a: Buffer | None, b: Buffer | None, begins_tile: bool, useful: Callable[..., float]
     ) -> None:
@@ -131,14 +126,12 @@ class Multiply(TensorOp):
 class TensorCopy(TensorOp):
     """`tcgen05.cp` of `nbytes`, from shared to tensor memory."""
 
-    __slots__ = ("nbytes",)
     nbytes: int
 
 
 class Commit(AsyncOp):
     """Blackwell: one arrival on `barrier`, or on it in each `multicast` rank, once the role's earlier MMAs are done."""
 
-    __slots__ = ("barrier", "multicast")
     lane, trails = "mmas", True
 
     def __init__(self, barrier: Barrier, multicast: Sequence[int] | None = None) -> None:
@@ -167,7 +160,6 @@ class OrderedCommit(AsyncOp):
     which are one barrier in several CTAs, as one event.
     """
 
-    __slots__ = ("barrier", "barriers", "is_multicast", "sites")
     lane, group = "mmas", "commits"
 
     def __init__(self, barriers: Sequence[Barrier], is_multicast: bool, sites: tuple[Site, ...]) -> None:
@@ -197,8 +189,6 @@ def check_subtile(part: int, parts: int) -> None:
 class ReadAcc(TimedOp):
     """Reads and converts an accumulator, or subtile `part` of `parts` of it, and gives its `Sum`."""
 
-    __slots__ = ("acc", "part", "parts")
-
     def __init__(self, acc: Accumulator, part: int = 0, parts: int = 1) -> None:
         self.acc, self.part, self.parts = expect(acc, Accumulator, "ReadAcc's accumulator"), part, parts
         check_subtile(part, parts)
@@ -217,7 +207,6 @@ class ReadAcc(TimedOp):
 class Drain(TimedOp):
     """The time that a compiled kernel takes to read and convert so many elements of an accumulator."""
 
-    __slots__ = ("elements",)
     is_same_in_every_lap = True
 
     def __init__(self, elements: int) -> None:

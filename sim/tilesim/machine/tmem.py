@@ -17,7 +17,6 @@ ALLOCATED: Shared[Counter] = Shared("TMEM", lambda _, cta: Counter(f"TMEM of {ct
 class _Allocator(CounterOp):
     """The columns in use are a counter, so that who gets contended TMEM is a choice like any other atomic."""
 
-    __slots__ = ()
     spins = False
 
     def __init__(self, columns: int) -> None:
@@ -37,8 +36,6 @@ class _Allocator(CounterOp):
 class AllocTmem(_Allocator):
     """`tcgen05.alloc`: blocks until that many of the CTA's 512 columns are free. They must be freed before it exits."""
 
-    __slots__ = ()
-
     def updated(self, old: int) -> int | None:
         return old + self.value if old + self.value <= COLUMNS else None
 
@@ -55,8 +52,6 @@ class AllocTmem(_Allocator):
 
 class FreeTmem(_Allocator):
     """`tcgen05.dealloc`. It spoils the `accumulators` that lay there, so all their uses must come before it."""
-
-    __slots__ = ("accumulators",)
 
     def __init__(self, columns: int, accumulators: Sequence[Accumulator] = ()) -> None:
         super().__init__(columns)

@@ -79,8 +79,6 @@ class Atomic:
 class WordOp(CounterOp):
     """An atomic on one integer. With `stuck_at`, seeing that value again would change nothing, so it sleeps instead."""
 
-    __slots__ = ("allocation", "atomic", "cell", "idx", "operands", "stuck_at")
-
     def __init__(self, w: Warps, atomic: Atomic, allocation: Allocation, idx: int, operands: list[Array]) -> None:
         dtype = atomic.access.dtype
         address = allocation.start + idx * dtype.itemsize

@@ -79,8 +79,6 @@ _CLUSTER_BARRIERS: Shared[dict[str, _ClusterBarrier]] = Shared("cluster barrier"
 class Meet(Op):
     """A cluster barrier for one partition. Each CTA brings a value, and gets those of all by rank."""
 
-    __slots__ = ("meeting", "value")
-
     def __init__(self, value: Any = None) -> None:
         self.value = value
 

@@ -77,7 +77,6 @@ def store_across(w: Warps, view: View, value: Array | None, split: Split) -> Ste
 class AsyncStore(AsyncOp):
     """`st.async`: writes registers to shared memory in the cluster, then delivers the bytes to a barrier there."""
 
-    __slots__ = ("barrier", "sharers", "sites", "split", "value", "view")
     async_proxy = False
 
     def __init__(self, value: Array | None, view: View, barrier: View, split: Split, sharers: int) -> None:

@@ -25,8 +25,6 @@ def refusal(what: object, sites: tuple[Site, ...]) -> InputError:
 class _Begin(Op):
     """Lets a program reach its machine, so that accesses which never block need no op."""
 
-    __slots__ = ()
-
     def apply(self, machine: Machine, role: Role) -> None:
         w = warps_of(role)
         w.machine, w.role = machine, role

@@ -11,6 +11,8 @@ import pytest
 import tilesim
 from helpers import ROOT, SCENARIOS
 
+pytestmark = pytest.mark.slow
+
 RECIPES = (ROOT / "docs/cookbook.md").read_text().split("\n## ")[1:]
 
 

@@ -21,6 +21,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples(cli, page):
     shutil.copytree(SCENARIOS, "scenarios")
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():

@@ -9,6 +9,8 @@ import pytest
 
 from helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 REPORT = (
     "import tilesim; r = tilesim.simulate(shape='512x512x512'); print(tilesim.__file__, r.engine, r.time_us, r.notes)"
 )

@@ -7,6 +7,8 @@ import pytest
 import tilesim
 from tilesim.gpus.bounds import ALL_BOUNDS, MAX_FITTED
 
+pytestmark = pytest.mark.slow
+
 BASE = tilesim.load_gpu("h100").replace(gpc_sms=(8, 8), dram_peak_tbps=0.4, dram_efficiency=0.85, graph_launch_us=1.5)
 
 

@@ -7,6 +7,8 @@ import pytest
 import tilesim
 from helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 FOLDER = ROOT.parent / "shared" / "measurements"
 needs_folder = pytest.mark.skipif(not FOLDER.is_dir(), reason="the published timings are not in ../shared/measurements")
 needs_extra = pytest.mark.skipif(

@@ -4,12 +4,16 @@ import functools
 import random
 from collections import Counter
 
+import pytest
+
 from checking.interleavings import BYTES, is_safe, random_protocol
 from helpers import NO_OUTPUT
 from tilesim import Violation
 from tilesim.checking.cases.case import Case
 from tilesim.checking.cases.exhaustive import all_runs
 from tilesim.designs import Arrive, AtomicAdd, Block, Expect, Fence, Load, Read, SpinUntil, Wait, Write
+
+pytestmark = pytest.mark.slow
 
 
 def as_design(counts, roles):

@@ -7,6 +7,8 @@ from helpers import SCHEDULERS
 from tilesim.checking.cases.case import Case
 from tilesim.checking.cases.exhaustive import all_runs
 
+pytestmark = pytest.mark.slow
+
 RINGS = {"a", "b", "full", "empty", "staging", "acc", "acc_full", "acc_empty"}
 
 

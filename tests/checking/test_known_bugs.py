@@ -7,6 +7,8 @@ import pytest
 import tilesim
 from helpers import SCENARIOS
 
+pytestmark = pytest.mark.slow
+
 BUGS = {
     "release-before-read": ("race", "deadlock"),
     "unarmed-peer": ("deadlock", None),

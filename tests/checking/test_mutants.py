@@ -1,4 +1,8 @@
+import pytest
+
 from helpers import benchmark
+
+pytestmark = pytest.mark.slow
 
 # Why each survivor is no bug. benchmarks/mutants.py also passes each exhaustively.
 HARMLESS = {

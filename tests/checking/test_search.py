@@ -9,6 +9,8 @@ from tilesim.designs import TryCancel
 from tilesim.designs.schedulers.static import Static
 from tilesim.strategies import cases
 
+pytestmark = pytest.mark.slow
+
 
 @given(cases(scheduler="atomic"))
 def test_a_design_in_five_lines(case):

@@ -7,6 +7,8 @@ import pytest
 
 from helpers import ROOT, SCENARIOS
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_pass_says_what_it_covered_and_assumed(cli):
     status, out, _ = cli("check --scheduler clc-drain --cases 30")

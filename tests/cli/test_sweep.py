@@ -11,6 +11,8 @@ from rich.console import Console
 import tilesim
 from tilesim.sweep.tables import show_sweep
 
+pytestmark = pytest.mark.slow
+
 GRID = "sweep --gpu b200 --m 512:2048:x2 --n 1024,4096 --k 2048 --scheduler static,stream-k --detail estimate"
 
 

@@ -12,6 +12,8 @@ import tilesim
 from tilesim.designs.schedulers.static import Static
 from tilesim.sweep import cluster as sweep_cluster
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 MINE = """

@@ -17,6 +17,8 @@ from hypothesis import strategies as st
 import tilesim
 from tilesim.designs.schedulers.static import Static
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"m": "256:1024:256", "n": 512, "k": 512, "stages": [2, 9], "detail": "estimate"}
 LONG = ["sweep", "--m", "1:1500:1", "--n", "512", "--k", "512", "--detail", "estimate", "--out"]
 FAULTY = """

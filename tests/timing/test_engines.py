@@ -194,6 +194,7 @@ def tampering(base, seed):
 
 
 @pytest.mark.parametrize("first_seed", range(0, 900, 300))
+@pytest.mark.slow
 def test_no_op_crashes_the_core_or_passes_only_there(first_seed):
     cases = [
         (Atomic, {"gpu": toy_hopper(), "cluster": "2x1", "pipeline": "ping-pong"}),

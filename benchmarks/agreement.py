@@ -15,11 +15,12 @@ from tilesim.designs.build import resolve
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.work.options import parse_options
 
+GPUS = ("h100", "h200", "b200", "gb200", "gb300")
 MAX_STEPS = 40_000  # of all CTAs together, which keeps a case to a few seconds
 
 
 def draw(rng: random.Random, scheduler: str, is_short: bool) -> dict[str, Any]:
-    gpu = rng.choice(tilesim.GPU_NAMES[2:] if scheduler.startswith("clc") else tilesim.GPU_NAMES)
+    gpu = rng.choice(GPUS[2:] if scheduler.startswith("clc") else GPUS)
     is_hopper, dtype = gpu.startswith("h"), rng.choice(["bf16", "bf16", "fp8", "tf32"])
     tile = [rng.choice([64, 128, 128, 256]), rng.choice([32, 64, 128, 256, 256]), rng.choice([32, 64, 64, 128])]
     cluster = rng.choice(["1x1", "1x1", "2x1", "2x1", "1x2", "2x2", "4x1"])

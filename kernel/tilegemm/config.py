@@ -13,7 +13,12 @@ STEALING = ("clc", "clc-exit", "clc-drain")
 CUTTING = ("split-k", "stream-k")
 SCHEDULERS = ("per-tile", "static", "atomic", *CUTTING, *STEALING)
 
-_WORDS = {"scheduler": SCHEDULERS, "pipeline": ("cooperative", "tmem", "plain"), "raster": ("m", "n")}
+_WORDS = {
+    "scheduler": SCHEDULERS,
+    "pipeline": ("cooperative", "tmem", "plain"),
+    "raster": ("m", "n"),
+    "split_order": ("by-tile",),
+}
 _EXTENTS = {"tile": "128x256x64", "cluster": "2x1"}
 _FLAGS = ("pair_mma", "clc_throttle")
 _LIMITS = {
@@ -48,6 +53,7 @@ class Config:
     clc_stages: int | None = None
     clc_throttle: bool | None = None
     drain_batch: int | None = None
+    split_order: str | None = None
 
     def __post_init__(self) -> None:
         for name in FIELDS:

@@ -6,6 +6,7 @@ import tilesim
 from helpers import SCHEDULERS
 from tilesim.checking.cases.case import Case
 from tilesim.checking.cases.exhaustive import all_runs
+from tilesim.designs import MmaWait, Triton, TritonWorker
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +64,20 @@ def test_enumeration_reaches_every_way_to_share_out_the_ids(scheduler, outcomes)
 def test_declared_assumptions_are_needed(scheduler, needs, kind, exhaustive):
     result = tilesim.check(scheduler=scheduler, drop=needs, exhaustive=exhaustive)
     assert (result.kind, result.assumptions, len(result.dropped)) == (kind, (), 1)
+
+
+@pytest.mark.parametrize("scheduler", ["per-tile", "static", "stream-k", "clc"])
+def test_the_triton_pipeline(scheduler):
+    result = tilesim.check(pipeline="triton", scheduler=scheduler, cases=100)
+    assert result.verdict == "pass"
+    assert all(result.coverage.rings[ring] for ring in ("a", "b", "full", "mma_done"))
+
+
+def test_the_triton_pipeline_fails_if_it_reloads_a_slot_that_an_mma_reads():
+    class Eager(Triton):
+        def warps_worker(self, cta):
+            worker = TritonWorker(self, cta)
+            worker._await_mmas = lambda pending, issued: MmaWait(2 * pending)
+            return worker
+
+    assert tilesim.check(gpu="h100", pipeline=Eager, cluster="1x1", scheduler="static").kind == "race"

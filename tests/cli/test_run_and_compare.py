@@ -149,7 +149,7 @@ def test_users_text_stays_text(cli):
 
 
 def test_gpus(cli):
-    assert [gpu["num_sms"] for gpu in json.loads(cli("gpus --json").out)] == [132, 132, 148, 152, 148]
+    assert [gpu["num_sms"] for gpu in json.loads(cli("gpus --json").out)] == [132, 132, 132, 148, 152, 148, 152]
     assert "clc_latency_cycles" in cli("gpus b200").out
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilesim
-from helpers import SCHEDULERS, benchmark, toy
+from helpers import ROOT, SCHEDULERS, benchmark, toy
 from tilesim.designs.build import resolve
 from tilesim.estimate.closed_form import solve
 from tilesim.estimate.plan import Plan, even_plan
@@ -15,6 +15,7 @@ from tilesim.estimate.uneven import plan_of
 from tilesim.work.options import parse_options
 
 agreement = benchmark("agreement")
+PINNED = ROOT / "tests/timing/pinned"
 
 
 @functools.cache
@@ -101,7 +102,9 @@ TERMS = {
 
 @pytest.mark.parametrize("name", TERMS)
 def test_a_term(name):
-    assert abs(agreement.gap({"gpu": "b200"} | TERMS[name])) < 0.08
+    """On GPUs that no refit touches, since the cases are chosen for their figures."""
+    gpu = TERMS[name].get("gpu", "b200")
+    assert abs(agreement.gap(TERMS[name] | {"gpu": PINNED / f"{gpu}.toml" if isinstance(gpu, str) else gpu})) < 0.08
 
 
 def kernel_of(case):

@@ -35,7 +35,7 @@ def test_a_trivial_subclass_of_a_scheduler_gets_its_parents_result(name, case):
 @pytest.mark.parametrize(("gpu", "name"), [("h100", "cooperative"), ("h100", "ping-pong"), ("b200", "tmem")])
 @pytest.mark.parametrize("case", [{"detail": "estimate"}, {"extrapolate": True}])
 def test_a_trivial_subclass_of_a_pipeline_gets_its_parents_result(gpu, name, case):
-    case = case | {"gpu": tilesim.load_gpu(gpu).replace(gpc_sms=(4,)), "shape": "12800x768x256"}
+    case = case | {"gpu": tilesim.load_gpu(gpu).replace(gpc_sms=(4,)), "shape": "12800x768x256", "swizzle": 1}
     parent, child = (tilesim.simulate(**case, pipeline=each) for each in (name, same(catalogue.PIPELINES[name])))
     assert child.extrapolated or child.detail == "estimate"
     assert nameless(child) == nameless(parent)
@@ -54,7 +54,7 @@ def test_a_trivial_subclass_gets_the_same_caveats():
     rivals = ("atomic", same(catalogue.SCHEDULERS["atomic"]))
     parent, child = (tilesim.compare(**case, scheduler=["static", each])[0].caveats for each in rivals)
     assert any("rests on" in caveat for caveat in parent)
-    assert child == tuple(caveat.replace("over atomic ", "over Same ") for caveat in parent)
+    assert child == tuple(caveat.replace(" atomic ", " Same ").replace(" atomic:", " Same:") for caveat in parent)
 
 
 def test_a_trivial_subclass_gets_the_same_perf_model():

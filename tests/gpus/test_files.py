@@ -17,7 +17,7 @@ from tilesim.gpus.files import description_text
         ("h200", [132, 120, 120, 112]),
         ("b200", [148, 132, 120, 112]),
         ("gb200", [152, 144, 120, 112]),
-        ("gb300", [148, 132, 120, 112]),
+        ("b300", [148, 132, 120, 112]),
     ],
 )
 def test_sms_usable_by_clusters_match_the_published_counts(name, usable):

@@ -33,3 +33,12 @@ def test_a_lead_that_rests_on_a_guess():
 
 def test_a_description_with_no_known_error_says_so():
     assert "no measured error" in caveats(toy())[0]
+
+
+def test_a_regime_that_was_never_measured_is_not_given_the_dense_error(tmp_path):
+    case = {"gpu": "b200", "shape": "1024x1024x1024", "scheduler": "static,clc"}
+    assert not any("not known" in caveat for caveat in tilesim.compare(**case)[0].caveats)
+    caveats = tilesim.compare(**case, dtype="fp8", busy_sms=8)[0].caveats
+    assert "The model's error on b200 is not known for fp8 and held SMs: it was never measured." in caveats
+    dense, fp8 = tilesim.sweep(gpu="b200", shape="256x256x256", dtype=["bf16", "fp8"], out=tmp_path / "sweep.csv")
+    assert (dense["model_error_percent"], fp8["model_error_percent"]) == (tilesim.load_gpu("b200").error_percent, None)

@@ -227,3 +227,10 @@ def test_text_that_is_written_back_is_no_formula():
 def test_a_column_named_engine_is_the_parameter_only_if_it_names_one(tmp_path, cell, engine):
     (tmp_path / "t.csv").write_text(f"m,n,k,engine\n256,256,256,{cell}\n")
     assert tilesim.predict(tmp_path / "t.csv")[0].result.engine == engine
+
+
+def test_words_that_mean_something_else():
+    rows = [{"m": 8, "n": 8, "k": 8, "launch": "none", "layout": "TN", "tile": "none"}]
+    table = read_table(rows)
+    assert table.rows[0].parameters == {"m": 8, "n": 8, "k": 8, "launch": "none"}
+    assert table.notes == ["these columns are not parameters, and change no prediction: layout"]

@@ -45,6 +45,7 @@ def test_a_plan_gives_the_simulators_columns():
         "pair_mma": False,
         "pipeline": "cooperative",
         "splits": 3,
+        "split_order": "by-tile",
         "raster": "n",
         "swizzle": 8,
     }

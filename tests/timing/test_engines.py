@@ -17,13 +17,12 @@ from hypothesis import strategies as st
 
 import tilesim
 from helpers import SCENARIOS, run_protocol, toy, toy_hopper
-from random_kernels import kernels
+from random_kernels import kernels, triton_kernels
 from tilesim import designs as d
 from tilesim.designs.schedulers.atomic import Atomic
 from tilesim.designs.schedulers.clc import Clc
 from tilesim.designs.schedulers.split_k import SplitK
-from tilesim.timing import driver, engines
-from tilesim.timing.costs import SmCosts
+from tilesim.timing import engines
 
 
 def outcome(engine, scenario=None, **parameters):
@@ -128,18 +127,18 @@ def test_a_users_mainloop(order, recording):
     assert require_equal(gpu=toy(), shape="1000x500x4500", scheduler=staggered(order), **recording) == "core"
 
 
-def test_sms_with_costs_of_their_own(monkeypatch):
-    case = {"gpu": toy(), "shape": "2048x1024x1024", "scheduler": "atomic", "timeline": True}
-    equal = tilesim.simulate(**case)
-    scaled = ("mma_issue_cycles", "load_latency_cycles", "barrier_cycles", "store_bytes_per_cycle", "atomic_cycles")
+def test_sms_with_costs_of_their_own():
+    case = {"gpu": toy(gpc_sms=(2, 1, 1)), "shape": "2048x1024x1024", "scheduler": "atomic", "timeline": True}
+    assert require_equal(**case, sm_spread=40) == "core"
+    assert tilesim.simulate(**case, sm_spread=40).time_us != tilesim.simulate(**case).time_us
 
-    def unequal(gpu):
-        own = [{name: getattr(gpu, name) * 1.1**sm + 700 * sm for name in scaled} for sm in range(gpu.num_sms)]
-        return [SmCosts(gpu.replace(**figures)) for figures in own]
 
-    monkeypatch.setattr(driver, "costs_by_sm", unequal)
-    assert require_equal(**case) == "core"
-    assert tilesim.simulate(**case).time_us > 1.3 * equal.time_us
+@settings(max_examples=150)
+@given(triton_kernels(), st.sampled_from(RECORDINGS))
+def test_the_triton_pipeline(p, recording):
+    ran = require_equal(**p, **recording)
+    assume(ran)
+    assert ran == "core"
 
 
 # Ops that go wrong

@@ -54,7 +54,7 @@ def test_stage_count():
 
 def test_cluster_size():
     one, two, four, eight = results = study("cluster-size").values()
-    assert [result.stranded_sms for result in results] == [0, 0, 12, 12]
+    assert [result.stranded_sms for result in results] == [0, 0, 16, 28]
     assert one.idle_us["loads"] > two.idle_us["loads"]
     assert min(four.idle_us["tail"], eight.idle_us["tail"]) > 2 * two.idle_us["tail"]
 

@@ -187,9 +187,9 @@ def test_a_repeat_ends_where_a_ring_stops_being_regular(repeats, arguments, brea
 
 
 def test_a_wrong_phase_gets_the_same_diagnosis_from_both_engines():
-    messages = []
+    messages, gpu = [], tilesim.load_gpu("h100").replace(load_latency_cycles=10_000)  # so that the loop laps its loads
     for engine in ("simpy", "core"):
-        with pytest.raises(tilesim.Violation) as caught, tilesim.simulated_gpu("h100", arithmetic=False, engine=engine):
+        with pytest.raises(tilesim.Violation) as caught, tilesim.simulated_gpu(gpu, arithmetic=False, engine=engine):
             ring_walker(laps_per_phase=LAPS)()
         messages.append(str(caught.value))
     assert messages[0] == messages[1]

@@ -45,7 +45,14 @@ def test_swizzle_follows_cutlass(raster):
 
 def test_default_order():
     assert (space(m=512, n=1024).raster, space(m=1024, n=1024).raster) == ("m", "n")
-    assert [space(m=128 * side, n=1024).swizzle for side in (16, 12, 6, 7)] == [8, 4, 2, 1]
+    spaces = [space(m=128 * side, n=1024) for side in (16, 7, 5, 2, 1)]
+    assert [tiles.swizzle for tiles in spaces] == [8, 8, 4, 2, 1]
+    assert all(tiles.num_ids == tiles.num_tiles for tiles in spaces)
+
+
+def test_tritons_order_walks_each_group_of_rows_column_by_column():
+    tiles = TileSpace(space(m=128 * 3, n=256).problem, TileShape(128, 128, 64), ClusterShape(1, 1), group_m=2)
+    assert [tiles.work(i)[1:3] for i in range(tiles.num_ids)] == [(0, 0), (1, 0), (0, 1), (1, 1), (2, 0), (2, 1)]
 
 
 def test_a_dense_grid_is_padded_to_its_swizzle():

@@ -6,18 +6,20 @@ from tilesim.designs.operands import OperandConsumer, OperandProducer, OperandRi
 from tilesim.designs.parts import Pipeline, Scheduler, Worker
 from tilesim.designs.pipelines.hopper import Cooperative, CooperativeConsumer, PingPong, PingPongConsumer
 from tilesim.designs.pipelines.tmem import EpilogueWorker, MmaWorker, Tmem
+from tilesim.designs.pipelines.triton import Triton, TritonWorker
 from tilesim.designs.queue import QueueProducer, TileQueue
 from tilesim.designs.reduction import Reduction
 from tilesim.designs.ring import RingState
 from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import NotApplicable
-from tilesim.machine.accesses import Fence, Read, Write
+from tilesim.machine.accesses import Add, Fence, Read, Write
 from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
 from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect
 from tilesim.machine.groups import MmaWait, StoreWait
+from tilesim.machine.instructions import Instructions, Issue
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption
 from tilesim.machine.named_barriers import ClusterSync, Signal, Sync
 from tilesim.machine.op import Op
@@ -30,13 +32,12 @@ from tilesim.work.partition import plan_stream_k, split_range
 from tilesim.work.tiles import Tile, TileSpace, Work
 
 __all__ = [
-    "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "AllocTmem", "Arrive", "ArriveDrop", "Assumption", "AtomicAdd",
+    "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "Add", "AllocTmem", "Arrive", "ArriveDrop", "Assumption", "AtomicAdd",
     "AtomicCas", "Block", "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue",
-    "EpilogueWorker", "Expect", "Fence", "FreeTmem", "Init", "Kernel", "Load", "Mma", "MmaWait", "MmaWorker",
-    "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer",
-    "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat", "Require", "Response",
-    "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait",
-    "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "TryCancel", "Wait", "Work",
-    "WorkSharing", "Worker",
-    "Write", "plan_stream_k", "split_range",
+    "EpilogueWorker", "Expect", "Fence", "FreeTmem", "Init", "Instructions", "Issue", "Kernel", "Load", "Mma",
+    "MmaWait", "MmaWorker", "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong",
+    "PingPongConsumer", "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat",
+    "Require", "Response", "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store",
+    "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton",
+    "TritonWorker", "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

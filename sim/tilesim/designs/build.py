@@ -19,6 +19,7 @@ from tilesim.work.options import Options
 from tilesim.work.tiles import TileSpace
 
 SET_UP_PATIENCE = 3  # a host may take a while to plan its schedule
+_OWN_OPTIONS = {"scheduler": ("splits", "split_order", "clc_release"), "pipeline": ("num_warps", "loads")}
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Recipe:
             raise design_error(error, own or defined_at(place)) from error
 
     def _join_parts(self, kernel: Kernel) -> None:
+        kernel.one_tile_each = getattr(self.scheduler, "one_tile_each", False)
         pipeline = self.pipeline(kernel)
         assert isinstance(pipeline, Pipeline)
         kernel.pipeline = pipeline
@@ -69,9 +71,10 @@ class Recipe:
         options, config, notes = kernel.options, self.parameters(kernel), []
         if options.num_sms and "num_sms" not in config:
             notes.append("num_sms caps a persistent grid, and has no effect on this scheduler.")
-        if options.splits and "splits" not in config:
-            notes.append("splits has no effect on this scheduler.")
-        config |= options.model_dump(include={"swap_ab", "k_slices"}, exclude_defaults=True)
+        for part, names in _OWN_OPTIONS.items():
+            asked = options.model_dump(include=set(names), exclude_defaults=True)
+            notes += [f"{name} has no effect on this {part}." for name in asked if name not in config]
+        config |= options.model_dump(include={"swap_ab", "k_slices", "layout", "group_m"}, exclude_defaults=True)
         workers = kernel.max_workers if "num_sms" in config else None
         return Summary(self.scheduler_name, config, kernel.tiles.num_work, notes, (), workers, kernel.ring)
 

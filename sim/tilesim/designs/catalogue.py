@@ -11,6 +11,7 @@ from tilesim.designs.kernel import Kernel
 from tilesim.designs.parts import Pipeline, Scheduler
 from tilesim.designs.pipelines.hopper import Cooperative, PingPong
 from tilesim.designs.pipelines.tmem import Tmem
+from tilesim.designs.pipelines.triton import Triton
 from tilesim.designs.schedulers.atomic import Atomic
 from tilesim.designs.schedulers.clc import Clc
 from tilesim.designs.schedulers.clc_drain import ClcDrain
@@ -34,7 +35,12 @@ SCHEDULERS: dict[str, type[Scheduler]] = {
     "clc-exit": ClcExit,
     "clc-drain": ClcDrain,
 }
-PIPELINES: dict[str, type[Pipeline]] = {"cooperative": Cooperative, "ping-pong": PingPong, "tmem": Tmem}
+PIPELINES: dict[str, type[Pipeline]] = {
+    "cooperative": Cooperative,
+    "ping-pong": PingPong,
+    "tmem": Tmem,
+    "triton": Triton,
+}
 
 Design = Callable[[Kernel], object]  # a Scheduler or Pipeline class, or a function that declares a whole design
 
@@ -84,7 +90,7 @@ def find(what: str, given: object) -> tuple[str, Design]:
 def find_function(what: str, given: str | Callable[..., object]) -> Callable[..., object]:
     """A function itself, or the one at `FILE.py:NAME`."""
     if isinstance(given, str) and not names_a_file(given):
-        raise InputError(f"give an {what} as FILE.py:NAME, not {given!r}")
+        raise InputError(f"give the {what} as FILE.py:NAME, not {given!r}")
     found = _from_file(given, what)[1] if isinstance(given, str) else given
     if not callable(found):
         raise InputError(f"{given} is not a function")

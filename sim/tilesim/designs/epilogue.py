@@ -25,12 +25,12 @@ MAX_SUBTILE_BYTES = 16 * KIB
 class Epilogue:
     """Declares the staging buffers, if the epilogue is `staged`. A tile leaves in `parts` subtiles."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        tile = kernel.tile
+    def __init__(self, kernel: Kernel, kind: str | None = None) -> None:
+        tile, kind = kernel.tile, kind or kernel.options.epilogue
         tile_bytes = tile.m * tile.n * kernel.problem.out_element_bytes
         self.parts = next(p for p in range(1, tile.n + 1) if tile.n % p == 0 and tile_bytes <= p * MAX_SUBTILE_BYTES)
-        self.staged = kernel.options.epilogue == "staged"
-        kernel.used["epilogue"] = kernel.options.epilogue
+        self.staged = kind == "staged"
+        kernel.used["epilogue"] = kind
         if self.staged:
             self.buffers = kernel.buffers("staging", STAGES, tile_bytes // self.parts)
 

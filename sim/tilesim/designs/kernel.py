@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 from tilesim.errors import InputError, NotApplicable
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import check_count
-from tilesim.machine.launch import Assumption, Launch, MmaShape, RoleSpec
+from tilesim.machine.launch import Assumption, Launch, MmaShape, RoleSpec, Rows
 from tilesim.machine.resources import BASE_REGISTERS, Resources
 from tilesim.machine.state import (
     Accumulator,
@@ -27,7 +28,7 @@ from tilesim.machine.state import (
 from tilesim.results.run import RingShape
 from tilesim.work.config import cluster_of, tile_of
 from tilesim.work.options import Options
-from tilesim.work.problem import DTYPE_BITS, ceil_div, problem_of
+from tilesim.work.problem import DTYPE_BITS, Operand, ceil_div, problem_of
 from tilesim.work.tiles import TileSpace
 
 BARRIER_BYTES = 8
@@ -59,8 +60,10 @@ class Kernel:
         self.cluster = cluster_of(options, gpu)
         self.pair_mma = options.pair_mma
         self.mma = MmaShape(*self.tile, DTYPE_BITS[self.problem.dtype], self.pair_mma)
-        self.tiles = TileSpace(self.problem, self.tile, self.cluster, options.raster, options.swizzle)
+        self.tiles = TileSpace(self.problem, self.tile, self.cluster, options.raster, options.swizzle, options.group_m)
+        self.rows = {operand.name: self._rows_of(operand) for operand in self.problem.operands}
         self.grid: int | None = None
+        self.one_tile_each = False
         self.used: dict[str, object] = {}
         self.resources = Resources(gpu)
         self.roles: list[RoleSpec] = []
@@ -70,6 +73,14 @@ class Kernel:
         self.has_workspace = False
         self.workspace_bytes = 0  # as far as the design knows them beforehand; they compete for L2
         self.stores_output = True
+
+    def _rows_of(self, operand: Operand) -> Rows:
+        problem, tile, layout = self.problem, self.tile, self.options.layout
+        if layout[(operand.axis == "n") != self.options.swap_ab] == "k":
+            extent, sizes = tile.k, problem.ks
+        else:
+            extent, sizes = (tile.m, problem.ms) if operand.axis == "m" else (tile.n, (problem.n,))
+        return Rows(extent * operand.bits // 8, math.gcd(128, math.gcd(*sizes) * operand.bits // 8))
 
     @property
     def max_workers(self) -> int:
@@ -190,6 +201,7 @@ class Kernel:
             self.tiles,
             self.stores_output,
             self.has_workspace,
+            rows=self.rows,
         )
 
 

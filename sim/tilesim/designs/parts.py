@@ -76,6 +76,7 @@ class Scheduler:
     """Decides which cluster runs which tiles. Its constructor may declare barriers, buffers and roles of its own."""
 
     assumes: tuple[Assumption, ...] = ()
+    one_tile_each = False  # whether no cluster runs a second tile, so that its epilogue may reuse the ring's memory
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel

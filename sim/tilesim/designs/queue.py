@@ -18,12 +18,16 @@ class TileQueue:
     """`clc_stages` slots in every CTA, written by a role in CTA 0.
 
     With `clc_throttle`, CTA 0's loader gives that role one credit as it starts each tile, so a cluster claims at most
-    one tile beyond the one being loaded.
+    one tile beyond the one being loaded. By `clc_release`, a worker frees a slot as soon as it has read it, or only
+    after that slot's tile.
     """
 
     def __init__(self, kernel: Kernel) -> None:
         self.stages = kernel.used["clc_stages"] = kernel.options.clc_stages
         self.throttle = kernel.used["clc_throttle"] = kernel.options.clc_throttle
+        self.releases_early = kernel.options.clc_release == "early"
+        if not self.releases_early:
+            kernel.used["clc_release"] = kernel.options.clc_release
         self.entries = kernel.buffers("tile_entry", self.stages, ENTRY_BYTES)
         self.full = kernel.barriers("tile_full", self.stages, 1)
         self.empty = kernel.barriers("tile_empty", self.stages, kernel.pipeline.num_workers)
@@ -37,14 +41,20 @@ class TileQueue:
         entries, full, empty = cta[self.entries], cta[self.full], cta.peer(0)[self.empty]
         gives_credit = self.throttle and worker.is_loader and cta.rank == 0
         state, work, credit = RingState(self.stages), first, Arrive(cta[self.credit])
+        held: list[Arrive] = []
         while True:
             if gives_credit:
                 yield credit
             if work is not None:
                 yield from worker.run(work)
+            while held:
+                yield held.pop()
             yield Wait(full[state.slot], state.phase)
             work = yield Read(entries[state.slot])
-            yield Arrive(empty[state.slot])
+            if self.releases_early or work is None:
+                yield Arrive(empty[state.slot])
+            else:
+                held.append(Arrive(empty[state.slot]))
             state.advance()
             if work is None:
                 return

@@ -3,7 +3,7 @@
 from tilesim.designs.epilogue import TileResult
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import NotApplicable
-from tilesim.machine.accesses import Read, Write
+from tilesim.machine.accesses import Add, Read, Write
 from tilesim.machine.atomics import AtomicAdd, SpinUntil
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.launch import Launch, RoleSpec
@@ -16,12 +16,14 @@ from tilesim.work.tiles import Work
 class Reduction:
     """One partial sum for each tile in global workspace, and one counter of the k-steps that it holds.
 
-    `num_cut` counts the work tiles that are cut, if not all are.
+    `num_cut` counts the work tiles that are cut, if not all are. With `atomic`, the pieces between a tile's first and
+    last add theirs to the workspace without reading it, as CUTLASS's do.
     """
 
-    def __init__(self, kernel: Kernel, num_cut: int | None = None) -> None:
+    def __init__(self, kernel: Kernel, num_cut: int | None = None, atomic: bool = False) -> None:
         if not kernel.pipeline.can_reduce:
             raise NotApplicable("the ping-pong pipeline has no reduction along K; use pipeline cooperative")
+        self.atomic = atomic
         self.partials = kernel.workspace("partial")
         tiles = (kernel.tiles.num_work if num_cut is None else num_cut) * kernel.cluster.size
         kernel.workspace_bytes += tiles * kernel.partial_bytes
@@ -30,14 +32,16 @@ class Reduction:
     def finish(self, work: Work, result: TileResult) -> Program:
         """Waits for all earlier pieces and adds them. The last piece stores the tile; the others pass the sum on."""
         tile, earlier = result.tile, None
+        adds = self.atomic and work.k_begin > 0 and work.k_end < work.k_steps
         if work.k_begin > 0:
             yield SpinUntil(self.reduced[tile], work.k_begin)
+        if work.k_begin > 0 and not adds:
             earlier = yield Read(self.partials[tile])
         if work.k_end == work.k_steps:
             yield from result.store(earlier)
         else:
             total = (yield from result.read()) + earlier
-            yield Write(self.partials[tile], total)
+            yield (Add if adds else Write)(self.partials[tile], total)
             yield AtomicAdd(self.reduced[tile], work.num_steps)
 
 

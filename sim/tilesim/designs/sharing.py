@@ -14,7 +14,9 @@ class WorkSharing:
     """Tiles are handed out in id order, and `next_tile` says how a cluster comes by one.
 
     A persistent grid steps through the real tiles by its own size (`stride`), or draws them from a counter (`atomic`).
-    With `stride`, tiles may be cut along K: each in `splits` pieces on neighbouring clusters, or as `stream_k` plans.
+    With `stride`, tiles may be cut along K: as `stream_k` plans, or each in `splits` pieces. Those run on
+    neighbouring clusters or, if `by_split`, all tiles' first pieces before their second, with the middle ones
+    added by atomics.
 
     A grid with a cluster for each id runs one tile in each (`launch`), or cancels launches and runs their tiles
     (`steal`). Given an empty id, a cluster does as `on_empty` says: it exits, steals again, or drains the remaining
@@ -26,6 +28,7 @@ class WorkSharing:
     stream_k: StreamKPlan | None = None
     on_empty: OnEmpty = "exit"
     drain_batch: int = 1
+    by_split: bool = False
 
     def __post_init__(self) -> None:
         for name, words in (("next_tile", get_args(NextTile)), ("on_empty", get_args(OnEmpty))):

@@ -6,14 +6,19 @@ from typing import NamedTuple
 
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.pipelines.hopper import PingPong
+from tilesim.designs.pipelines.triton import Triton
 from tilesim.designs.sharing import WorkSharing
 from tilesim.estimate.scope import sharing_of
+from tilesim.gpus import Gpu
 from tilesim.timing.arithmetic import Value
-from tilesim.timing.costs import rotated_operand
+from tilesim.timing.costs import is_flushed, requests_of, rotated_operand
 from tilesim.timing.dispatch import seats_left
+from tilesim.timing.speeds import spread_of
+from tilesim.work.options import Options
 from tilesim.work.problem import ceil_div
 from tilesim.work.tiles import TileSpace
 
+ROUNDING = 1e-6  # allowed for where a quotient of floats stands for a count
 Run = tuple[int, int | None]  # ids in a row: how many, and the k-steps of each, or `None` if they are empty
 
 
@@ -24,6 +29,8 @@ class Plan(NamedTuple):
     tile_m: Value
     tile_n: Value
     row_bytes: Value
+    a_requests: Value  # that one CTA makes in a k-step
+    b_requests: Value
     stages: Value
     cluster_m: Value
     cluster_n: Value
@@ -59,6 +66,21 @@ class Plan(NamedTuple):
     steps: Value
     waves: Value
 
+    times_launch: Value = 1
+    is_flushed: Value = 0
+    spread: Value = 0
+
+    # The triton pipeline, which alone has `warps` here. Its `stages` are its slots, and only `mma.sync` has fragments.
+    warps: Value = 0
+    by_tma: Value = 1
+    lag: Value = 0
+    fragment_bytes: Value = 0
+    step_alu: Value = 0
+    step_copies: Value = 0
+    step_barriers: Value = 0
+    tile_alu: Value = 0
+    tile_copies: Value = 0
+
     # What the scheduler adds
     occupancy: Value = 1
     other_sms: Value = 0  # that are held, or that go through empty ids
@@ -67,9 +89,12 @@ class Plan(NamedTuple):
     draws: Value = 0  # whether tiles come from an atomic counter
     steals: Value = 0
     queue_depth: Value = 2  # of the ring that hands out claimed tiles
+    frees_late: Value = 0  # whether its slots are held through their tiles
     searches: Value = 0
     workspace_bytes: Value = 0
     partials_bytes: Value = 0  # of the partial sums that all clusters pass on
+    added_bytes: Value = 0  # those of them that are added with atomics
+    partials_distance: Value = 0  # the bytes touched between the write of one and its read
     seats: Value = 1  # sets of SMs that hold a cluster
     resident: Value = 1
     exits: Value = 1  # whether a cluster exits on an empty id
@@ -98,18 +123,24 @@ def even_plan(kernel: Kernel) -> Plan:
     occupancy = pieces / ceil_div(pieces, room)  # on average, since the last round is not full
     empty_ids = 0 if sharing.is_persistent else space.num_ids - work
     has_spare_accumulator = isinstance(kernel.pipeline, PingPong) or kernel.used.get("acc_stages", 1) != 1
-    return Plan(
+    is_by_split = sharing.by_split and work >= workers  # then each split is read like a GEMM of its own
+    assert kernel.ring
+    loads = zip(kernel.ring.loads, kernel.rows.values(), strict=True)
+    a_requests, b_requests = (requests_of(nbytes, rows) for (nbytes, _), rows in loads)
+    plan = Plan(
         tile_m=kernel.tile.m,
         tile_n=kernel.tile.n,
         row_bytes=kernel.tile.k * problem.element_bytes,
+        a_requests=a_requests,
+        b_requests=b_requests,
         stages=kernel.used["stages"],
         cluster_m=kernel.cluster.m,
         cluster_n=kernel.cluster.n,
         pair=kernel.pair_mma,
         subtiles=vars(kernel.pipeline)["epilogue"].parts,
-        staged=options.epilogue == "staged",
+        staged=kernel.used["epilogue"] == "staged",
         overlaps=how != "launch" and (occupancy > 1 or has_spare_accumulator),
-        groups=groups,
+        groups=groups * (sharing.splits if is_by_split else 1),
         rows=max(1, sum(space.rows) / groups),
         columns=space.columns,
         along_m=space.raster == "m",
@@ -121,11 +152,9 @@ def even_plan(kernel: Kernel) -> Plan:
         accumulates=problem.accumulate,
         summed_bytes=problem.summed_bytes,
         bf16_flops=problem.bf16_flops,
-        is_cold=options.l2 == "cold",
         rotates_a=rotated_operand(options) == "A",
         rotates_b=rotated_operand(options) == "B",
-        in_graph=options.launch == "graph",
-        pinned_mhz=options.clock_mhz or 0,
+        **conditions_of(kernel.gpu, options),
         workers=workers,
         pieces=pieces,
         steps=steps,
@@ -138,12 +167,43 @@ def even_plan(kernel: Kernel) -> Plan:
         steals=how == "steal",
         searches=problem.is_grouped and how != "launch",
         queue_depth=kernel.used.get("clc_stages", 2),
+        frees_late="clc_release" in kernel.used,
         workspace_bytes=kernel.workspace_bytes,
         partials_bytes=partials * kernel.partial_bytes * kernel.cluster.size,
+        added_bytes=sharing.by_split * max(0, partials - work) * kernel.partial_bytes * kernel.cluster.size,
+        partials_distance=is_by_split * (kernel.workspace_bytes + (problem.a_bytes + problem.b_bytes) / sharing.splits),
         seats=seats,
         resident=seats * room,
         exits=sharing.on_empty == "exit",
         drain_batch=sharing.drain_batch * (sharing.on_empty == "drain"),
+    )
+    return _with_triton(plan, kernel.pipeline) if isinstance(kernel.pipeline, Triton) else plan
+
+
+def conditions_of(gpu: Gpu, options: Options) -> dict[str, Value]:
+    return {
+        "is_cold": options.l2 == "cold",
+        "is_flushed": is_flushed(options),
+        "in_graph": options.launch == "graph",
+        "times_launch": options.launch != "none",
+        "pinned_mhz": options.clock_mhz or 0,
+        "spread": spread_of(gpu, options),
+    }
+
+
+def _with_triton(plan: Plan, pipeline: Triton) -> Plan:
+    mma, stepping, starting = pipeline.kernel.mma, pipeline.stepping, pipeline.starting
+    return plan._replace(
+        stages=pipeline.slots,
+        warps=pipeline.warps,
+        by_tma=pipeline.by_tma,
+        lag=pipeline.lag,
+        fragment_bytes=mma.fragment_bytes * (mma.unit == "mma.sync"),
+        step_alu=stepping.alu,
+        step_copies=stepping.copies,
+        step_barriers=stepping.barriers,
+        tile_alu=starting.alu,
+        tile_copies=starting.copies,
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilesim.designs.kernel import Kernel
-from tilesim.estimate.closed_form import Waves
+from tilesim.estimate.closed_form import waves_of
 from tilesim.estimate.plan import Plan, Run, even_plan, id_runs
 from tilesim.estimate.scope import sharing_of
 from tilesim.work.partition import split_range
@@ -27,8 +27,9 @@ def plan_of(kernel: Kernel) -> Plan:
     schedule = _Schedule(kernel, plan)
     even = schedule.even()
     if sharing.next_tile == "stride":
-        plain = schedule.strided(reduces=False)
-        end = schedule.strided(reduces=True) if plan.partials_bytes else plain
+        scheduled = schedule.by_split if sharing.by_split and not is_displaced else schedule.strided
+        plain = scheduled(reduces=False)
+        end = scheduled(reduces=True) if plan.partials_bytes else plain
         field, each = "reductions", schedule.waves.read + schedule.waves.write
     else:
         plain = schedule.claimed(work)
@@ -52,7 +53,7 @@ class _Schedule:
     def __init__(self, kernel: Kernel, plan: Plan) -> None:
         self.kernel, self.plan, self.grid = kernel, plan, kernel.grid or 0
         self.slots = min(self.grid, plan.seats * kernel.resources.occupancy)
-        waves = self.waves = Waves(kernel.gpu, plan)
+        waves = self.waves = waves_of(kernel.gpu, plan)
         slowed = (waves.traffic.slowed_first + waves.later * waves.traffic.slowed_later) / (1 + waves.later)
         self.ring = waves.mainloop(kernel.gpu.boost_mhz, slowed, is_final=True)
         self.latency = self.ring.latency + min(waves.mma, waves.load)
@@ -90,6 +91,25 @@ class _Schedule:
                 summed[idx] = self._run(cluster, start, count, end - begin, epilogue, summed[idx] if adds else (0, 0))
             heapq.heapreplace(room, (cluster.done + waves.relaunch, slot))
         return float(max(room)[0] - waves.relaunch)
+
+    def by_split(self, reduces: bool) -> float:
+        """Split after split. Each cluster takes its pieces of a run of like tiles at once, and the last of them waits
+        for the same tile's piece before it."""
+        waves, splits, grid, self.seats_free = self.waves, sharing_of(self.kernel).splits, self.grid, {}
+        clusters = [_Cluster(i % self.plan.seats, self.ring.alone) for i in range(grid)]
+        place, summed = 0, dict[int, float]()
+        for split in range(splits):
+            first = 0
+            for count, steps in id_runs(self.kernel.tiles):
+                begin, end = split_range(steps or 0, splits, split)
+                adds, is_empty = reduces and begin > 0, begin == end and bool(steps or split)
+                epilogue = adds * waves.read + (self.store if end == steps else reduces * waves.write)
+                epilogue = waves.add if adds and end != steps else epilogue
+                for last in range(max(0, count - grid), count * (not is_empty)):
+                    cluster, after = clusters[(place + last) % grid], (0, adds * summed.get(first + last, 0))
+                    summed[first + last] = self._run(cluster, 0, last // grid + 1, end - begin, epilogue, after)[1]
+                place, first = place + count, first + count
+        return max(cluster.done for cluster in clusters)
 
     def claimed(self, ids: list[Run]) -> float:
         """An id goes to whoever asks first: a free slot by a launch, or a cluster by a claim or a batch of cancels."""

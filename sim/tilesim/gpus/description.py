@@ -1,6 +1,8 @@
 """The figures that describe one GPU. Cycles are SM cycles."""
 
-from typing import Annotated, Literal
+import contextlib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -46,20 +48,31 @@ class Gpu(BaseModel):
 
     load_latency_cycles: Cost = Field(description="a TMA load that hits L2, beyond its transfer time")
     dram_extra_cycles: Cost = Field(description="what an L2 miss adds to that, at boost_mhz")
+    dram_queue_cycles: Cost = Field(0, description="what a DRAM that is always busy adds to a miss")
     tma_issue_cycles: Cost = Field(description="least time that one load holds the SM's TMA unit")
     tma_request_cycles: Cost = Field(description="TMA time for each request, a row's piece of up to 128 bytes")
     intake_bytes_per_cycle: Rate = Field(description="what one SM can receive, multicast included")
     store_bytes_per_cycle: Rate = Field(description="what one SM can send")
     drain_elements_per_cycle: Rate = Field(description="accumulator elements that an epilogue reads and converts")
 
+    copy_bytes_per_cycle: Rate = Field(64, description="what one SM can load through pointers")
+    copy_request_cycles: Cost = Field(1.5, description="least time for each 128-byte line that such a load touches")
+    copy_issue_cycles: Cost = Field(4, description="an SM's issue time for one warp's load, with its address")
+    sync_issue_cycles: Cost = Field(4, description="an SM's issue time for each warp at a bar.sync")
+    sync_cycles: Cost = Field(30, description="what a bar.sync holds its warps beyond that")
+    sm_spread: float = Field(0, ge=0, le=50, description="percent by which the fastest and slowest SMs differ")
+
     l2_mb: Rate = Field(description="L2 size")
     l2_hit_mb: Rate = Field(description="reuse distance up to which everything hits L2")
     l2_miss_mb: Rate = Field(description="reuse distance from which everything misses")
     l2_bytes_per_cycle: Rate = Field(description="L2 bandwidth, shared by all SMs")
     l2_write_cost: float = Field(1, ge=1, le=100, description="L2 bandwidth that a write takes, against a read")
+    l2_atomic_cost: float = Field(2, ge=1, le=100, description="and an atomic add, against a write")
+    l2_multicast_cost: float = Field(0, ge=0, le=1, description="and a further receiver of a multicast, against a read")
+    flush_dirty_mb: Cost = Field(0, description="what a benchmark's flush leaves in L2 to be written back")
     dram_peak_tbps: Rate = Field(description="DRAM bandwidth on the datasheet")
     dram_efficiency: float = Field(ge=0.01, le=1, description="share of that which kernels reach")
-    dram_stall: float = Field(0, ge=0, le=0.95, description="how much a busy DRAM's late loads hold up the MMAs")
+    dram_stall: float = Field(0, ge=0, le=0.95, description="how much a busy DRAM's late loads hold up an SM")
 
     barrier_cycles: Cost = Field(description="from an arrive until a waiter on the same SM runs")
     remote_cycles: Cost = Field(description="from one SM to another in its cluster")
@@ -115,8 +128,17 @@ class Gpu(BaseModel):
 
     def replace(self, **figures: object) -> "Gpu":
         """A copy with other figures, validated."""
+        figures = sized_to_l2(dict(self), figures)
         sources = self.sources | {key: Source() for key in figures if key in FIGURES}
         return Gpu.model_validate({**dict(self), "sources": sources, **figures})
+
+
+def sized_to_l2(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The reuse distances that hit and miss grow with a new `l2_mb`, unless they are changed too."""
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # validation names a size that is no number
+        if 0 < (factor := float(changes["l2_mb"]) / base["l2_mb"]) != 1:
+            return {key: base[key] * factor for key in ("l2_hit_mb", "l2_miss_mb")} | dict(changes)
+    return dict(changes)
 
 
 FIGURES = tuple(key for key in Gpu.model_fields if key not in ("name", "arch", "bases", "sources"))

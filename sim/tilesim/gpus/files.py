@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from tilesim.errors import InputError, from_validation, unknown
 from tilesim.files import read_toml
-from tilesim.gpus.description import FIGURES, Gpu, Source
+from tilesim.gpus.description import FIGURES, Gpu, Source, sized_to_l2
 
-GPU_NAMES = ("h100", "h200", "b200", "gb200", "gb300")
+GPU_NAMES = ("h100", "h100-hbm2e", "h200", "b200", "gb200", "b300", "gb300")
 FORMAT = 1
 
 
@@ -22,13 +22,10 @@ def load_gpu(gpu: str | os.PathLike[str] | Gpu) -> Gpu:
 
 
 def description_text(gpu: Gpu) -> str:
-    """TOML that `load_gpu` reads back. It names the nearest shipped base, and holds all that differs from that."""
+    """TOML that `load_gpu` reads back. It holds every figure, so a later refit of its base leaves it as it is."""
     base = next((_shipped(name) for name in gpu.bases if name in GPU_NAMES), None)
     lines = [_pair("format", FORMAT), *([_pair("base", base.name)] if base else []), _pair("arch", gpu.arch), ""]
-    for key in FIGURES:
-        if not base or (getattr(gpu, key), gpu.sources.get(key)) != (getattr(base, key), base.sources.get(key)):
-            lines.append(figure_line(gpu, key))
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *(figure_line(gpu, key) for key in FIGURES)]) + "\n"
 
 
 def figure_line(gpu: Gpu, key: str) -> str:
@@ -67,6 +64,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Gpu:
         raise InputError(f"{path} is its own base")
     table = read_toml(path, FORMAT)
     fields: dict[str, Any] = {"sources": {}}
+    base = None
     if "base" in table:
         base = _load(str(table.pop("base")), path.parent, (*children, path.resolve()))
         fields = {**dict(base), "bases": (base.name, *base.bases), "sources": dict(base.sources)}
@@ -82,6 +80,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> Gpu:
             fields["sources"][key] = tagged
         else:
             raise InputError(f"{path}: {unknown('key', key, (*FIGURES, 'name', 'arch', 'base'))}")
+    if base:
+        fields |= sized_to_l2(dict(base), {key: fields[key] for key in table})
     try:
         return Gpu.model_validate(fields)
     except ValidationError as error:

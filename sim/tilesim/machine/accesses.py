@@ -5,7 +5,7 @@ from typing import Any
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, Lap, Op, TimedOp, expect
 from tilesim.machine.state import Buffer, GlobalBuffer, Role
-from tilesim.machine.values import Response
+from tilesim.machine.values import Response, Sum
 
 
 class Access(Op):
@@ -59,6 +59,16 @@ class Write(Access):
 
     def perform(self, machine: Machine, role: Role) -> None:
         machine.write(role, self.buffer, self.value)
+
+
+class Add(Access):
+    """Adds a sum to the one in a piece of workspace, with an atomic for each element. It orders nothing."""
+
+    def __init__(self, buffer: GlobalBuffer, value: Sum) -> None:
+        self.buffer, self.value = expect(buffer, GlobalBuffer, "Add's buffer"), expect(value, Sum, "what is added")
+
+    def perform(self, machine: Machine, role: Role) -> None:
+        machine.write(role, self.buffer, machine.read(role, self.buffer) + self.value)
 
 
 def _advanced(buffer: Buffer | GlobalBuffer, lap: Lap) -> Buffer | GlobalBuffer:

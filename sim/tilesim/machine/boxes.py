@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilesim.machine.launch import Rows
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import AsyncOp, Lap, Op, TimedOp
 from tilesim.machine.state import Address, Barrier, Buffer, Job, Role
@@ -24,7 +25,7 @@ class Box(NamedTuple):
 
 
 class BoxLoad(AsyncOp):
-    """A TMA load of `nbytes`, in rows of `row_bytes`, into the CTAs of `ranks`. `box` is the part that is in bounds.
+    """A TMA load of `nbytes`, in `rows`, into the CTAs of `ranks`. `box` is the part that is in bounds.
 
     It leaves `bounds` in `buffer`, which `Multiply.useful` reads. It then delivers its bytes to `barrier` in the CTA
     whose rank is the receiver's without the bits of `sharers`.
@@ -38,12 +39,12 @@ class BoxLoad(AsyncOp):
         box: Box,
         bounds: object,
         nbytes: int,
-        row_bytes: int,
+        rows: Rows,
         ranks: Sequence[int],
         barrier: Address | None = None,
         sharers: int = 0,
     ) -> None:
-        self.buffer, self.box, self.bounds, self.nbytes, self.row_bytes = buffer, box, bounds, nbytes, row_bytes
+        self.buffer, self.box, self.bounds, self.nbytes, self.rows = buffer, box, bounds, nbytes, rows
         self.ranks, self.barrier, self.sharers = ranks, barrier, sharers
 
     def __repr__(self) -> str:
@@ -54,7 +55,7 @@ class BoxLoad(AsyncOp):
         return str(self.box)
 
     def advanced(self, lap: Lap) -> Op:
-        sizes, barrier = (self.nbytes, self.row_bytes), self.barrier and self.barrier.advanced(lap)
+        sizes, barrier = (self.nbytes, self.rows), self.barrier and self.barrier.advanced(lap)
         kind = BoxLoad if barrier else BoxCopy
         return kind(
             self.buffer.advanced(lap), self.box.advanced(lap), self.bounds, *sizes, self.ranks, barrier, self.sharers
@@ -128,14 +129,14 @@ class BoxStore(AsyncOp):
 class Fetch(TimedOp):
     """Waits for loads into registers. Unless one `is_tensor`, they only steer the kernel."""
 
-    def __init__(self, boxes: Sequence[Box], is_tensor: bool) -> None:
-        self.boxes, self.is_tensor = boxes, is_tensor
+    def __init__(self, boxes: Sequence[Box], rows: Sequence[Rows], is_tensor: bool) -> None:
+        self.boxes, self.rows, self.is_tensor = boxes, rows, is_tensor
 
     def __repr__(self) -> str:
         return "Load"
 
     def advanced(self, lap: Lap) -> Op:
-        return Fetch([box.advanced(lap) for box in self.boxes], self.is_tensor)
+        return Fetch([box.advanced(lap) for box in self.boxes], self.rows, self.is_tensor)
 
 
 class Put(TimedOp):

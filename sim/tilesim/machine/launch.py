@@ -51,7 +51,11 @@ class RoleSpec:
 
 
 class MmaShape(NamedTuple):
-    """One CTA's share of one multiply, of operands with that many bits. Only the `async` unit lets its role run on."""
+    """One CTA's share of one multiply, of operands with that many bits. Only the `async` unit lets its role run on.
+
+    `warps` share it, or issue it. On Hopper, warpgroups divide M as far as it goes, and then N. `b_readers` counts the
+    multiplies that read one load of B, as where each partition takes a band of a tile's rows.
+    """
 
     m: int
     n: int
@@ -59,19 +63,36 @@ class MmaShape(NamedTuple):
     bits: int
     pair: bool = False
     unit: Literal["async", "mma.sync", "fma"] = "async"
+    warps: int = 4
+    b_readers: int = 1
 
     @property
     def row_bytes(self) -> int:
         return self.k * self.bits // 8
+
+    @property
+    def fragment_bytes(self) -> float:
+        """The operands that one warp of an `mma.sync` reads. Each takes as square a part of the tile as it can."""
+        heights = (2**i for i in range(self.warps.bit_length()))
+        return min(max(16, self.m / down) + max(8, self.n * down / self.warps) for down in heights) * self.row_bytes
+
+
+class Rows(NamedTuple):
+    """How a load lies in global memory: in contiguous pieces of `nbytes`, which start at multiples of `alignment`."""
+
+    nbytes: int
+    alignment: int = 128
+    by_tma: bool = True
 
 
 @dataclass(frozen=True)
 class Launch:
     """`grid` clusters that run `roles`, each CTA taking `resources`.
 
-    `mma` is its main multiply, and `footprint` has the bytes of each matrix that it touches. A design has `tiles`, and
-    if it `stores_output`, the machine holds it to storing each of them once. With `has_workspace`, its flags hand over
-    data. In a launch that `spans_chip`, one role stands for a whole grid, and needs neither an SM nor set-up.
+    `mma` is its main multiply, and `footprint` has the bytes of each matrix that it touches. A design has `tiles` and
+    each operand's `rows`, and if it `stores_output`, the machine holds it to storing each of them once. With
+    `has_workspace`, its flags hand over data. In a launch that `spans_chip`, one role stands for a whole grid, and
+    needs neither an SM nor set-up.
     """
 
     roles: Sequence[RoleSpec]
@@ -85,6 +106,7 @@ class Launch:
     stores_output: bool = True
     has_workspace: bool = False
     spans_chip: bool = False
+    rows: Mapping[str, Rows] = field(default_factory=dict)
 
     @property
     def gpu(self) -> Gpu:

@@ -10,11 +10,16 @@ MAX_WARPS = 32
 MAX_CTAS_PER_SM = 32
 MAX_NAMED_BARRIERS = 16
 MIN_TMEM_COLUMNS = 32
+MAX_REGISTERS, REGISTER_GRANULE = 255, 8  # a thread's
 BASE_REGISTERS = 40  # a thread's, beside its share of an accumulator
 
 
 def kib(nbytes: int) -> str:
     return f"{round(nbytes / KIB, 2):g} KiB"
+
+
+def registers_of(each_thread: int, warps: int) -> int:
+    return -(-each_thread // REGISTER_GRANULE) * REGISTER_GRANULE * 32 * warps
 
 
 @dataclass

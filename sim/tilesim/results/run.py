@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
+from tilesim.machine.instructions import Instructions
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.results.timeline import Timeline
 
@@ -21,10 +22,14 @@ IDLE_CAUSES = {
 
 
 class RingShape(NamedTuple):
-    """An operand ring. `loads` has the bytes of each load that a CTA makes in a k-step, and its receivers."""
+    """An operand ring. `loads` has the bytes of each load that a CTA makes in a k-step, and its receivers.
+
+    `instructions` are a k-step's, where the same warps load and multiply.
+    """
 
     stages: int
     loads: Sequence[tuple[int, int]]
+    instructions: Instructions | None = None
 
 
 class Summary(NamedTuple):

@@ -8,6 +8,7 @@ from tilesim.estimate.scope import why_no_estimate
 from tilesim.estimate.uneven import plan_of
 from tilesim.gpus import Gpu
 from tilesim.results.run import Result
+from tilesim.run.measured_regimes import MEASURED, never_measured
 
 GUESS_FACTOR = 2  # a guessed constant may be off by this factor either way
 MIN_LEAD_SHARE = 0.6  # the share of a lead that has to survive that
@@ -21,13 +22,16 @@ def caveats(winner: Run, rivals: Sequence[Run]) -> tuple[str, ...]:
     gpu, best = winner[0].gpu, winner[1]
     leads = {result.name: 100 * (result.time_us / best.time_us - 1) for _, result in rivals}
     found = []
+    unmeasured = list(dict.fromkeys(name for recipe, _ in (winner, *rivals) for name in never_measured(recipe)))
     if not gpu.error_percent:
         found.append(f"{gpu.name} has no measured error, so the lead of {best.name} cannot be weighed against one.")
     elif close := [f"{name} ({lead:.1f}%)" for name, lead in leads.items() if lead <= gpu.error_percent]:
         found.append(
             f"The lead of {best.name} over {_listed(close)} is within the model's error on {gpu.name}, "
-            f"{gpu.error_percent:g}%."
+            f"{gpu.error_percent:g}%{f' for {MEASURED}' * bool(unmeasured)}."
         )
+    if gpu.error_percent and unmeasured:
+        found.append(f"The model's error on {gpu.name} is not known for {_listed(unmeasured)}: it was never measured.")
 
     behind = [rival for rival in rivals if leads[rival[1].name] > TIE_PERCENT]
     tested = [rival for rival in behind if not (why_no_estimate(winner[0]) or why_no_estimate(rival[0]))]

@@ -22,6 +22,7 @@ MIN_WAVES = 16
 WARM_UP_WAVES = 3
 MIN_STEADY_WAVES = 6
 MAX_PERIOD_WAVES = 16
+LONG_WAVE_STEPS = 200_000  # a wave of more k-steps settles within itself, so that a few will do
 SETTLED = 0.003  # how near to each other two extrapolations must come
 MAX_SAMPLE_TILES = 10_000  # CTA tiles of the longest run that is tried when they do not
 MAX_FULL_TILES = 20_000  # a grid of up to this many then runs in full
@@ -67,24 +68,28 @@ def plan_sample(recipe: Recipe, kernel: Kernel) -> Sample | None:
         return None
     sharing = sharing_of(kernel)
     if sharing.is_persistent:
-        wave = (kernel.grid or 1) // sharing.splits
+        wave = (kernel.grid or 1) // (1 if sharing.by_split else sharing.splits)
     else:
         wave = kernel.gpu.max_clusters(kernel.cluster.size) * kernel.resources.occupancy
-    if space.num_work <= MIN_WAVES * wave:
+    is_long = wave * space.k_steps[0] > LONG_WAVE_STEPS
+    warm_up, least = (1, 2) if is_long else (WARM_UP_WAVES, MIN_STEADY_WAVES)
+    if space.num_work <= MIN_WAVES * wave and not is_long:
         return None
     # L2 behaves alike strip by strip, except in the first, so the steady part starts after it and spans whole ones.
     # In a batch it spans whole GEMMs.
     strip = space.swizzle * (space.rows[0] if space.raster == "m" else space.columns) / wave
     period = next(waves for waves in (space.starts[1] / wave, strip, 1) if waves <= MAX_PERIOD_WAVES)
-    steady = round(math.ceil(MIN_STEADY_WAVES / period) * period) * wave
-    first = max(WARM_UP_WAVES, math.ceil(strip) * (strip <= MAX_PERIOD_WAVES)) * wave + space.num_work % wave
+    steady = round(math.ceil(least / period) * period) * wave
+    first = max(warm_up, math.ceil(strip) * (strip <= MAX_PERIOD_WAVES)) * wave + space.num_work % wave
     # Tiles that pad a swizzle strip come last and move no data, so the first waves do not stand for them.
     is_padded = space.columns > ceil_div(space.tiles_n, kernel.cluster.n)
     is_padded |= space.rows[0] > ceil_div(space.tiles_m[0], kernel.cluster.m)
     # Where a tile is shorter than a steal, clusters drift out of step over many more waves than are sampled.
     steals = sharing.next_tile == "steal"
     drifts = steals and space.k_steps[0] * multiply_cycles(kernel.gpu, kernel.mma)[0] < kernel.gpu.clc_latency_cycles
-    if (is_padded or drifts) and space.num_work * kernel.cluster.size <= MAX_FULL_TILES:
+    # Split after split, a partial sum waits for all other tiles, so fewer tiles would keep it in L2.
+    is_by_split = sharing.by_split and sharing.splits > 1
+    if (is_padded or drifts or is_by_split) and space.num_work * kernel.cluster.size <= MAX_FULL_TILES:
         return None
     return Sample(first, steady, wave) if 3 * (first + steady) < space.num_work else None
 

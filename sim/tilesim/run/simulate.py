@@ -90,11 +90,13 @@ def check_size(kernel: Kernel, engine: str, sample: Sample | None = None) -> Non
 
 def _guess_clock_mhz(recipe: Recipe, kernel: Kernel, costs: Costs) -> float:
     """The closed form's clock under the static scheduler, so that a scheduler's time does not depend on its name.
+    The triton pipeline is another kernel where each CTA has one tile, so there it is that under `per-tile`.
 
     For a pipeline that it does not know, the clock if only whole waves, set-up and the compulsory DRAM traffic kept
     the tensor cores from their peak.
     """
-    static = dataclasses.replace(recipe, scheduler_name="static", scheduler=SCHEDULERS["static"])
+    name = "per-tile" if kernel.one_tile_each and recipe.options.pipeline == "triton" else "static"
+    static = dataclasses.replace(recipe, scheduler_name=name, scheduler=SCHEDULERS[name])
     if not why_unknown(static) and not recipe.is_whole_design:
         return float(solve(kernel.gpu, even_plan(static.build()[0])).clock_mhz)
     gpu, space, problem = kernel.gpu, kernel.tiles, kernel.problem

@@ -15,6 +15,7 @@ from tilesim.designs.build import resolve
 from tilesim.errors import DesignError, InputError, from_validation
 from tilesim.gpus import Gpu
 from tilesim.machine.violation import Violation
+from tilesim.run.measured_regimes import never_measured
 from tilesim.run.simulate import simulate
 from tilesim.sweep.grid import Cells
 from tilesim.sweep.inventory import Inventory, model_id
@@ -72,10 +73,10 @@ class Evaluator:
             alone = dict.fromkeys(("busy_sms", *SHARES)) | {"scheduler": "static", "detail": "estimate"}
             alone_us = simulate(resolve(parse_options(given | alone))).time_us
             given |= {name: share * alone_us for name, share in shares.items()}
-        result = simulate(resolve(parse_options(given)))
+        result = simulate(recipe := resolve(parse_options(given)))
         used = result.config | {"clock_mhz": result.clock_mhz, "detail": result.detail}
         found = {name: getattr(result, name) for name in RESULTS} | {f"used_{name}": used.get(name) for name in USED}
-        found |= {"status": OK, "model_error_percent": gpu.error_percent or None}
+        found |= {"status": OK, "model_error_percent": None if never_measured(recipe) else gpu.error_percent or None}
         return {name: f"{v:.9g}" if isinstance(v, float) else text_of(name, v) for name, v in found.items()}
 
     def _gpu(self, cells: Cells) -> Gpu:

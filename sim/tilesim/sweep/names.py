@@ -12,7 +12,7 @@ _PARAMETERS = tuple(Options.model_fields)
 CHOICES = _PARAMETERS[_PARAMETERS.index("tile") : _PARAMETERS.index("busy_sms")]
 LAYER = tuple(Layer.model_fields)
 DRAWN = ("tokens", "experts", "top_k", "skew", "seed", "routings")  # what routings are drawn from
-GPU_FIGURES = tuple(name for name in FIGURES if name != "error_percent")
+GPU_FIGURES = tuple(name for name in FIGURES if name not in ("error_percent", *_PARAMETERS))
 SIZES = ("m", "n", "k", "groups")
 SHARES = ("busy_from_us", "busy_for_us")  # which may be in percent of the kernel's time alone
 NAMES = (*_PARAMETERS, *LAYER, *GPU_FIGURES)

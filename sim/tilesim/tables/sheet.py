@@ -38,8 +38,8 @@ class Sheet:
     above: list[str] = field(default_factory=list)  # the line before the table: a title, or names that mean nothing
 
 
-def read_sheet(path: Path) -> Sheet:
-    """The header is the line with the most known names above the first line of numbers."""
+def read_sheet(path: Path, any_names: bool = False) -> Sheet:
+    """The header is the line with the most known names, or `any_names`, above the first line of numbers."""
     text = read_text(path, MAX_TABLE_BYTES)
     if text.count("\n") > 2 * MAX_ROWS:
         raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows")
@@ -50,7 +50,7 @@ def read_sheet(path: Path) -> Sheet:
             " ".join(each.replace(",", " ").split()) for each in re.findall(r"[\[(]([^\[\]()]*)[\])]", text)
         )
     head = "\n".join(text.split("\n", HEADER_LINES)[:HEADER_LINES])
-    starts = {delimiter: _find_start(_split(path, head, delimiter), delimiter) for delimiter in DELIMITERS}
+    starts = {delimiter: _find_start(_split(path, head, delimiter), delimiter, any_names) for delimiter in DELIMITERS}
     delimiter = max(DELIMITERS, key=lambda each: starts[each][:3])
     known, numbers, _, start = starts[delimiter]
     if not known and not numbers:
@@ -90,7 +90,7 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def _find_start(rows: list[tuple[int, list[str]]], delimiter: str) -> tuple[int, int, int, int]:
+def _find_start(rows: list[tuple[int, list[str]]], delimiter: str, any_names: bool) -> tuple[int, int, int, int]:
     """How well a delimiter does, and the table's first line.
 
     That is: the header's known names, the first row's numbers if there is no header, and the rows that are all numbers.
@@ -109,6 +109,7 @@ def _find_start(rows: list[tuple[int, list[str]]], delimiter: str) -> tuple[int,
     most, start = 0, 0
     for i, (line, cells) in enumerate(rows):
         known = sum(is_known(cell) or (is_expert(cell) and delimiter != " ") for cell in cells)
+        known += sum(any_names and delimiter != " " and cell.isidentifier() and not is_known(cell) for cell in cells)
         if known > most and (known > 1 or 2 * known >= len(cells) or cells[0].lower() in ("m", "shape", "expert")):
             most, start = known, line
         elif is_plain[i] and not most:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from tilesim.work.problem import problem_of
 
 TableSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "auto")
+# Many tables have columns of these names that mean something else. They are parameters only if they hold these words.
+_OWN_WORDS = {"engine": ("core", "simpy"), "layout": ("kk", "kn", "mk", "mn"), "loads": ("pointers", "tma")}
 _SIZES = ("m", "n", "k", "shape", "groups")
 
 
@@ -42,6 +44,7 @@ class Table:
     marks: list[str | None]  # each column's decimal mark
     is_profile: bool = False
     notes: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)  # the titles of the columns that mean nothing here
 
     def keeping(self, rows: Iterable[Row], note: str = "") -> "Table":
         return replace(self, rows=list(rows), notes=self.notes + [note] * bool(note))
@@ -72,6 +75,19 @@ class Table:
         rows = [row for row, own in zip(self.rows, names, strict=True) if own in (name, "")]
         return self.keeping(rows, f"took the {len(rows):,} rows of {self.name} for {name}")
 
+    def others(self, row: Row, time_column: str | None = None) -> dict[str, object]:
+        """The row's cells that are no times and are not among its parameters, as numbers, truths or text."""
+        found: dict[str, object] = {}
+        for title, cell, mark in zip(self.header, row.cells, self.marks, strict=True):
+            key = columns.key_of(title)
+            is_given = key in (*row.parameters, columns.key_of(time_column or ""))
+            if (_is_other(title) or columns.parameter_of(title)) and not is_given and cell.lower() not in _BLANKS:
+                found[key] = {"true": True, "false": False}.get(cell.lower(), cell)
+                with contextlib.suppress(InputError):
+                    number = parse_number(cell, mark)
+                    found[key] = int(number) if number % 1 == 0 else number
+        return found
+
     def changed(self, parameters: Mapping[str, object]) -> "Table":
         """The table with `parameters` on top of every row, as flags go on top of a scenario."""
         parse_options(parameters)
@@ -82,11 +98,18 @@ class Table:
         return self.keeping(rows)
 
 
-def read_table(source: TableSource, decimal: str | None = None, lists_groups: bool = False) -> Table:
-    """With `lists_groups`, the numbers on a line with no header are the groups of one GEMM."""
+def unused_note(titles: Sequence[str]) -> list[str]:
+    return [f"these columns are not parameters, and change no prediction: {', '.join(titles)}"] * bool(titles)
+
+
+def read_table(
+    source: TableSource, decimal: str | None = None, lists_groups: bool = False, any_names: bool = False
+) -> Table:
+    """With `lists_groups`, the numbers on a line with no header are the groups of one GEMM. With `any_names`, a
+    header need not name a parameter."""
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
-    sheet, folder = _sheet_of(source)
+    sheet, folder = _sheet_of(source, any_names)
     with prefixed(sheet.name):
         name_columns(sheet, lists_groups, decimal)
         return _Reader(sheet, folder, decimal).table()
@@ -114,13 +137,17 @@ def measured_us(table: Table, column: str | None, unit: str | None) -> list[floa
     return [time_us(row) for row in table.rows]
 
 
-def _sheet_of(source: TableSource) -> tuple[Sheet, Path]:
+def _is_other(title: str) -> bool:
+    return bool(title) and not (columns.is_known(title) or columns.unit_of(title) or columns.is_output(title))
+
+
+def _sheet_of(source: TableSource, any_names: bool) -> tuple[Sheet, Path]:
     if isinstance(source, str) and source.startswith(aiconfigurator.PREFIX):
         return aiconfigurator.read_package(source), Path()
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         is_parquet = path.suffix.lower() == ".parquet"
-        return aiconfigurator.read_parquet(path) if is_parquet else read_sheet(path), path.parent
+        return aiconfigurator.read_parquet(path) if is_parquet else read_sheet(path, any_names), path.parent
     records = source.to_dict("records") if hasattr(source, "to_dict") else list(source)  # a pandas DataFrame
     if not all(isinstance(record, Mapping) for record in records):
         raise InputError("a table is a path, a DataFrame, or a list of dicts with one for each row")
@@ -142,10 +169,8 @@ class _Reader:
         self.keys = [columns.key_of(name) for name in header]
         self.is_profile = cutlass.is_profile(self.keys)
         self.names = [columns.parameter_of(name) for name in header]
-        for i in (
-            i for i, name in enumerate(self.names) if name == "engine"
-        ):  # many tables have an engine of their own
-            if any("".join(cells[i : i + 1]).lower() not in ("", "core", "simpy") for _, cells in sheet.rows):
+        for i, words in enumerate(_OWN_WORDS.get(name or "") for name in self.names):
+            if words and any("".join(cells[i : i + 1]).lower() not in (*_BLANKS, *words) for _, cells in sheet.rows):
                 self.names[i] = None
         for name in filter(None, self.names):
             if self.names.count(name) > 1:
@@ -179,15 +204,11 @@ class _Reader:
                 rows.append(self._row(line, cells))
         if not rows:
             raise InputError("it has no rows")
-        unused = [
-            title
-            for title, name in zip(sheet.header, self.names, strict=True)
-            if title and not (name or columns.is_known(title) or columns.unit_of(title) or columns.is_output(title))
-        ]
+        named = zip(sheet.header, self.names, strict=True)
+        unused = [title for title, name in named if _is_other(title) or (not name and columns.parameter_of(title))]
         unused = [title for title in unused if columns.key_of(title) not in columns.LABELS]
-        if unused and not self.is_profile:
-            notes.append(f"these columns are not parameters, and change no prediction: {', '.join(unused)}")
-        return Table(sheet.name, sheet.header, rows, self.marks, self.is_profile, notes)
+        unused *= not self.is_profile
+        return Table(sheet.name, sheet.header, rows, self.marks, self.is_profile, notes + unused_note(unused), unused)
 
     def _row(self, line: int, cells: list[str]) -> Row:
         place, by_key = f"{self.sheet.name}, line {line}", dict(zip(self.keys, cells, strict=True))
@@ -211,7 +232,7 @@ class _Reader:
 
     def _value(self, cells: list[str], i: int) -> object:
         name, cell = self.names[i], cells[i]
-        if cell.lower() in _BLANKS:
+        if cell.lower() in _BLANKS and (name, cell.lower()) != ("launch", "none"):
             return None
         if name in columns.WHOLE:
             return (

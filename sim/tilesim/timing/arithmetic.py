@@ -11,7 +11,12 @@ Value: TypeAlias = Any  # a float, or an array with one for each kernel
 Arithmetic: TypeAlias = Any
 
 SCALAR = SimpleNamespace(
-    maximum=max, minimum=min, ceil=math.ceil, floor=math.floor, where=lambda test, yes, no: yes if test else no
+    any=bool,
+    maximum=max,
+    minimum=min,
+    ceil=math.ceil,
+    floor=math.floor,
+    where=lambda test, yes, no: yes if test else no,
 )
 
 

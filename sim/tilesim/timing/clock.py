@@ -28,8 +28,8 @@ def loaded_clock_mhz(
     """The clock at which the chip stays within its power limit.
 
     `activity` is the tensor cores' useful work and `dram_share` DRAM's traffic, each as a share of its peak. The
-    power controller takes time to act, so a kernel that lasts longer (`time_us`) sags further. A chip that is
-    all but idle does not boost.
+    power controller takes time to act, so a kernel that lasts longer (`time_us`) sags further. Only descriptions
+    that users have stored still have `idle_sag`.
     """
     excess = xp.maximum(0.0, activity + gpu.dram_power * dram_share - gpu.sag_onset) / (1 - gpu.sag_onset)
     sag = gpu.clock_sag + gpu.sustained_sag * time_us / (time_us + gpu.sustained_after_us)

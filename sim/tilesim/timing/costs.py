@@ -1,10 +1,10 @@
 """What one k-step, copy or epilogue of a kernel costs an SM, in cycles. Both engines and the closed form use these."""
 
-import functools
 import math
 
 from tilesim.gpus import Gpu
-from tilesim.machine.launch import Launch, MmaShape
+from tilesim.machine.instructions import Instructions
+from tilesim.machine.launch import Launch, MmaShape, Rows
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
 from tilesim.work.config import MMA_K_BYTES
 from tilesim.work.options import Options
@@ -21,6 +21,8 @@ RECENT_CYCLES = 3000  # and over how long it is averaged: a few round trips
 # mma.sync reaches about 63% of Hopper's 4096 bf16 flops a cycle, and is taken to be no faster on Blackwell.
 MMA_SYNC_FLOPS_PER_CYCLE = 0.63 * 4096
 FMA_FLOPS_PER_CYCLE = 256
+# From the CUDA Programming Guide: an SM has four schedulers, each with a quarter of the tensor cores, and 16 SFU lanes.
+SCHEDULERS, SFU_CYCLES = 4, 2
 
 
 def rotated_operand(options: Options) -> str:
@@ -58,16 +60,29 @@ def slowed_share(missing: Value) -> Value:
 
 def at_clock(gpu: Gpu, clock_mhz: float) -> Gpu:
     """DRAM has a clock of its own, so a miss takes fewer of an SM's cycles when they are longer."""
-    return gpu.model_copy(update={"dram_extra_cycles": gpu.dram_extra_cycles * clock_mhz / gpu.boost_mhz})
+    fixed_in_time = ("dram_extra_cycles", "dram_queue_cycles")
+    return gpu.model_copy(update={key: getattr(gpu, key) * clock_mhz / gpu.boost_mhz for key in fixed_in_time})
 
 
-def load_latency(gpu: Gpu, slowed: Value) -> Value:
-    """The mean latency of loads, if this share of them waits for DRAM."""
-    return gpu.load_latency_cycles + slowed * gpu.dram_extra_cycles
+def load_latency(gpu: Gpu, slowed: Value, dram_load: Value = 0.0) -> Value:
+    """The mean latency of loads, if this share of them waits for DRAM, which is busy for that share of the time."""
+    return gpu.load_latency_cycles + slowed * (gpu.dram_extra_cycles + dram_load * gpu.dram_queue_cycles)
+
+
+def is_flushed(options: Options) -> bool:
+    """A cold kernel on a stream is taken to be timed as `do_bench` does it: after a buffer has been written."""
+    return options.l2 == "cold" and options.launch == "stream"
 
 
 def mma_costs(
-    gpu: Gpu, m: Value, n: Value, row_bytes: Value, pair: Value, xp: Arithmetic = SCALAR
+    gpu: Gpu,
+    m: Value,
+    n: Value,
+    row_bytes: Value,
+    pair: Value,
+    xp: Arithmetic = SCALAR,
+    warps: Value = 4,
+    b_readers: int = 1,
 ) -> tuple[Value, Value]:
     """How long one k-step of an m x n tile holds the tensor core, and how much later it is seen complete.
 
@@ -75,20 +90,55 @@ def mma_costs(
     of that is unused, unless shared memory takes longer to give it its operands and to take in the next slot's.
     """
     height, columns = 128 if gpu.is_blackwell else 64, xp.ceil(n / MAX_MMA_N)
+    if not gpu.is_blackwell:
+        columns = xp.maximum(columns, warps // 4 // xp.ceil(m / height))
     width, instructions = n / columns, xp.ceil(m / height) * columns * (row_bytes // MMA_K_BYTES)
     math = xp.maximum(height * width * MMA_K_BYTES / gpu.flops_per_cycle, gpu.mma_instruction_cycles)
     read = instructions * (xp.minimum(m, height) + width / (1 + pair)) * MMA_K_BYTES
-    written = (m + n / (1 + pair)) * row_bytes * gpu.smem_fill_share
+    written = (m + n / (1 + pair) / b_readers) * row_bytes * gpu.smem_fill_share
     cycles = xp.maximum(instructions * math, (read + written) / gpu.smem_bytes_per_cycle)
     spare = xp.maximum(0.0, gpu.mma_issue_cycles - cycles)  # the issue floor holds up the next k-step, not this one
     return cycles + spare, xp.maximum(0.0, gpu.mma_latency_cycles - spare)
 
 
-def load_cycles(gpu: Gpu, nbytes: Value, row_bytes: Value, receivers: Value, xp: Arithmetic = SCALAR) -> Value:
-    """How long a load holds its SM's TMA unit. With multicast, that SM takes in its peers' slices as well."""
-    requests = nbytes / row_bytes * xp.ceil(row_bytes / REQUEST_BYTES)
+def sync_mma_costs(
+    gpu: Gpu, m: Value, n: Value, row_bytes: Value, fragment_bytes: Value, warps: Value, xp: Arithmetic = SCALAR
+) -> tuple[Value, Value]:
+    """The same for `mma.sync`. Under four warps leave tensor cores to other CTAs, and take that much longer."""
+    math = m * n * row_bytes / MMA_SYNC_FLOPS_PER_CYCLE
+    moved = (fragment_bytes * warps + (m + n) * row_bytes * gpu.smem_fill_share) / gpu.smem_bytes_per_cycle
+    cycles = xp.maximum(math, moved)
+    return cycles, xp.maximum(0.0, math * SCHEDULERS / warps - cycles) + L1_HIT_CYCLES
+
+
+def requests_of(nbytes: float, rows: Rows) -> float:
+    """TMA asks for a row in pieces of 128 bytes. Threads ask for each line that it touches, wherever it starts."""
+    if rows.by_tma:
+        return nbytes / rows.nbytes * math.ceil(rows.nbytes / REQUEST_BYTES)
+    return nbytes / rows.nbytes * (1 + (rows.nbytes - math.gcd(rows.nbytes, rows.alignment, LINE_BYTES)) / LINE_BYTES)
+
+
+def tma_cycles(gpu: Gpu, nbytes: Value, requests: Value, receivers: Value, xp: Arithmetic = SCALAR) -> Value:
+    """How long a load holds its SM's port. With multicast, that SM takes in its peers' slices as well."""
     intake = nbytes * receivers / gpu.intake_bytes_per_cycle
     return xp.maximum(gpu.tma_issue_cycles, xp.maximum(requests * gpu.tma_request_cycles, intake))
+
+
+def copy_cycles(gpu: Gpu, nbytes: Value, requests: Value, xp: Arithmetic = SCALAR) -> Value:
+    """The same for a load through pointers, to shared memory or to registers."""
+    return xp.maximum(requests * gpu.copy_request_cycles, nbytes / gpu.copy_bytes_per_cycle)
+
+
+def load_cycles(gpu: Gpu, nbytes: int, rows: Rows, receivers: int) -> float:
+    requests = requests_of(nbytes, rows)
+    return float(tma_cycles(gpu, nbytes, requests, receivers) if rows.by_tma else copy_cycles(gpu, nbytes, requests))
+
+
+def issue_costs(gpu: Gpu, each: Instructions, xp: Arithmetic = SCALAR) -> tuple[Value, Value]:
+    """How long they hold the SM's schedulers or its SFUs, and how much longer their own warps."""
+    slots = (each.alu + each.sfu) / SCHEDULERS + each.copies * gpu.copy_issue_cycles
+    own = xp.maximum(slots + each.barriers * gpu.sync_issue_cycles, each.sfu * SFU_CYCLES)
+    return own * each.warps, own * xp.maximum(0, SCHEDULERS - each.warps) + each.barriers * gpu.sync_cycles
 
 
 def release_cycles(gpu: Gpu, is_clustered: Value, xp: Arithmetic = SCALAR) -> Value:
@@ -112,26 +162,15 @@ def ring_period(
 
 def multiply_cycles(gpu: Gpu, shape: MmaShape) -> tuple[float, float]:
     """As `mma_costs`, on any unit."""
-    flops = 2 * shape.m * shape.n * shape.k
     if shape.unit == "fma":
-        return flops / FMA_FLOPS_PER_CYCLE, 0.0
+        return 2 * shape.m * shape.n * shape.k / FMA_FLOPS_PER_CYCLE, 0.0
     if shape.unit == "mma.sync":
-        return flops * shape.bits / 16 / MMA_SYNC_FLOPS_PER_CYCLE, 0.0
-    cycles, latency = mma_costs(gpu, shape.m, shape.n, shape.row_bytes, shape.pair)
+        cycles, latency = sync_mma_costs(gpu, shape.m, shape.n, shape.row_bytes, shape.fragment_bytes, shape.warps)
+    else:
+        cycles, latency = mma_costs(
+            gpu, shape.m, shape.n, shape.row_bytes, shape.pair, SCALAR, shape.warps, shape.b_readers
+        )
     return float(cycles), float(latency)
-
-
-class SmCosts:
-    """One SM's costs, which is all that an engine knows of it. `gpu` has its latencies and rates."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
-        self.multiply = functools.cache(functools.partial(multiply_cycles, gpu))
-        self.load = functools.cache(lambda *sizes: float(load_cycles(gpu, *sizes)))
-
-
-def costs_by_sm(gpu: Gpu) -> list[SmCosts]:
-    return [SmCosts(gpu)] * gpu.num_sms
 
 
 class Costs:
@@ -143,10 +182,13 @@ class Costs:
         self.setup_cycles = 0 if launch.spans_chip else gpu.cta_setup_cycles + (size > 1) * gpu.cluster_setup_cycles
         self.working_sms = launch.grid * size + options.busy_sms  # which may be more than the GPU has
         rotated = {name: nbytes * (name == rotated_operand(options)) for name, nbytes in launch.footprint.items()}
-        self.launch_us: float = launch_cost_us(gpu, options.launch == "graph", sum(rotated.values()))
+        self.times_launch, in_graph = options.launch != "none", options.launch == "graph"
+        self.launch_us: float = self.times_launch * launch_cost_us(gpu, in_graph, sum(rotated.values()))
         total, is_cold = sum(launch.footprint.values()), options.l2 == "cold"
         self.first_miss = {name: float(first_miss_rate(gpu, is_cold, total, rotated[name])) for name in rotated}
         self.accumulates = bool(tiles and tiles.problem.accumulate)
-        self.row_bytes, self.mma_cycles = (mma.row_bytes, multiply_cycles(gpu, mma)[0]) if mma else (0, 0.0)
+        self.mma_cycles = multiply_cycles(gpu, mma)[0] if mma else 0.0
+        self.dirty_bytes = is_flushed(options) * gpu.flush_dirty_mb * 1e6
+        self.roles_per_sm = len(launch.roles) * launch.resources.occupancy
         # Roughly the distinct bytes that the whole chip reads in one k-step, taking a wave to be square.
         self.step_bytes = 2 * math.sqrt(gpu.num_sms * mma.m * mma.n) * mma.k * (mma.bits / 8) if mma else 0.0

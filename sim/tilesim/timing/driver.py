@@ -5,7 +5,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from tilesim.machine.accesses import Access, Hop, Read
+from tilesim.machine.accesses import Access, Add, Hop, Read, Write
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.clc import respond
@@ -14,13 +14,14 @@ from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.state import Actor, Cluster, Cta, GlobalBuffer, Job, Role
-from tilesim.machine.values import Response
+from tilesim.machine.values import Response, Sum
 from tilesim.machine.watchdog import watchdog
 from tilesim.results.run import IDLE_CAUSES
 from tilesim.results.timeline import Mark, Timeline
-from tilesim.timing.costs import Costs, at_clock, costs_by_sm
+from tilesim.timing.costs import Costs, at_clock, load_latency, miss_rate, slowed_share
 from tilesim.timing.dispatch import Dispatcher, Grid
 from tilesim.timing.recorder import Recorder
+from tilesim.timing.speeds import costs_by_sm, spread_of
 from tilesim.timing.tally import Tally
 from tilesim.work.options import Options
 
@@ -50,6 +51,7 @@ class Totals(NamedTuple):
     dram_bytes: float
     loaded_bytes: float
     missed_bytes: float
+    distinct_bytes: float
 
 
 class Engine(Protocol):
@@ -98,12 +100,13 @@ class TimingDriver(Engine):
 
     def __init__(self, launches: Sequence[Launch], options: Options, clock_mhz: float, timeline: Timeline | None):
         self.gpu, self.clock_mhz = at_clock(launches[0].gpu, clock_mhz), clock_mhz
-        self.sm_costs = costs_by_sm(self.gpu)
+        self.sm_costs = costs_by_sm(self.gpu, spread_of(self.gpu, options))
         self.grids = [Grid(i, each, self.executor(each), Costs(each, options)) for i, each in enumerate(launches)]
         self.dispatcher = Dispatcher(self, self.grids, options, clock_mhz)
         self.recorder = Recorder(timeline, lambda: self.now) if timeline else None
         self.places: dict[Cluster, tuple[Grid, int, Sequence[int]]] = {}  # with its seat and its SMs
-        self.written: set[GlobalBuffer] = set()  # of the workspace
+        self.written: dict[GlobalBuffer, float] = {}  # the distinct bytes touched by then
+        self._partial_sums: set[tuple[object, int]] = set()  # a new one is progress
         self.ended_at = self._clc_free = 0.0
         self._progress: tuple[int, ...] = ()
         self._progressed_at, self._reads_clock = 0, False
@@ -146,7 +149,9 @@ class TimingDriver(Engine):
         elif isinstance(op, CounterOp):
             self.pause(role, now + gpu.atomic_cycles, "scheduler")
         elif isinstance(op, Access) and isinstance(op.buffer, GlobalBuffer):
-            self.pause(role, self._workspace(grid, sm, op.buffer, isinstance(op, Read)), "epilogue")
+            if isinstance(op, Write | Add) and isinstance(op.value, Sum):
+                self._partial_sums.add((op.value.tile, op.value.steps.bit_length()))
+            self.pause(role, self._workspace(grid, sm, op, op.buffer), "epilogue")
         elif isinstance(op, Access | Hop):
             self.pause(role, now + gpu.remote_cycles, "epilogue" if isinstance(op, Hop) else "scheduler")
         elif isinstance(op, AddUp):
@@ -179,16 +184,19 @@ class TimingDriver(Engine):
         nanoseconds = int(1000 * (self.grids[0].costs.launch_us + self.now / self.clock_mhz))
         return nanoseconds >> 32 if name.endswith("hi") else nanoseconds
 
-    def _workspace(self, grid: Grid, sm: int, buffer: GlobalBuffer, is_read: bool) -> float:
-        """When a read or write of global workspace ends. Only a buffer's first write may miss."""
-        now, nbytes, gpu = self.now, buffer.nbytes, self.sm_costs[sm].gpu
-        if is_read:
-            wait = self.request(now, nbytes, 0.0, 0.0)
-            return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + gpu.load_latency_cycles
-        fresh = 0 if buffer in self.written else nbytes
-        self.written.add(buffer)
-        dram = fresh * grid.costs.first_miss["C"]
-        return self.send(sm, nbytes, self.request(now, nbytes * gpu.l2_write_cost, dram, fresh))
+    def _workspace(self, grid: Grid, sm: int, op: Access, buffer: GlobalBuffer) -> float:
+        """When an access to global workspace ends. A buffer misses when first written, and by its reuse distance."""
+        now, nbytes, gpu, touched = self.now, buffer.nbytes, self.sm_costs[sm].gpu, self.totals().distinct_bytes
+        is_fresh = buffer not in self.written and not isinstance(op, Read)
+        miss = grid.costs.first_miss["C"] if is_fresh else miss_rate(gpu, touched - self.written.get(buffer, touched))
+        distinct = nbytes if is_fresh else nbytes * miss
+        if isinstance(op, Read):
+            wait = self.request(now, nbytes, nbytes * miss, distinct)
+            latency: float = load_latency(gpu, slowed_share(miss))
+            return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + latency
+        self.written[buffer] = touched
+        cost, trips = (gpu.l2_write_cost * gpu.l2_atomic_cost, 2) if isinstance(op, Add) else (gpu.l2_write_cost, 1)
+        return self.send(sm, nbytes, self.request(now, nbytes * cost, nbytes * miss * trips, distinct))
 
     def _add_up(self, grid: Grid, op: AddUp) -> None:
         gpu, read, written = self.gpu, op.read_bytes, op.written_bytes
@@ -223,7 +231,7 @@ class TimingDriver(Engine):
         """Raises once roles have long resumed with nothing new stored or touched, and no id taken."""
         totals, grid = self.totals(), self.dispatcher.grid
         machine = grid.machine
-        progress = machine.stores, machine.clusters_launched, machine.steals, totals.boxes
+        progress = machine.stores, machine.clusters_launched, machine.steals, totals.boxes, len(self._partial_sums)
         if progress != self._progress or self.dispatcher.will_release:
             self._progress, self._progressed_at = progress, totals.resumes
         elif (fruitless := totals.resumes - self._progressed_at) > self._patience(grid):

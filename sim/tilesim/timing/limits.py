@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 from tilesim.machine.launch import MmaShape
 from tilesim.results.run import RingShape, Summary
-from tilesim.timing.costs import Costs, load_cycles, load_latency, multiply_cycles, release_cycles, ring_period
+from tilesim.timing.costs import (
+    Costs,
+    issue_costs,
+    load_cycles,
+    load_latency,
+    multiply_cycles,
+    release_cycles,
+    ring_period,
+)
 
 MINOR_SHARE = 0.08  # a cause of idle time below this is not called the limit
 SATURATED = 0.7
@@ -29,7 +37,7 @@ def describe_limit(costs: Costs, summary: Summary, load: Load) -> str:
     launch, options = costs.launch, costs.options
     if not launch.mma:
         dram = f"DRAM is busy {load.dram_share:.0%} of the time"
-        return f"It multiplies no matrices, and its arithmetic is not timed. {dram}."
+        return f"It multiplies no matrices. {dram}."
     cause = max(load.idle_us, key=load.idle_us.__getitem__)
     share = load.idle_us[cause] / load.time_us
     takes = f"{share:.0%} of the time"
@@ -40,9 +48,8 @@ def describe_limit(costs: Costs, summary: Summary, load: Load) -> str:
     if is_stalled and max(load.dram_share, load.l2_share) > SATURATED:
         if load.dram_share >= load.l2_share:
             return f"DRAM bandwidth limits it: DRAM is busy {load.dram_share:.0%} of the time."
-        return (
-            f"L2 bandwidth limits it: L2 is busy {load.l2_share:.0%} of the time; larger tiles or multicast need less."
-        )
+        ways = "larger tiles" + " or multicast" * (costs.gpu.l2_multicast_cost < 1 - MINOR_SHARE)
+        return f"L2 bandwidth limits it: L2 is busy {load.l2_share:.0%} of the time; {ways} need less."
     if cause == "loads":
         return f"Waiting for loads takes {takes}: {_why_loads(costs, launch.mma, summary.ring)}."
     if cause == "empty_tiles":
@@ -83,10 +90,13 @@ def _why_loads(costs: Costs, shape: MmaShape, ring: RingShape | None) -> str:
         return "the mainloop does not keep enough in flight"
     gpu, is_clustered = costs.gpu, costs.launch.cluster.size > 1
     mma, mma_latency = multiply_cycles(gpu, shape)
-    loading = sum(load_cycles(gpu, nbytes, shape.row_bytes, receivers) for nbytes, receivers in ring.loads)
+    loads = zip(ring.loads, costs.launch.rows.values(), strict=True)
+    loading = sum(load_cycles(gpu, nbytes, rows, receivers) for (nbytes, receivers), rows in loads)
     refill = round(loading + load_latency(gpu, 1)) + release_cycles(gpu, is_clustered)
-    period, takes = ring_period(gpu, mma, mma_latency, loading, ring.stages, refill), f"its MMA takes {mma:.0f}"
-    if period > 1.05 * max(loading, mma):
+    period, takes = ring_period(gpu, mma, mma_latency, loading, max(2, ring.stages), refill), f"its MMA takes {mma:.0f}"
+    if ring.instructions and (issuing := issue_costs(gpu, ring.instructions)[0]) > max(loading, mma):
+        return f"its warps need {issuing:.0f} cycles to issue a k-step, and {takes}"
+    if period / costs.launch.resources.occupancy > 1.05 * max(loading, mma):
         effect = f"a k-step takes up to {period:.0f} cycles and {takes}"
         return f"{ring.stages} stages cannot cover the load latency, so {effect}"
     if loading > 1.05 * mma:

@@ -22,21 +22,25 @@ class Recording:
 
 
 class Recorder:
-    """The engine reports the loads, MMAs and stores of the clusters on `zoom_sm`, whose roles give ops one by one."""
+    """The engine reports the loads, MMAs and stores of the clusters on `zoom_sm`, whose roles give ops one by one.
+
+    Where several CTAs share that SM, its tracks follow one at a time: the first, and then the next to launch after it.
+    """
 
     def __init__(self, timeline: Timeline, clock: Callable[[], float]) -> None:
         self.timeline, self.clock = timeline, clock
+        self._followed: Cluster | None = None
 
     def launched(self, cluster: Cluster, sms: Sequence[int], now: float) -> None:
         self.timeline.marks.append(Mark(sms[0], "launch", now, cluster.idx))
         zoom_sm, all_roles = self.timeline.zoom_sm, self.timeline.all_roles
-        if not all_roles and zoom_sm not in sms:
-            return
+        if zoom_sm in sms and not (self._followed and self._followed.live_roles):
+            self._followed = cluster
         for cta, sm in zip(cluster.ctas, sms, strict=True):
             for role in cta.roles:
                 if zoom_sm in sms:
                     role.send = expanding(role)
-                if all_roles or sm == zoom_sm:
+                if self._followed is cluster if sm == zoom_sm else all_roles:
                     role.send = self._following(role.send, role.name, sm).send
 
     def _following(self, send: Callable[[Any], Op], name: str, sm: int) -> Program:
@@ -61,6 +65,6 @@ class Recorder:
         else:
             assert isinstance(op, Load | BoxLoad | Store | BoxStore)
             buffers, kind, label = (op.buffer,), "load" if isinstance(op, Load | BoxLoad) else "store", op.label
-        for buffer in filter(None, buffers):
+        for buffer in (buffer for buffer in buffers if buffer and buffer.cta.cluster is self._followed):
             track = f"{buffer.shared.name}[{buffer.idx or 0}]"
             self.timeline.tracks.append(TrackSpan(sm, track, kind, begin, end, label))

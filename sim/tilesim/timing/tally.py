@@ -40,7 +40,7 @@ class Tally:
     resumes: int = 0
 
     def launch_us(self, costs: Costs) -> float:
-        return costs.launch_us + self.clears_workspace * costs.gpu.workspace_clear_us
+        return costs.launch_us + self.clears_workspace * costs.times_launch * costs.gpu.workspace_clear_us
 
     def loaded_clock_mhz(self, costs: Costs, clock_mhz: float) -> float:
         """The clock that this run's load allows, if it ran at `clock_mhz`."""
@@ -62,6 +62,7 @@ def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, 
         tally.timeline.launch_us, tally.timeline.clock_mhz = launch_us, clock_mhz
 
     config, notes = dict(summary.config), [*tally.notes, *summary.notes]
+    config |= options.model_dump(include={"sm_spread"}, exclude_none=True)
     if options.clock_mhz:
         config["clock_mhz"] = clock_mhz
     elif gpu.idle_sag and idleness(costs.working_sms, time_us):

@@ -42,7 +42,11 @@ def tile_of(options: Options, problem: Problem) -> TileShape:
         n = next((n for n in (32, 64, 128) if problem.n <= n), 256)
         return TileShape(m, n, 128 // problem.element_bytes)
     tile = TileShape(*options.tile)
-    multiples = {"M": 64, "N": 16 if options.pair_mma else 8, "K": MMA_K_BYTES // problem.element_bytes}
+    multiples = {
+        "M": 16 if options.pipeline == "triton" else 64,
+        "N": 16 if options.pair_mma else 8,
+        "K": MMA_K_BYTES // problem.element_bytes,
+    }
     for (axis, multiple), size in zip(multiples.items(), tile, strict=True):
         if size % multiple:
             raise InputError(f"tile {tile}: {axis} must be a multiple of {multiple}, the {problem.dtype} MMA's extent")

@@ -70,7 +70,7 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     gpu: Annotated[str | Gpu, BeforeValidator(_path_or_gpu)] = Field(
-        "h100", description="h100, h200, b200, gb200, gb300, or the path of a TOML description."
+        "h100", description="h100, h100-hbm2e, h200, b200, gb200, b300, gb300, or the path of a TOML description."
     )
     shape: Shape | None = Field(None, description="MxNxK, short for m, n and k.")
     m: Size | None = Field(None, description="Rows of the output.")
@@ -94,12 +94,21 @@ class Options(BaseModel):
         None, description="Type of the output: also fp32. By default as dtype, with bf16 for fp8 and fp32 for tf32."
     )
     accumulate: bool = Field(False, description="Read the output and add to it.")
+    layout: Annotated[Literal["kk", "kn", "mk", "mn"], Keyword] = Field(
+        "kk", description="The contiguous axis of A, then of B: kk, kn, mk or mn."
+    )
 
     tile: TileShape | None = Field(None, description="MxNxK for each CTA. By default 128x256 by 128 bytes, or less.")
     stages: Whole | None = Field(None, ge=1, le=1024, description="Operand ring depth. By default as many as fit.")
     cluster: ClusterShape | None = Field(None, description="CTAs along MxN. By default 1x1, or 2x1 with pair_mma.")
     pair_mma: bool = Field(False, description="Two CTAs share one MMA (Blackwell).")
-    pipeline: Any = Field(None, description="cooperative or ping-pong (Hopper), tmem (Blackwell), or FILE.py:NAME.")
+    pipeline: Any = Field(
+        None, description="cooperative or ping-pong (Hopper), tmem (Blackwell), triton (either), or FILE.py:NAME."
+    )
+    num_warps: Whole | None = Field(None, ge=1, le=32, description="Warps of the triton pipeline. By default 4 or 8.")
+    loads: Annotated[Literal["pointers", "tma"], Keyword] = Field(
+        "pointers", description="How the triton pipeline loads: pointers or tma."
+    )
     epilogue: Annotated[Literal["staged", "direct"], Keyword] = Field(
         "staged", description="staged through shared memory, or direct."
     )
@@ -116,23 +125,37 @@ class Options(BaseModel):
     )
     clc_stages: Whole = Field(2, ge=1, le=32, description="Depth of the ring that hands out claimed tiles.")
     clc_throttle: bool = Field(True, description="Claim at most one tile beyond the one being loaded.")
+    clc_release: Annotated[Literal["early", "after-tile"], Keyword] = Field(
+        "early", description="When roles free a claimed tile's slot: early or after-tile."
+    )
     drain_batch: Whole = Field(32, ge=1, le=32, description="Cancels that clc-drain keeps in flight.")
     splits: Whole | None = Field(None, ge=1, le=1024, description="Split-K factor. By default what fills the GPU.")
+    split_order: Annotated[Literal["by-split", "by-tile"], Keyword] | None = Field(
+        None, description="by-split, as CUTLASS; or by-tile, the default beside held SMs, where the other can hang."
+    )
     min_k_steps: Whole = Field(8, ge=1, le=MAX_SIZE, description="Fewest k-steps in a stream-K piece.")
     raster: Annotated[Literal["m", "n"] | None, Keyword] = Field(
         None, description="m or n, as CUTLASS's AlongM and AlongN. By default along the shorter side."
     )
     swizzle: Whole | None = Field(
-        None, ge=1, le=1024, description="Swizzle width. By default the widest of 8, 4 and 2 that adds no tiles."
+        None, ge=1, le=1024, description="Swizzle width. By default up to 8, with a narrower last strip."
+    )
+    group_m: Size | None = Field(
+        None, description="Triton's order: groups of this many rows of tiles. Instead of raster and swizzle."
     )
     num_sms: Size | None = Field(None, description="A cap on a persistent grid.")
 
     busy_sms: Whole = Field(0, ge=0, description="SMs that a higher-priority kernel wants.")
     busy_from_us: float = Field(0, ge=0, le=1e9, description="When it asks for them.")
     busy_for_us: float | None = Field(None, gt=0, le=1e9, description="How long it keeps them. By default throughout.")
-    launch: Annotated[Literal["graph", "stream"], Keyword] = Field("graph", description="graph or stream.")
+    launch: Annotated[Literal["graph", "stream", "none"], Keyword] = Field(
+        "graph", description="graph, stream, or none for the kernel's own time, as a profiler reports it."
+    )
     l2: Annotated[Literal["cold", "warm", "rotating-b"], Keyword] = Field(
         "cold", description="cold, warm, or rotating-b (B cycles through copies)."
+    )
+    sm_spread: float | None = Field(
+        None, ge=0, le=50, description="Percent by which SMs differ in speed. By default the GPU's."
     )
     clock_mhz: float | None = Field(None, ge=100, le=10_000, description="Pin the SM clock. By default load sets it.")
     detail: Annotated[Literal["tile", "slot", "estimate"], Keyword] = Field(

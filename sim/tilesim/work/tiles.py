@@ -5,8 +5,11 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilesim.errors import InputError
 from tilesim.work.config import ClusterShape, TileShape
 from tilesim.work.problem import Problem, ceil_div
+
+DEFAULT_SWIZZLE = 8
 
 
 class Tile(NamedTuple):
@@ -48,8 +51,8 @@ class TileSpace:
     The host sizes a grid by `num_ids`, which allows for the capacity of a grouped problem; `decode` takes such an id.
     The device knows the true sizes and can visit `num_work` tiles with `work`.
 
-    As in CUTLASS, a dense or batched grid is padded to whole swizzle strips, and the tiles added run out of bounds.
-    A grouped grid is not: its last strip is narrower.
+    Given a `swizzle`, a dense or batched grid is padded to whole strips as in CUTLASS, and the tiles added run out of
+    bounds. Otherwise, as in a grouped grid or in Triton's strips of `group_m` rows, the last strip is narrower.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class TileSpace:
         cluster: ClusterShape,
         raster: str | None = None,
         swizzle: int | None = None,
+        group_m: int | None = None,
     ) -> None:
         self.problem, self.tile, self.cluster = problem, tile, cluster
         self.tiles_m = [ceil_div(m, tile.m) for m in problem.ms]
@@ -70,9 +74,11 @@ class TileSpace:
 
         self.rows = [ceil_div(tiles, cluster.m) for tiles in self.tiles_m]
         self.columns = ceil_div(self.tiles_n, cluster.n)
-        self.raster = raster or ("m" if self.tiles_n > max(self.tiles_m) else "n")
-        self.swizzle = self._swizzle_width(swizzle)
-        if not problem.is_grouped:
+        if group_m and (raster not in (None, "n") or swizzle not in (None, group_m)):
+            raise InputError("give group_m, or raster and swizzle, not both")
+        self.raster = raster or ("m" if self.tiles_n > max(self.tiles_m) and not group_m else "n")
+        self.swizzle = group_m or self._swizzle_width(swizzle)
+        if swizzle and not problem.is_grouped and not group_m:
             self.rows = [ceil_div(rows, self.swizzle) * self.swizzle for rows in self.rows]
             self.columns = ceil_div(self.columns, self.swizzle) * self.swizzle
 
@@ -89,12 +95,10 @@ class TileSpace:
 
     def _swizzle_width(self, asked: int | None) -> int:
         shorter = min(max(self.tiles_m), self.tiles_n)
-        widest = 1 if shorter < 2 else 2 if shorter < 3 else 4 if shorter < 6 else 8  # CUTLASS's rule
+        widest = 1 if shorter < 2 else 2 if shorter < 3 else 4 if shorter < 6 else DEFAULT_SWIZZLE  # CUTLASS's rule
         if asked is not None:
             return asked if self.problem.is_grouped or shorter >= asked else min(asked, widest)
-        if self.problem.is_grouped:
-            return widest
-        return next(s for s in (8, 4, 2, 1) if self.rows[0] % s == 0 and self.columns % s == 0)
+        return widest
 
     def work(self, idx: int) -> Work:
         """The `idx`-th work tile, for `0 <= idx < num_work`."""

@@ -40,7 +40,7 @@ class Case:
 
     @functools.cached_property
     def recipe(self) -> Recipe:
-        recipe = resolve(parse_options(self.parameters))
+        recipe = resolve(parse_options({"split_order": "by-tile", **self.parameters}))  # as in the oldest replays
         sms = self.seats * cluster_of(recipe.options, recipe.gpu).size
         return dataclasses.replace(recipe, gpu=recipe.gpu.model_copy(update={"gpc_sms": (sms,)}))
 

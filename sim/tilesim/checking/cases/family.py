@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from tilesim.checking.cases.case import Case
-from tilesim.checking.cases.space import SETTINGS, Parameters, Space, extents_of
+from tilesim.checking.cases.space import Parameters, Space, extents_of, open_settings
 from tilesim.work.config import ClusterShape, TileShape
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of
@@ -18,7 +18,7 @@ def family(space: Space, max_clusters: int, max_tiles: int) -> Iterator[Case]:
     """
     for tiles, target, layout in itertools.product(range(1, max_tiles + 1), space.targets, space.layouts):
         for settings in _all_shapes(space, target):
-            settings = {key: values[0] for key, values in SETTINGS.items()} | {"stages": 2} | settings
+            settings = {key: values[0] for key, values in open_settings(settings).items()} | {"stages": 2} | settings
             kept = _pinned_sizes(space, settings, max_tiles)
             workloads = _workloads(kept, settings, layout, tiles)
             for workload, seats in itertools.product(workloads, range(max_clusters, 0, -1)):
@@ -26,7 +26,8 @@ def family(space: Space, max_clusters: int, max_tiles: int) -> Iterator[Case]:
 
 
 def _all_shapes(space: Space, target: Parameters) -> Iterator[Parameters]:
-    clusters = [space.pinned["cluster"]] if "cluster" in space.pinned else [(1, 1), (2, 1), (2, 2)]
+    usual = [(1, 1)] if target["pipeline"] == "triton" else [(1, 1), (2, 1), (2, 2)]
+    clusters = [space.pinned["cluster"]] if "cluster" in space.pinned else usual
     for cluster in clusters:
         can_pair = target["is_blackwell"] and cluster[0] % 2 == 0
         for pair in [space.options.pair_mma] if "pair_mma" in space.pinned else [False, True][: 1 + can_pair]:

@@ -20,7 +20,15 @@ Parameters = dict[str, Any]
 
 MAX_TILES, MAX_K_STEPS, MAX_GROUPS, MAX_SEATS = 24, 32, 8, 8  # in cluster tiles, for what stays pinned
 SIZES = ("shape", "m", "n", "k", "batch", "groups", "capacity")
-CONDITIONS = ("busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz")  # that a kernel runs under
+CONDITIONS = (
+    "busy_sms",
+    "busy_from_us",
+    "busy_for_us",
+    "launch",
+    "l2",
+    "clock_mhz",
+    "sm_spread",
+)  # that a kernel runs under
 TIMING_ONLY = (*CONDITIONS, "detail", "engine", "extrapolate")
 CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2), (4, 1))
 PROBES, OPEN_SIZE = 200, 4096
@@ -32,10 +40,18 @@ SETTINGS: dict[str, Sequence[object]] = {
     "clc_throttle": (True, False),
     "drain_batch": (2, 1, 2, 3, 3, 4, 4, None),
     "min_k_steps": (1, 1, 1, 2, None),
+    "split_order": ("by-split", "by-tile"),
+    "clc_release": ("early", "early", "after-tile"),
     "raster": ("m", "n"),
     "swizzle": (1, 2, 4, 8, None),
     "epilogue": ("staged", "direct"),
 }
+TRITON_SETTINGS: dict[str, Sequence[object]] = {"num_warps": (4, 2, 8), "loads": ("pointers", "tma")}
+
+
+def open_settings(settings: Parameters) -> dict[str, Sequence[object]]:
+    taken = (*settings, "raster", "swizzle") if "group_m" in settings else settings
+    return {key: values for key, values in SETTINGS.items() if key not in taken}
 
 
 def extents_of(settings: Parameters) -> dict[str, int]:
@@ -134,8 +150,11 @@ class Space:
     def _draw(self, pick: Pick[Any], target: Parameters, layout: str) -> Case:
         settings = self.shapes(pick, target)
         if "stages" not in settings:
-            settings["stages"] = pick((2, 1, 3, 4, None) if target["is_blackwell"] else (2, 3, 4, None))
-        settings |= {key: pick(values) for key, values in SETTINGS.items() if key not in settings}
+            takes_one = target["is_blackwell"] or target["pipeline"] == "triton"
+            settings["stages"] = pick((2, 1, 3, 4, None) if takes_one else (2, 3, 4, None))
+        if target["pipeline"] == "triton":
+            settings |= {key: pick(values) for key, values in TRITON_SETTINGS.items() if key not in settings}
+        settings |= {key: pick(values) for key, values in open_settings(settings).items()}
         seats = self._seats(pick, settings)
         if "splits" not in settings:
             settings["splits"] = pick(range(min(2, seats), seats + 1))
@@ -145,7 +164,7 @@ class Space:
         settings = {**self.pinned, "gpu": target["gpu"], "pipeline": target["pipeline"]}
         if "cluster" not in settings:
             shapes = [shape for shape in CLUSTERS[:2] + CLUSTERS if shape[0] % 2 == 0 or not self.options.pair_mma]
-            settings["cluster"] = pick(shapes)
+            settings["cluster"] = (1, 1) if target["pipeline"] == "triton" else pick(shapes)
         if "pair_mma" not in settings:
             settings["pair_mma"] = target["is_blackwell"] and settings["cluster"][0] % 2 == 0 and pick((False, True))
         if "tile" not in settings:

@@ -13,7 +13,7 @@ from tilesim.results.run import Result
 from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options, parse_options
 
-CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "engine")
+CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "sm_spread", "engine")
 DEFAULT_SCHEDULES = 6
 
 
@@ -46,8 +46,8 @@ def simulated_gpu(
     With `check`, each launch is also run under `schedules` adversarial schedules drawn from `seed`, and raises
     `Violation` if one goes wrong. Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and
     `sm` record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
-    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz` and
-    `engine`.
+    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz`,
+    `sm_spread` and `engine`.
     """
     options = _options(gpu, conditions)
     description = load_gpu(options.gpu)

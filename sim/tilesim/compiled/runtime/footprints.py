@@ -12,10 +12,13 @@ from tilesim.compiled.runtime.numbers import spread, to_tf32
 from tilesim.compiled.runtime.pointers import Pointers, advance
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.machine.boxes import Box
+from tilesim.machine.launch import Rows
 from tilesim.machine.violation import Violation
+from tilesim.timing.costs import LINE_BYTES
 
 TMA_ALIGNMENT = 16
 Piece = tuple[Allocation, Array, Any]
+shared_rows = functools.cache(Rows)  # the core knows a load's cost by the object
 
 
 class Footprint:
@@ -97,6 +100,18 @@ class Lanes(Footprint):
             active, inside = True if where is ... else where, addresses + size <= allocation.end
             yield allocation, (addresses[active & inside] - allocation.start) // size, active & inside
             where = active & ~inside
+
+    def rows(self) -> Rows:
+        """Judged by the first step along each axis. Elements that lie apart share a line as far as they fit in one."""
+        size, offsets = self.dtype.itemsize, self.pointers.offsets
+        if self.box.span <= size * math.prod(self.shape):  # it has no gaps, in whatever order
+            return shared_rows(LINE_BYTES, LINE_BYTES, False)
+        steps = sorted((step, self.shape[axis]) for axis, step in offsets.first_steps().items() if step)
+        if not steps or steps[0][0] > LINE_BYTES:
+            return shared_rows(size, size, False)
+        (step, extent), others = steps[0], (step for step, _ in steps[1:])
+        nbytes = size * (extent if step == size else min(extent, LINE_BYTES // step))
+        return shared_rows(nbytes, math.gcd(LINE_BYTES, *others), False)
 
     def shares(self) -> Sequence[float]:
         if (mask := self.mask) is None or mask.ndim != len(self.shape):

@@ -16,14 +16,12 @@ from tilesim.compiled.runtime.tracker import AccessTracker, RegionMap
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Launch, RoleSpec
-from tilesim.machine.resources import Resources
+from tilesim.machine.resources import Resources, registers_of
 from tilesim.machine.sites import Site
 from tilesim.work.config import ClusterShape, check_cluster
-from tilesim.work.problem import ceil_div
 
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_CTAS = 1_000_000
-REGISTER_GRANULE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ class Call:
         if (ctas := self.clusters * compiled.ctas) > MAX_CTAS:
             raise InputError(f"{compiled.name} launches {ctas:,} CTAs, over the limit of {MAX_CTAS:,}")
         self.cluster = check_cluster(ClusterShape(compiled.ctas, 1), gpu)
-        registers = ceil_div(compiled.registers, REGISTER_GRANULE) * REGISTER_GRANULE * 32 * compiled.warps
+        registers = registers_of(compiled.registers, compiled.warps)
         self.resources = Resources(gpu, compiled.smem_bytes, compiled.tmem_columns, registers, compiled.warps)
         self.seats = gpu.max_clusters(compiled.ctas) * self.resources.occupancy
         if compiled.is_cooperative and self.clusters > self.seats:

@@ -20,6 +20,17 @@ class Offsets:
         self.terms = terms
         self.low, self.high = sum(int(term.min()) for term in terms), sum(int(term.max()) for term in terms)
 
+    def first_steps(self) -> dict[int, int]:
+        """For each axis that they vary along, counted from the last as -1: how far the second is from the first."""
+        steps: dict[int, int] = {}
+        for term in self.terms:
+            apart = 1
+            for axis in range(-1, -term.ndim - 1, -1):
+                if term.shape[axis] > 1:
+                    steps[axis] = steps.get(axis, 0) + term.item(apart) - term.item(0)
+                apart *= term.shape[axis]
+        return {axis: abs(step) for axis, step in steps.items()}
+
     def plus(self, term: Array) -> Offsets:
         alike = [other for other in self.terms if other.shape == term.shape]
         return Offsets([*(other for other in self.terms if other.shape != term.shape), sum(alike, term)])

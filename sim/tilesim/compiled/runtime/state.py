@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilesim.checking.happens_before import HappensBefore
-from tilesim.compiled.runtime.footprints import Descriptor, Footprint
+from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Lanes
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
 from tilesim.compiled.runtime.shapes import Array, Shape
@@ -125,7 +125,7 @@ class Warps:
         self.run, self.chip, self.rank, self.lines = run, cta[run.chips], cta.rank, lines
         self.memory, self.barriers = run.memory, self.chip.barriers
         self.frames: list[FrameType] = []
-        self.fetches: list[Footprint] = []  # loads into registers that nothing has used yet
+        self.fetches: list[Lanes] = []  # loads into registers that nothing has used yet
         self.unawaited_sums: deque[Array | None] = deque()
         self.unawaited_stores = 0
         self.unpublished: list[Footprint] = []

@@ -54,12 +54,12 @@ def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
     compiled, dot, notes = call.code.compiled, call.code.main_dot, []
     config: dict[str, object] = {"gpu": call.resources.gpu.name}
     if spilled := compiled.spilled_bytes:
-        notes.append(f"Each thread has {spilled} bytes of stack, as from spilled registers, whose cost is not timed.")
+        notes.append(f"Each thread spills {spilled} bytes, which it is taken to store and reload at each multiply.")
     if dot:
-        m, n, k, _, pair, unit = dot.shape
+        m, n, k, _, pair, unit, *_ = dot.shape
         config |= {"dtype": _DTYPES.get(dot.element, dot.element), "tile": f"{m}x{n}x{k}", "pair_mma": pair}
-        if unit != "async":
-            notes.append(f"It multiplies with {'FMAs' if unit == 'fma' else unit}, whose rate is only assumed.")
+        if unit == "fma":
+            notes.append("It multiplies with FMAs, whose rate is only assumed.")
     config |= {"grid": "x".join(map(str, call.grid)), "num_ctas": compiled.ctas, "num_warps": compiled.warps}
     config |= {"registers": compiled.registers, "smem_bytes": compiled.smem_bytes}
     config |= {"launch": options.launch, "l2": options.l2}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilesim.compiled.runtime.atomics import Update, update_all
-from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Window
+from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Window, shared_rows
 from tilesim.compiled.runtime.numbers import spread
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Array, Shape
@@ -62,7 +62,7 @@ class TmaLoad(Inbound):
     def __init__(
         self, w: Warps, access: Access, footprint: Footprint, view: View, barrier: View, sharers: int, ranks: int
     ) -> None:
-        super().__init__(w, access, footprint, view, footprint.shape[-1] * access.dtype.itemsize)
+        super().__init__(w, access, footprint, view, shared_rows(footprint.shape[-1] * access.dtype.itemsize))
         self.barrier, self.sharers = barrier.word, sharers
         if ranks:
             self.ranks = () if w.rank & ranks else view.split.holders(w.rank)

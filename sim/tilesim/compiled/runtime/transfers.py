@@ -13,6 +13,7 @@ from tilesim.compiled.runtime.state import Warps
 from tilesim.compiled.runtime.tracker import RESULT, SCRATCH
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.boxes import BoxCopy, BoxLoad, Fetch, Put
+from tilesim.machine.launch import Rows
 from tilesim.machine.machine import Machine
 from tilesim.machine.sites import Site
 from tilesim.machine.state import Job
@@ -56,7 +57,8 @@ def load(w: Warps, access: Access, lanes: Lanes) -> Any:
 
 def fetch(w: Warps) -> Fetch:
     footprints, w.fetches = w.fetches, []
-    return Fetch([footprint.box for footprint in footprints], any(footprint.shape for footprint in footprints))
+    boxes, rows = [lanes.box for lanes in footprints], [lanes.rows() for lanes in footprints]
+    return Fetch(boxes, rows, any(lanes.shape for lanes in footprints))
 
 
 def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, everywhere: bool) -> Put:
@@ -71,12 +73,12 @@ def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, 
 class Inbound(BoxLoad):
     """A copy from global to shared memory, with its data."""
 
-    def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, row_bytes: int = 128) -> None:
+    def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, rows: Rows) -> None:
         self.w, self.access, self.footprint, self.view, self.sites = w, access, footprint, view, access.sites
         self.moves, bounds = access.moves or bool(w.run.tracker), None
         if footprint.nbytes < view.nbytes:  # the share of each axis that is in bounds, by its stride
             bounds = dict(zip(view.strides[::-1], footprint.shares()[::-1], strict=False))
-        super().__init__(w.chip.buffer(view), footprint.box, bounds, view.nbytes, row_bytes, (w.rank,))
+        super().__init__(w.chip.buffer(view), footprint.box, bounds, view.nbytes, rows, (w.rank,))
 
     def __repr__(self) -> str:
         return f"Load({self.view})"
@@ -96,3 +98,6 @@ class Inbound(BoxLoad):
 
 class Copy(Inbound, BoxCopy):
     """`cp.async`, which writes zeros where it is masked."""
+
+    def __init__(self, w: Warps, access: Access, lanes: Lanes, view: View) -> None:
+        super().__init__(w, access, lanes, view, lanes.rows())

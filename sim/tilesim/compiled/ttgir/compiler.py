@@ -144,6 +144,8 @@ def _modernise(op: Operation) -> None:
         attributes.setdefault("operandSegmentSizes", [1, count - 1, 0])
     elif op.name == "ttng.tc_gen5_mma" and RELEASE == OLDEST:  # its lowering put a cluster barrier before a 2-CTA MMA
         attributes["syncs_cluster"] = attributes.get("two_ctas", False)
+    elif op.name == "ttng.warp_group_dot_wait" and RELEASE == OLDEST:
+        attributes["warpGroupLocal"] = True
     elif op.name == "ttng.tmem_subslice" and "N" in attributes:
         attributes["offset"] = attributes["N"]
     elif op.name == "ttng.async_tma_store_wait" and RELEASE < (3, 8):

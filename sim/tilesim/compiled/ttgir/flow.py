@@ -110,6 +110,11 @@ class Flow:
     def copies_of(self, ops: Iterable[Operation]) -> set[Value]:
         return _closure((value for op in ops for value in op.results), self.copies)
 
+    def allocations_of(self, view: Value) -> set[Value]:
+        """Those of shared memory that it may be a view of."""
+        edges = {value: inputs for value, inputs in self.inputs.items() if value.type.kind == "smem"}
+        return {x for x in _closure([view], edges) if x.source and x.source.name == "ttg.local_alloc"}
+
     def bands_of(self, allocation: Operation) -> int:
         """The constant in an index of the form `slot * bands`, if the allocation has one. It is only a hint."""
         ring = self.copies_of([allocation])

@@ -16,6 +16,7 @@ from tilesim.compiled.ttgir import assembly, boundary, rules
 from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.expressions import expression_of
 from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
+from tilesim.compiled.ttgir.instructions import issues_in
 from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
 from tilesim.compiled.ttgir.lookahead import summarise
 from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
@@ -72,7 +73,7 @@ class _Translator(Writer):
         self.functions = {name: f"f{i}" for i, name in enumerate(flow.functions)}
         self.crew = Crew(max((len(workers_of(op)) for op in flow.named("ttg.warp_specialize")), default=0))
         self.fetching: set[Value] = set()
-        self.on_arrays = False
+        self.on_arrays = self.is_staging = False
         self.innermost: dict[int, tuple[int, list[Block]]] = {}  # by the line left for its summary
         self.polls.update(flow.named("tt.atomic_poll"))
         for region in (region for op in flow.ops for region in op.regions if region and region[0].ops):
@@ -119,13 +120,16 @@ class _Translator(Writer):
                 self.source[place] += f"if at == {first} and w.run.repeats and {summary}"
 
     def _ops(self, block: Block, region: Region) -> None:
-        start = len(self.source)
+        start, issues = len(self.source), {} if self.on_arrays else issues_in(self, block)
         for op in block.ops:
             self.op = op
             self.repeats_unless(op.regions or (_has_effect(op) and op.name not in REPEATABLE))
-            if self.fetching and (op is block.ops[-1] or op.regions or self.fetching.intersection(op.operands)):
+            if self.fetching and (op is block.ops[-1] or op.regions or self._needs_fetch(op)):
                 self.fetching.clear()
+                self.is_staging = False
                 self.line(f"if w.fetches: yield {self.call(transfers.fetch, 'w')}")
+            if op in issues:
+                self.line(f"yield {self.bind(issues[op])}")
             self._require_awaited(op)
             if op.successors:
                 self.spans[block] = range(start, len(self.source))
@@ -146,6 +150,14 @@ class _Translator(Writer):
                 self._compute(op)
             if op.name in ("tt.load", *ATOMICS):
                 self.fetching.update(op.results)
+
+    def _needs_fetch(self, op: Operation) -> bool:
+        """ptxas moves later loads above a store to shared memory, so loads that are only staged there overlap."""
+        is_used = bool(self.fetching.intersection(op.operands))
+        if op.name in ("ttg.local_alloc", "ttg.local_store"):
+            self.is_staging |= is_used
+            return False
+        return is_used or (self.is_staging and _has_effect(op) and op.name != "tt.load")
 
     def _require_awaited(self, op: Operation) -> None:
         if not op.successors and op.name not in ("ttng.warp_group_dot_wait", "arith.select"):

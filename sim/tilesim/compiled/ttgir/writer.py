@@ -48,6 +48,7 @@ class Writer:
         self.needed = flow.needed(arithmetic)
         self.undefined = flow.derived_from(flow.named("ttng.clc_get_program_id"))
         self.sums = flow.derived_from(flow.named(*REGISTER_DOTS))
+        self.data = flow.derived_from(flow.named("tt.load", "ttg.local_load", "ttng.tmem_load", *REGISTER_DOTS))
         self.unawaited = flow.copies_of(op for op in flow.named("ttng.warp_group_dot") if op.attributes["isAsync"])
         texts = {op: str(op.attributes["asm_string"]) for op in flow.named(*assembly.OPS)}
         self.timings = flow.derived_from(op for op, text in texts.items() if assembly.VARYING.search(text))

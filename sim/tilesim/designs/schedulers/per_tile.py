@@ -4,6 +4,8 @@ from tilesim.designs import Cta, Program, Scheduler, Skip, Worker, WorkSharing
 
 
 class PerTile(Scheduler):
+    one_tile_each = True
+
     def grid(self) -> int:
         return self.kernel.tiles.num_ids
 

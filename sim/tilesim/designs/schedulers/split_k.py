@@ -1,4 +1,8 @@
-"""Every tile in `splits` pieces along K, on neighbouring clusters of a persistent grid."""
+"""Every tile in `splits` pieces along K, on a persistent grid.
+
+`by-split` runs the first piece of every tile, and then the second, as CUTLASS does. `by-tile` runs a tile's pieces side
+by side, so that each waits only for clusters launched before its own, and none hangs while SMs are held.
+"""
 
 from tilesim.designs import (
     ALL_RESIDENT,
@@ -24,18 +28,24 @@ class SplitK(Scheduler):
         space, workers = kernel.tiles, kernel.max_workers
         filling = min(workers // max(1, space.num_work), max(space.k_steps) // kernel.options.min_k_steps, 8)
         self.splits = kernel.used["splits"] = kernel.options.splits or min(workers, max(2, filling))
-        self.reduction = Reduction(kernel, None if self.splits > 1 else 0)
+        self.order = kernel.options.split_order or ("by-tile" if kernel.options.busy_sms else "by-split")
+        kernel.used["split_order"] = self.order
+        self.reduction = Reduction(kernel, None if self.splits > 1 else 0, atomic=self.order == "by-split")
         if self.splits > workers:
             raise NotApplicable(f"{self.splits} splits need as many resident clusters, and {workers} fit")
 
     def grid(self) -> int:
-        # A multiple of `splits`, so that a piece waits only for clusters launched before its own.
-        return min(self.kernel.max_workers // self.splits, self.kernel.tiles.num_ids) * self.splits
+        workers = self.kernel.max_workers
+        unused = workers % self.splits if self.order == "by-tile" else 0
+        return min(workers - unused, self.kernel.tiles.num_ids * self.splits)
 
     def tiles(self, cta: Cta, worker: Worker) -> Program:
         space = self.kernel.tiles
-        first, split_idx = divmod(cta.cluster_idx, self.splits)
-        for idx in range(first, space.num_work, self.grid() // self.splits):
+        for place in range(cta.cluster_idx, space.num_work * self.splits, self.grid()):
+            if self.order == "by-tile":
+                idx, split_idx = divmod(place, self.splits)
+            else:
+                split_idx, idx = divmod(place, space.num_work)
             work = space.work(idx)
             piece = work.piece(*split_range(work.k_steps, self.splits, split_idx))
             # Every role skips an empty split, but someone has to write the zeros of a tile with no k-steps.
@@ -47,4 +57,4 @@ class SplitK(Scheduler):
         return self.reduction.finish(work, result)
 
     def work_sharing(self) -> WorkSharing:
-        return WorkSharing("stride", splits=self.splits)
+        return WorkSharing("stride", splits=self.splits, by_split=self.order == "by-split")

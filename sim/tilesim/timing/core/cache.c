@@ -97,12 +97,11 @@ static int begin_pass(Engine *e, const Sm *sm, Region *region, int32_t k, double
         region->missing = missing;
     }
     double slowed = missing == 0 || missing == 1 ? missing : 1 - power(1 - missing, e->pieces_of_a_load);
-    double level = nearbyint(slowed * e->latency_levels) / e->latency_levels;
     pass->region = region;
     pass->next_k = k;
     pass->miss = miss;
     pass->weight = smaller(1.0, distance / (e->l2_hit_mb * 1e6));
-    pass->latency = sm->load_latency_cycles + level * sm->dram_extra_cycles;
+    pass->slowed = nearbyint(slowed * e->latency_levels) / e->latency_levels;
     return 0;
 }
 
@@ -110,14 +109,17 @@ static HOT int read_step(Engine *e, Pass *pass, int64_t step_bytes, Reading *out
     Region *region = pass->region;
     int32_t k = pass->next_k++;
     double nbytes = (double)step_bytes * region->inside;
+    double extra = e->dram_extra_cycles + e->dram_load * e->dram_queue_cycles;
+    double latency = e->load_latency_cycles + pass->slowed * extra;
     if (is_touched(region, k)) {
-        *out = (Reading){nbytes, nbytes * pass->miss, nbytes * pass->weight, pass->latency};
+        *out = (Reading){nbytes, nbytes * pass->miss, nbytes * pass->weight, latency};
     } else {
         TRY(touch(region, k));
-        *out = (Reading){nbytes, nbytes * region->first_miss, nbytes, pass->latency};
+        *out = (Reading){nbytes, nbytes * region->first_miss, nbytes, latency};
     }
     e->loaded_bytes += nbytes;
     e->missed_bytes += out->dram;
+    if (e->distinct_bytes < e->dirty_bytes) out->dram *= 2;
     return 0;
 }
 

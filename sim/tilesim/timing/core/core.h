@@ -44,7 +44,7 @@ typedef enum { NO_GROUP, MMAS, STORES, COPIES, TMA_LOADS, COMMITS, REMOTE, NUM_G
     X(MULTIPLY, "Multiply") X(COMMIT, "Commit") X(ORDERED_COMMIT, "OrderedCommit") X(READ_ACC, "ReadAcc") \
     X(DRAIN, "Drain") X(STORE, "Store") X(STORE_DIRECT, "StoreDirect") X(BOX_STORE, "BoxStore") X(PUT, "Put") \
     X(TENSOR_COPY, "TensorCopy") X(TRY_CANCEL, "TryCancel") X(SKIP, "Skip") X(REPEAT, "Repeat") \
-    X(PYTHON, "Op") X(BOX, "")
+    X(ISSUE, "Issue") X(PYTHON, "Op") X(BOX, "")
 #define AS_ENUM(name, text) name,
 typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
 
@@ -53,8 +53,8 @@ typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
     X(a) X(acc) X(accumulate) X(b) X(barrier) X(barriers) X(begins_tile) X(block) X(bounds) X(box) X(boxes) X(buffer) \
     X(cluster) X(count) X(cta) X(ctas) X(cycles) X(elements) X(group) X(idx) X(is_multicast) X(is_tensor) X(k) X(lap) \
     X(moves) X(multicast) X(nbytes) X(pair) X(parity) X(part) X(parts) X(pending) X(ranks) X(reduces) X(role) \
-    X(roles) X(row_bytes) X(saw_failure) X(send) X(shape) X(shared) X(sharers) X(slots) X(tile) X(tx) X(useful) \
-    X(value) X(_cluster_idx) X(__self__)
+    X(roles) X(rows) X(saw_failure) X(send) X(shape) X(shared) X(sharers) X(slots) X(tile) X(tx) X(useful) \
+    X(value) X(instructions) X(is_epilogue) X(by_tma) X(_cluster_idx) X(__self__)
 #define AS_FIELD(name) PyObject *name;
 typedef struct { NAMES(AS_FIELD) } Names;
 extern Names names;
@@ -67,10 +67,11 @@ extern Names names;
 typedef struct { HOOKS(AS_FIELD) } Hooks;
 
 #define GRID_HOOKS(X) \
-    X(execute) X(exit) X(store) X(move) X(empty_ids) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands)
+    X(execute) X(exit) X(store) X(move) X(empty_ids) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands) \
+    X(rows)
 typedef struct {
     GRID_HOOKS(AS_FIELD)
-    double mma_elements, row_bytes, step_bytes, output_miss, first_miss[MAX_OPERANDS];
+    double mma_elements, roles_per_sm, step_bytes, output_miss, first_miss[MAX_OPERANDS];
     bool accumulates, is_blackwell;
 } Grid;
 
@@ -118,7 +119,7 @@ typedef struct { Ring *ring; int32_t slot; int16_t rank, part; } Place;
 typedef struct {
     uint8_t kind, group, num_ranks, sharers;
     bool pair : 1, accumulate : 1, begins_tile : 1, moves : 1, takes_sum : 1, reduces : 1, is_remote : 1;
-    bool is_tensor : 1, blocks : 1;
+    bool is_tensor : 1, blocks : 1, is_epilogue : 1, by_tma : 1;
     uint64_t ranks;    /* four bits for each */
     int32_t count, tx; /* arrivals and bytes; or a parity, pending jobs, a FETCH's boxes, a MULTIPLY's bits and size */
     union { Place barrier, acc; };
@@ -152,26 +153,26 @@ typedef struct {
     size_t num_words, num_passes, passes_room;
 } Region;
 
-typedef struct { Region *region; int32_t group, idx, next_k; double miss, weight, latency; } Pass;
+typedef struct { Region *region; int32_t group, idx, next_k; double miss, weight, slowed; } Pass;
 typedef struct { double l2, dram, distinct, latency; } Reading;
 
 typedef struct { uint64_t key[3]; Region *region; bool is_used; } Entry;
 typedef struct { Entry *entries; size_t size, room; } Table;
 
-typedef struct { int64_t nbytes, row_bytes, receivers; double cycles; } LoadCost;
+typedef struct { PyObject *rows; int32_t nbytes, receivers; bool by_tma; double cycles; } LoadCost;
 
 #define SM_FIGURES(X) \
-    X(barrier_cycles) X(remote_cycles) X(load_latency_cycles) X(dram_extra_cycles) X(intake_bytes_per_cycle) \
+    X(barrier_cycles) X(remote_cycles) X(load_latency_cycles) X(dram_extra_cycles) \
     X(store_bytes_per_cycle) X(drain_elements_per_cycle) X(smem_bytes_per_cycle)
 #define AS_FIGURE(name) double name;
 typedef struct {
     int32_t idx;
     SM_FIGURES(AS_FIGURE)
-    PyObject *multiply, *load;
+    PyObject *multiply, *load, *issue;
     LoadCost load_costs[MAX_OPERANDS]; /* the latest answers of `load` and of `multiply` */
     PyObject *shape;
     double mma_cycles, mma_latency;
-    double load_free, store_free, tensor_free, drain_free, written_at, cursor, busy, idle[NUM_CAUSES];
+    double load_free, store_free, tensor_free, drain_free, issue_free, written_at, cursor, busy, idle[NUM_CAUSES];
 } Sm;
 
 typedef struct { int32_t sm; Cause kind; double begin, end, busy; PyObject *label; } Span;
@@ -235,6 +236,7 @@ typedef struct {
 #define CHIP_FIGURES(X) \
     X(l2_bytes_per_cycle) X(dram_bytes_per_cycle) X(dram_stall) X(l2_hit_mb) X(l2_miss_mb) X(l2_write_cost) \
     X(window_cycles) X(recent_cycles) X(pieces_of_a_load) X(latency_levels) X(line_bytes) X(l1_hit_cycles) \
+    X(load_latency_cycles) X(dram_extra_cycles) X(dram_queue_cycles) X(dirty_bytes) X(l2_multicast_cost) \
     X(max_jobs) X(watch_resumes) X(zoom_sm)
 
 typedef struct {

@@ -141,17 +141,36 @@ static int cost_multiply(Sm *sm, PyObject *shape, Op *op) {
     return 0;
 }
 
-static int cost_load(Sm *sm, int64_t row_bytes, int receivers, Op *op) {
-    LoadCost *costs = sm->load_costs, asked = {op->tx, row_bytes, receivers, 0.0};
+/* Takes `rows`. */
+static int cost_load(Sm *sm, int32_t nbytes, PyObject *rows, int receivers, Op *op) {
+    if (!rows) return -1;
+    LoadCost *costs = sm->load_costs, asked = {rows, nbytes, receivers, false, 0.0};
     int i = 0;
-    while (i < MAX_OPERANDS && memcmp(&costs[i], &asked, sizeof asked - sizeof asked.cycles)) i++;
+    while (i < MAX_OPERANDS && (costs[i].rows != rows || costs[i].nbytes != nbytes || costs[i].receivers != receivers))
+        i++;
     if (i == MAX_OPERANDS) {
-        TRY(take_double(PyObject_CallFunction(sm->load, "iLi", op->tx, (long long)row_bytes, receivers), &asked.cycles));
+        int by_tma = take_truth(PyObject_GetAttr(rows, names.by_tma));
+        PyObject *cycles = by_tma < 0 ? NULL : PyObject_CallFunction(sm->load, "iOi", nbytes, rows, receivers);
+        if (take_double(cycles, &asked.cycles) < 0) return discard(rows), -1;
+        asked.by_tma = by_tma;
+        rows = costs[MAX_OPERANDS - 1].rows;
         memmove(costs + 1, costs, (MAX_OPERANDS - 1) * sizeof asked);
         costs[i = 0] = asked;
     }
     op->cycles = costs[i].cycles;
+    op->by_tma = costs[i].by_tma;
+    Py_XDECREF(rows);
     return 0;
+}
+
+static int decode_issue(Sm *sm, PyObject *source, Op *op) {
+    TAKE_BOOL(FIELD(is_epilogue), op->is_epilogue);
+    PyObject *instructions = FIELD(instructions);
+    PyObject *costs = instructions ? PyObject_CallFunctionObjArgs(sm->issue, instructions, NULL) : NULL;
+    int is_parsed = costs && PyArg_ParseTuple(costs, "dd", &op->cycles, &op->latency);
+    Py_XDECREF(instructions);
+    Py_XDECREF(costs);
+    return is_parsed ? 0 : -1;
 }
 
 static int32_t bytes_at(const Place *place) {
@@ -170,18 +189,17 @@ static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(status);
     op->sharers = op->pair;
     op->tx = bytes_at(&op->a);
-    return cost_load(role->sm, (int64_t)grid->row_bytes, op->num_ranks, op);
+    return cost_load(role->sm, op->tx, Py_XNewRef(PyTuple_GetItem(grid->rows, op->block.operand)), op->num_ranks, op);
 }
 
 static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
-    int64_t sharers, row_bytes;
+    int64_t sharers;
     TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
     TRY(take_box(FIELD(box), &op->box));
     TRY(take_ranks(role, FIELD(ranks), op));
     TRY(take_group(FIELD(group), &op->group));
     TAKE_BOOL(FIELD(moves), op->moves);
     TRY(take_count(FIELD(nbytes), 0, INT32_MAX, &op->tx));
-    TRY(take_int(FIELD(row_bytes), 1, INT32_MAX, &row_bytes));
     TRY(take_int(FIELD(sharers), 0, MAX_RANKS - 1, &sharers));
     op->sharers = (uint8_t)sharers;
     PyObject *address = FIELD(barrier);
@@ -190,7 +208,8 @@ static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
     if (status < 0 || !(op->value = FIELD(bounds))) return -1;
     REQUIRE(e->stamps < INT32_MAX, "there are too many ragged loads");
     op->box.stamp = op->value == Py_None ? 0 : ++e->stamps;
-    return cost_load(role->sm, row_bytes, 1, op);
+    TRY(cost_load(role->sm, op->tx, FIELD(rows), 1, op));
+    return op->by_tma || op->box.nbytes == op->tx ? 0 : cost_load(role->sm, op->box.nbytes, FIELD(rows), 1, op);
 }
 
 static int decode_mma(Engine *e, Role *role, PyObject *source, Op *op) {
@@ -211,9 +230,10 @@ static int decode_multiply(Engine *e, Role *role, PyObject *source, Op *op) {
     TAKE_BOOL(FIELD(moves), op->moves);
     TRY(take_pair(role, FIELD(pair), op));
     PyObject *shape = (op->value = FIELD(useful)) ? FIELD(shape) : NULL;
-    int m, n, k, pair;
+    int m, n, k, pair, warps, b_readers;
     const char *unit;
-    bool is_parsed = shape && PyArg_ParseTuple(shape, "iiiips", &m, &n, &k, &op->count, &pair, &unit);
+    bool is_parsed =
+        shape && PyArg_ParseTuple(shape, "iiiipsii", &m, &n, &k, &op->count, &pair, &unit, &warps, &b_readers);
     int status = is_parsed ? cost_multiply(role->sm, shape, op) : -1;
     if (!status && fabs(1.0 * m * n * k) > INT32_MAX) status = give_up("a multiply is too large");
     if (!status) {
@@ -273,13 +293,16 @@ static int decode_cancel(Engine *e, Role *role, PyObject *source, Op *op) {
 
 /* Its boxes come before it in the lap. */
 static int decode_fetch(Role *role, PyObject *source) {
-    PyObject *boxes = FIELD(boxes);
-    Py_ssize_t size = boxes ? PySequence_Size(boxes) : -1;
+    PyObject *boxes = FIELD(boxes), *rows = boxes ? FIELD(rows) : NULL;
+    Py_ssize_t size = rows ? PySequence_Size(boxes) : -1;
     Op *op = NULL;
     int status = size < 0 ? -1 : size > MAX_K ? give_up("a role waits for too many loads") : 0;
-    for (Py_ssize_t i = 0; !status && i < size; i++)
+    for (Py_ssize_t i = 0; !status && i < size; i++) {
         status = (op = append(role, BOX)) ? take_box(PySequence_GetItem(boxes, i), &op->box) : -1;
+        if (!status) status = cost_load(role->sm, op->box.nbytes, PySequence_GetItem(rows, i), 1, op);
+    }
     Py_XDECREF(boxes);
+    Py_XDECREF(rows);
     if (status < 0 || !(op = append(role, FETCH))) return -1;
     op->count = (int32_t)size;
     TAKE_BOOL(FIELD(is_tensor), op->is_tensor);
@@ -308,6 +331,7 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
         REQUIRE(op->group, "a wait names no group");
         return take_count(FIELD(pending), 0, INT32_MAX, &op->count);
     case COMPUTE: return take_double(FIELD(cycles), &op->cycles);
+    case ISSUE: return decode_issue(role->sm, source, op);
     case READ:
     case WRITE: return decode_access(e, role, source, is_repeated, op);
     case LOAD: return decode_load(e, role, source, op);

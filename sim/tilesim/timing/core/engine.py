@@ -22,7 +22,8 @@ from tilesim.work.tiles import Tile
 _CLASSES = {cls.__name__: cls for cls in (Accumulator, Barrier, Block, Buffer, ReadAcc, Response, Role, Sum, Tile)}
 _HELPERS = {function.__name__: function for function in (kind_of, ring_of, make_sum, multiply_add)}
 _CONSTANTS = ("WINDOW_CYCLES", "RECENT_CYCLES", "PIECES_OF_A_LOAD", "LATENCY_LEVELS", "LINE_BYTES", "L1_HIT_CYCLES")
-_FIGURES = ("l2_bytes_per_cycle", "dram_stall", "l2_hit_mb", "l2_miss_mb", "l2_write_cost")
+_FIGURES = ("l2_bytes_per_cycle", "dram_stall", "l2_hit_mb", "l2_miss_mb", "l2_write_cost", "l2_multicast_cost")
+_LATENCIES = ("load_latency_cycles", "dram_extra_cycles", "dram_queue_cycles")
 
 
 class Core(Engine, TimingDriver):
@@ -66,11 +67,12 @@ class Core(Engine, TimingDriver):
             **_CLASSES,
             **_HELPERS,
             **{name.lower(): getattr(costs, name) for name in _CONSTANTS},
-            **{name: getattr(self.gpu, name) for name in _FIGURES},
+            **{name: getattr(self.gpu, name) for name in (*_FIGURES, *_LATENCIES)},
             Generator=types.GeneratorType,
             blocked=BLOCKED,
             unwritten=UNWRITTEN,
             dram_bytes_per_cycle=self.gpu.dram_bytes_per_us / self.clock_mhz,
+            dirty_bytes=self.grids[0].costs.dirty_bytes,
             max_jobs=CoreMachine.max_jobs,
             cancel=self.cancel,
             skipped=self.skipped,
@@ -89,7 +91,7 @@ def _described(grid: Grid) -> object:
     tiles, mma = launch.tiles, launch.mma
     return types.SimpleNamespace(
         **{name: getattr(tiles, name, None) for name in ("is_real", "share_inside", "stored_bytes")},
-        **{name: getattr(own, name) for name in ("row_bytes", "step_bytes", "accumulates", "first_miss")},
+        **{name: getattr(own, name) for name in ("roles_per_sm", "step_bytes", "accumulates", "first_miss")},
         execute=machine.execute,
         exit=machine.exit,
         store=machine.store_at,
@@ -97,7 +99,8 @@ def _described(grid: Grid) -> object:
         empty_ids=machine.empty_ids,
         mma=mma,
         mma_elements=mma.m * mma.n if mma else 0,
-        operands=tuple(operand.name for operand in tiles.problem.operands) if tiles else (),
+        operands=tuple(launch.rows),
+        rows=tuple(launch.rows.values()),
         is_blackwell=launch.is_blackwell,
     )
 

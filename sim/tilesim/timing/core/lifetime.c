@@ -6,6 +6,7 @@
 
 static int read_sm(PyObject *costs, Sm *sm) {
     if (!(sm->multiply = ATTRIBUTE(costs, multiply)) || !(sm->load = ATTRIBUTE(costs, load))) return -1;
+    if (!(sm->issue = ATTRIBUTE(costs, issue))) return -1;
     PyObject *gpu = ATTRIBUTE(costs, gpu);
     bool failed = !gpu;
 #define READ(name) failed = failed || take_double(ATTRIBUTE(gpu, name), &sm->name) < 0;
@@ -20,11 +21,12 @@ static int read_grid(PyObject *source, Grid *grid) {
     GRID_HOOKS(READ)
 #undef READ
     TRY(take_double(ATTRIBUTE(source, mma_elements), &grid->mma_elements));
-    TRY(take_double(ATTRIBUTE(source, row_bytes), &grid->row_bytes));
+    TRY(take_double(ATTRIBUTE(source, roles_per_sm), &grid->roles_per_sm));
     TRY(take_double(ATTRIBUTE(source, step_bytes), &grid->step_bytes));
     TAKE_BOOL(ATTRIBUTE(source, accumulates), grid->accumulates);
     TAKE_BOOL(ATTRIBUTE(source, is_blackwell), grid->is_blackwell);
     REQUIRE(PyTuple_Check(grid->operands) && PyTuple_Size(grid->operands) <= MAX_OPERANDS, "too many operands");
+    REQUIRE(PyTuple_Check(grid->rows) && PyTuple_Size(grid->rows) == PyTuple_Size(grid->operands), "rows are missing");
     PyObject *misses = ATTRIBUTE(source, first_miss);
     int status = misses ? take_double(PyMapping_GetItemString(misses, "C"), &grid->output_miss) : -1;
     for (Py_ssize_t i = 0; !status && i < PyTuple_Size(grid->operands); i++)
@@ -44,7 +46,7 @@ int open_engine(Engine *e, PyObject *python, PyObject *sms, PyObject *grids) {
     CHIP_FIGURES(READ)
 #undef READ
     TAKE_BOOL(ATTRIBUTE(python, records), e->records);
-    e->window_ends = e->dram_stall != 0 ? e->window_cycles : INFINITY;
+    e->window_ends = e->dram_stall != 0 || e->dram_queue_cycles != 0 ? e->window_cycles : INFINITY;
     if (!(e->kinds = PyDict_New()) || !(e->declarations = PyDict_New()) || !(e->by_object = PyDict_New())) return -1;
     e->sms = calloc((size_t)PyTuple_Size(sms) + 1, sizeof(Sm));
     e->grids = calloc((size_t)PyTuple_Size(grids) + 1, sizeof(Grid));
@@ -78,7 +80,9 @@ void close_engine(Engine *e) {
         Sm *sm = &e->sms[--e->num_sms];
         Py_XDECREF(sm->multiply);
         Py_XDECREF(sm->load);
+        Py_XDECREF(sm->issue);
         Py_XDECREF(sm->shape);
+        for (int i = 0; i < MAX_OPERANDS; i++) Py_XDECREF(sm->load_costs[i].rows);
     }
     while (e->num_grids) {
         Grid *grid = &e->grids[--e->num_grids];

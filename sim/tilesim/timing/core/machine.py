@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from tilesim.machine import accesses, barriers, boxes, clc, control, copies, groups, repeat, tensor
+from tilesim.machine import accesses, barriers, boxes, clc, control, copies, groups, instructions, repeat, tensor
 from tilesim.machine.driver import Driver
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
@@ -18,7 +18,7 @@ _NATIVE = (
     *(barriers.Wait, barriers.Arrive, accesses.Fence, accesses.Read, accesses.Write, control.Compute, repeat.Repeat),
     *(groups.Await, groups.MmaWait, groups.CopyWait, groups.CommitCopies, copies.Load, copies.Store),
     *(copies.StoreDirect, boxes.BoxLoad, boxes.CopyArrive, boxes.Fetch, boxes.BoxStore, boxes.Put, tensor.Mma),
-    *(clc.TryCancel, control.Skip),
+    *(clc.TryCancel, control.Skip, instructions.Issue),
     *(tensor.Multiply, tensor.Commit, tensor.OrderedCommit, tensor.ReadAcc, tensor.Drain, tensor.TensorCopy),
 )
 _MEANING = ("apply", "resume", "finish", "advanced", "perform", "allowed", "expand")

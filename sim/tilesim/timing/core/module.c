@@ -202,8 +202,9 @@ METHOD(account) {
 
 METHOD(counts) {
     if (!PyArg_ParseTuple(args, "")) return NULL;
-    return Py_BuildValue("LLLdddddd", (long long)e->resumes, (long long)e->num_boxes, (long long)e->num_mainloops,
-                         e->flops, e->bf16_flops, e->l2_bytes, e->dram_bytes, e->loaded_bytes, e->missed_bytes);
+    return Py_BuildValue("LLLddddddd", (long long)e->resumes, (long long)e->num_boxes, (long long)e->num_mainloops,
+                         e->flops, e->bf16_flops, e->l2_bytes, e->dram_bytes, e->loaded_bytes, e->missed_bytes,
+                         e->distinct_bytes);
 }
 
 /* `make(sm, kind, begin, end)` for each span, or `make(sm, kind, begin, end, describe(label), busy)`. */

@@ -90,6 +90,11 @@ static int step(Engine *e, Role *role, Op *op) {
     case COPY_WAIT: return await_group(role, op);
     case COMMIT_COPIES: return commit_copies(role);
     case COMPUTE: return op->cycles == 0 ? DONE : holding(role, pause_role(e, role, e->now + op->cycles, SCHEDULER));
+    case ISSUE: {
+        sm->issue_free = larger(sm->issue_free, e->now) + op->cycles;
+        double until = smaller(sm->issue_free, e->now + op->cycles * role->cluster->grid->roles_per_sm) + op->latency;
+        return holding(role, pause_role(e, role, until, op->is_epilogue ? EPILOGUE : LOADS));
+    }
     case READ: {
         const Value *held = read_cells(&op->a, role->rank);
         if (held) set_value(&role->last_read, held);

@@ -18,13 +18,19 @@ static HOT double latency_of(Engine *e, const Burst *burst) {
     return larger(burst->unqueued, request(e, e->now, burst->l2, burst->dram, burst->distinct) + burst->beyond_queue);
 }
 
+static inline double port_cycles(const Engine *e, const Op *op) {
+    return op->by_tma ? op->cycles : op->cycles * (1 + e->stall);
+}
+
 HOT int issue_load(Engine *e, Role *role, Op *op) {
     role->copies_issued += op->group == COPIES;
     if (!op->num_ranks) return DONE;
-    const Place *first = e->batch ? &e->batch->op.barrier : NULL;
-    if (first && (first->ring != op->barrier.ring || first->slot != op->barrier.slot)) TRY(flush_loads(e));
+    const Op *first = e->batch ? &e->batch->op : NULL;
+    bool is_other = first && (first->barrier.ring != op->barrier.ring || first->barrier.slot != op->barrier.slot);
+    if (is_other || (first && !op->barrier.ring && first->a.ring == op->a.ring)) TRY(flush_loads(e));
     Job *job = start_job(e, role, op);
     if (!job) return -1;
+    job->op.cycles = port_cycles(e, op);
     *(e->batch ? &e->batch_end->next : &e->batch) = job;
     e->batch_end = job;
     return DONE;
@@ -49,13 +55,16 @@ int dispatch_loads(Engine *e, Job *batch, double lag) {
     Role *role = batch->role;
     const Cluster *cluster = role->cluster;
     Burst burst = {0};
+    bool is_masked = true;
     for (const Job *job = batch; job; job = job->next) {
         const Op *op = &job->op;
         Reading reading;
         TRY(op->kind == LOAD ? read_panel(e, role, op, &reading) : read_box(e, role, &op->box, &reading));
+        is_masked &= op->group == COPIES && !op->box.nbytes;
+        reading.l2 *= 1 + e->l2_multicast_cost * (op->num_ranks - 1);
         add_load(&burst, &reading, op->cycles);
     }
-    double landed_at = e->now + lag + latency_of(e, &burst);
+    double landed_at = e->now + lag + (is_masked ? 0.0 : latency_of(e, &burst));
     if (batch->op.group == COPIES) landed_at = role->copies_done_at = larger(landed_at, role->copies_done_at);
     TRY(schedule(e, landed_at, FINISH, &batch->event));
     for (const Job *job = batch; job && cluster->is_traced; job = job->next)
@@ -81,18 +90,20 @@ int follow_copies(Engine *e, Job *job) {
 
 static int fetched_at(Engine *e, Role *role, Op *first, const Op *end, double *out) {
     Sm *sm = role->sm;
-    double nbytes = 0.0, rate = sm->intake_bytes_per_cycle;
+    double nbytes = 0.0, ports = 0.0, slowdown = 1 + e->stall;
     for (Op *op = first; op < end; op++) {
         const Box *box = &op->box;
         bool is_small = (double)box->nbytes <= e->line_bytes;
         bool is_in_l1 = is_small && find_entry(&e->in_l1, (uint64_t)sm->idx, box->address, box->span, false);
         op->is_remote = box->nbytes && !is_in_l1;
-        if (op->is_remote) nbytes += (double)box->nbytes;
+        if (!op->is_remote) continue;
+        nbytes += (double)box->nbytes;
+        ports += op->cycles * slowdown;
     }
     *out = e->now + e->l1_hit_cycles;
     if (nbytes == 0) return 0;
     double wait = nbytes > e->line_bytes ? larger(0.0, sm->load_free - e->now) : 0.0;
-    sm->load_free = larger(sm->load_free, e->now) + nbytes / rate;
+    sm->load_free = larger(sm->load_free, e->now) + ports;
     Burst burst = {0};
     for (const Op *op = first; op < end; op++) {
         const Box *box = &op->box;
@@ -101,9 +112,9 @@ static int fetched_at(Engine *e, Role *role, Op *first, const Op *end, double *o
         bool is_small = (double)box->nbytes <= e->line_bytes;
         if (is_small && !find_entry(&e->in_l1, (uint64_t)sm->idx, box->address, box->span, true)) return -1;
         TRY(read_box(e, role, box, &reading));
-        add_load(&burst, &reading, (double)box->nbytes / rate);
+        add_load(&burst, &reading, op->cycles * slowdown);
     }
-    *out = e->now + larger(latency_of(e, &burst), wait + nbytes / rate + sm->load_latency_cycles);
+    *out = e->now + larger(latency_of(e, &burst), wait + ports + sm->load_latency_cycles);
     return 0;
 }
 

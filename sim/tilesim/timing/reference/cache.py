@@ -30,18 +30,20 @@ class Region:
 
 
 class Pass:
-    """One reader going along a region, and the load latency that it sees."""
+    """One reader going along a region. `slowed` is the share of its loads that wait for DRAM."""
 
-    __slots__ = ("latency", "miss", "next_k", "panel", "region", "weight")
+    __slots__ = ("miss", "next_k", "panel", "region", "slowed", "weight")
     panel: tuple[int, int]  # its group and index
 
-    def __init__(self, region: Region, k: int, miss: float, weight: float, latency: float) -> None:
-        self.region, self.next_k, self.miss, self.weight, self.latency = region, k, miss, weight, latency
+    def __init__(self, region: Region, k: int, miss: float, weight: float, slowed: float) -> None:
+        self.region, self.next_k, self.miss, self.weight, self.slowed = region, k, miss, weight, slowed
 
 
 class Cache:
-    def __init__(self, gpu: Gpu, memory: Memory) -> None:
-        self.gpu, self.memory = gpu, memory
+    """The first `dirty_bytes` that it takes in push out lines that have to be written back."""
+
+    def __init__(self, gpu: Gpu, memory: Memory, dirty_bytes: float) -> None:
+        self.gpu, self.memory, self.dirty_bytes = gpu, memory, dirty_bytes
         self.regions: dict[Hashable, Region] = {}
         self.loaded_bytes = self.missed_bytes = 0.0
         self.num_boxes = 0
@@ -82,8 +84,8 @@ class Cache:
             missing = max(missing, region.missing)  # close behind another reader, it waits for the same lines
         elif missing:
             region.missed_at, region.missing = now, missing
-        latency = load_latency(sm, round(slowed_share(missing) * LATENCY_LEVELS) / LATENCY_LEVELS)
-        return Pass(region, k, miss, min(1.0, distance / (self.gpu.l2_hit_mb * 1e6)), latency)
+        slowed = round(slowed_share(missing) * LATENCY_LEVELS) / LATENCY_LEVELS
+        return Pass(region, k, miss, min(1.0, distance / (self.gpu.l2_hit_mb * 1e6)), slowed)
 
     def read(self, reader: Pass, step_bytes: int) -> Reading:
         """Its next k-step."""
@@ -96,7 +98,9 @@ class Cache:
             dram, distinct = nbytes * region.first_miss, nbytes
         self.loaded_bytes += nbytes
         self.missed_bytes += dram
-        return nbytes, dram, distinct, reader.latency
+        if self.memory.distinct_bytes < self.dirty_bytes:
+            dram *= 2
+        return nbytes, dram, distinct, load_latency(self.gpu, reader.slowed, self.memory.dram_load)
 
     def write(self, nbytes: float, miss: float, reduces: bool) -> Traffic:
         """A store that `reduces` reads as much as it writes."""

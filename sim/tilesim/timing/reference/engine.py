@@ -9,6 +9,7 @@ from tilesim.machine.clc import TryCancel
 from tilesim.machine.control import Compute
 from tilesim.machine.copies import Load, Store, StoreDirect
 from tilesim.machine.executor import Executor
+from tilesim.machine.instructions import Issue
 from tilesim.machine.launch import Launch, MmaShape
 from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.repeat import expanding
@@ -36,7 +37,7 @@ class Reference(TimingDriver):
         self.now = 0.0
         self.events = Events(self, self._run_ready)
         self.memory = Memory(self.gpu, clock_mhz)
-        self.cache = Cache(self.gpu, self.memory)
+        self.cache = Cache(self.gpu, self.memory, self.grids[0].costs.dirty_bytes)
         self.transfers = Transfers(self.events, self.cache, self.recorder)
         self.sms = [Sm(idx, costs, self.memory, timeline) for idx, costs in enumerate(self.sm_costs)]
         self.clusters: dict[Cluster, ClusterState] = {}
@@ -110,7 +111,7 @@ class Reference(TimingDriver):
 
     def totals(self) -> Totals:
         memory, cache = self.memory, self.cache
-        traffic = memory.l2_bytes, memory.dram_bytes, cache.loaded_bytes, cache.missed_bytes
+        traffic = memory.l2_bytes, memory.dram_bytes, cache.loaded_bytes, cache.missed_bytes, memory.distinct_bytes
         return Totals(self.resumes, cache.num_boxes, self.mainloops, self.flops, self.bf16_flops, *traffic)
 
     def hold(self, role: Role, op: Op) -> None:
@@ -118,6 +119,9 @@ class Reference(TimingDriver):
         sm, launch = state.sm, state.cluster.grid.launch
         if isinstance(op, Compute):
             self.pause(role, now + op.cycles, "scheduler")
+        elif isinstance(op, Issue):
+            until = sm.issue(now, op.instructions, state.cluster.grid.costs.roles_per_sm)
+            self.pause(role, until, "epilogue" if op.is_epilogue else "loads")
         elif isinstance(op, ReadAcc):
             assert launch.mma
             state.drains = True
@@ -133,7 +137,7 @@ class Reference(TimingDriver):
         elif isinstance(op, Put):
             self.pause(role, self.transfers.send_box(state, op.box, op.reduces), "epilogue")
         elif isinstance(op, Fetch):
-            until, cause = self.transfers.fetch(state, op.boxes), "loads" if op.is_tensor else "scheduler"
+            until, cause = self.transfers.fetch(state, op), "loads" if op.is_tensor else "scheduler"
             if not launch.mma:
                 sm.charge(state.cluster.started_at, "launch")
                 sm.charge(until, cause)

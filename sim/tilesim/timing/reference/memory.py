@@ -20,7 +20,8 @@ class Memory:
 
     Long before DRAM is saturated, some loads come too late for any ring to hide. `stall` is the time that a tensor core
     so loses, as a share of its MMAs' own. It makes a kernel last the root of `MMAs^2 + dram_stall x DRAM^2`, where
-    each stands for the time that it would take alone.
+    each stands for the time that it would take alone. Loads through pointers lose as much at the SM's port, since
+    only so many can be outstanding.
     """
 
     def __init__(self, gpu: Gpu, clock_mhz: float) -> None:
@@ -30,8 +31,8 @@ class Memory:
         self._l2_wait = self._dram_wait = 0.0
         self._time = self.stall = 0.0
         self._dram_stall = gpu.dram_stall
-        self._dram_load = self._served_cycles = self._window_began = 0.0
-        self._window_ends = WINDOW_CYCLES if gpu.dram_stall else math.inf
+        self.dram_load = self._served_cycles = self._window_began = 0.0
+        self._window_ends = WINDOW_CYCLES if gpu.dram_stall or gpu.dram_queue_cycles else math.inf
 
     def request(self, now: float, l2: float = 0.0, dram: float = 0.0, distinct: float = 0.0) -> float:
         """Brings the queues up to `now`, adds these bytes, and gives the cycles until they are through."""
@@ -48,6 +49,6 @@ class Memory:
     def _end_window(self, now: float) -> None:
         served, elapsed = self.dram_bytes / self.dram_bytes_per_cycle - self._dram_wait, now - self._window_began
         load = min(1.0, (served - self._served_cycles) / elapsed)
-        self._dram_load = load + (self._dram_load - load) * math.exp(-elapsed / RECENT_CYCLES)
-        self.stall = (1 - self._dram_stall * self._dram_load**2) ** -0.5 - 1
+        self.dram_load = load + (self.dram_load - load) * math.exp(-elapsed / RECENT_CYCLES)
+        self.stall = (1 - self._dram_stall * self.dram_load**2) ** -0.5 - 1
         self._served_cycles, self._window_began, self._window_ends = served, now, now + WINDOW_CYCLES

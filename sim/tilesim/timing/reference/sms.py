@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from tilesim.machine.instructions import Instructions
 from tilesim.results.run import IDLE_CAUSES
 from tilesim.results.timeline import Span, Timeline
-from tilesim.timing.costs import SmCosts
 from tilesim.timing.dispatch import Grid
 from tilesim.timing.reference.cache import Pass
 from tilesim.timing.reference.memory import Memory
+from tilesim.timing.speeds import SmCosts
 
 
 class ClusterState:
@@ -47,7 +48,7 @@ class Sm:
 
     def __init__(self, idx: int, costs: SmCosts, memory: Memory, timeline: Timeline | None) -> None:
         self.idx, self.costs, self.memory, self.timeline = idx, costs, memory, timeline
-        self.load_free = self.store_free = self.tensor_free = self.drain_free = self.written_at = 0.0
+        self.load_free = self.store_free = self.tensor_free = self.drain_free = self.issue_free = self.written_at = 0.0
         self.cursor = self.busy = 0.0
         self.idle = dict.fromkeys(IDLE_CAUSES, 0.0)
         self.in_l1: set[tuple[int, int]] = set()
@@ -55,6 +56,12 @@ class Sm:
     def send(self, now: float, nbytes: float, wait: float) -> float:
         self.store_free = max(self.store_free, now) + nbytes / self.costs.gpu.store_bytes_per_cycle
         return max(self.store_free, now + wait)
+
+    def issue(self, now: float, instructions: Instructions, roles: int) -> float:
+        """When they are done. Schedulers take turns among `roles`, so a short run does not wait out a long one."""
+        cycles, latency = self.costs.issue(instructions)
+        self.issue_free = max(self.issue_free, now) + cycles
+        return min(self.issue_free, now + cycles * roles) + latency
 
     def charge(self, until: float, cause: str) -> None:
         if until > self.cursor:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from tilesim.machine.boxes import Box, BoxCopy, BoxLoad, BoxStore
+from tilesim.machine.boxes import Box, BoxCopy, BoxLoad, BoxStore, Fetch
 from tilesim.machine.copies import Load, Store
+from tilesim.machine.launch import Rows
 from tilesim.machine.state import Job
 from tilesim.timing.costs import L1_HIT_CYCLES, LINE_BYTES
 from tilesim.timing.recorder import Recorder
@@ -24,20 +25,26 @@ class Transfers:
 
     def load(self, state: RoleState, jobs: Sequence[Job], op: Load | BoxLoad) -> None:
         """Loads that a role issues back to back for one barrier travel together, which saves most of their events.
+        Copies have no barrier, and do so until one goes to the same ring as the first.
 
         A design's CTAs each multicast a slice, and take in their peers' too. A compiled kernel's one sends the whole.
         """
-        if self.batch and self.batch[0][1].barrier != op.barrier:
+        first = self.batch[0][1] if self.batch else None
+        if first and (first.barrier != op.barrier or (not op.barrier and first.buffer.shared is op.buffer.shared)):
             self.flush()
         if isinstance(op, Load):
-            port = state.sm.costs.load(op.buffer.nbytes, state.cluster.grid.costs.row_bytes, len(jobs))
-        else:
-            port = state.sm.costs.load(op.nbytes, op.row_bytes, 1)
+            port = self._port_cycles(state, op.buffer.nbytes, state.cluster.grid.launch.rows[op.block[0]], len(jobs))
+        else:  # TMA fills in what is out of bounds, and masked threads do nothing
+            port = self._port_cycles(state, op.nbytes if op.rows.by_tma else op.box.nbytes, op.rows, 1)
         self._loader = state
         self.batch.append((jobs, op, port))
 
+    def _port_cycles(self, state: RoleState, nbytes: int, rows: Rows, receivers: int) -> float:
+        cycles = state.sm.costs.load(nbytes, rows, receivers)
+        return cycles if rows.by_tma else cycles * (1 + self.cache.memory.stall)
+
     def flush(self) -> None:
-        """An SM's TMA unit takes batches in order. Each joins the shared queue when its turn comes."""
+        """An SM's port takes batches in order. Each joins the shared queue when its turn comes."""
         batch, self.batch, state, now = self.batch, [], self._loader, self.clock.now
         sm, lag, ports = state.sm, state.gpu.barrier_cycles if state.woken_at == now else 0.0, 0.0
         for _, _, port in batch:
@@ -50,7 +57,9 @@ class Transfers:
             self._dispatch(state, batch, now, lag)
 
     def _dispatch(self, state: RoleState, batch: Batch, issued_at: float, lag: float) -> None:
-        landed_at = self.clock.now + lag + self._latency((self._read(state, op), port) for _, op, port in batch)
+        landed_at = self.clock.now + lag
+        if any(not isinstance(op, BoxCopy) or op.box.nbytes for _, op, _ in batch):  # masked copies go nowhere
+            landed_at += self._latency((self._read(state, op), port, len(jobs)) for jobs, op, port in batch)
         if isinstance(batch[0][1], BoxCopy):
             landed_at = state.copies_done_at = max(landed_at, state.copies_done_at)
         landing = [job for jobs, _, _ in batch for job in jobs]
@@ -71,10 +80,11 @@ class Transfers:
             reader = state.passes[operand] = self.cache.begin_panel(now, state.gpu, costs, op.block, piece)
         return self.cache.read(reader, op.buffer.nbytes)
 
-    def _latency(self, loads: Iterable[tuple[Reading, float]]) -> float:
-        """Until the last of these loads, which follow each other through the port, has landed."""
+    def _latency(self, loads: Iterable[tuple[Reading, float, int]]) -> float:
+        """Until the last of these loads has landed. Each comes with its cycles at the port, and its receivers."""
         l2 = dram = distinct = transfer = unqueued = beyond_queue = 0.0
-        for (own_l2, own_dram, own_distinct, latency), port in loads:
+        for (own_l2, own_dram, own_distinct, latency), port, receivers in loads:
+            own_l2 *= 1 + self.cache.gpu.l2_multicast_cost * (receivers - 1)
             l2, dram, distinct = l2 + own_l2, dram + own_dram, distinct + own_distinct
             beyond_queue = max(beyond_queue, transfer + latency)
             transfer += port
@@ -92,18 +102,24 @@ class Transfers:
 
         self.events.at(begins, follow)
 
-    def fetch(self, state: RoleState, boxes: Sequence[Box]) -> float:
+    def fetch(self, state: RoleState, op: Fetch) -> float:
         """When loads into registers have arrived. A small one that the SM has made before hits L1."""
         now, sm, gpu, costs = self.clock.now, state.sm, state.gpu, state.cluster.grid.costs
-        far = [box for box in boxes if box.nbytes > LINE_BYTES or (box.nbytes and box[:2] not in sm.in_l1)]
+        far = [
+            (box, self._port_cycles(state, box.nbytes, rows, 1))
+            for box, rows in zip(op.boxes, op.rows, strict=True)
+            if box.nbytes > LINE_BYTES or (box.nbytes and box[:2] not in sm.in_l1)
+        ]
         if not far:
             return now + L1_HIT_CYCLES
-        sm.in_l1.update(box[:2] for box in far if box.nbytes <= LINE_BYTES)
-        nbytes, rate = sum(box.nbytes for box in far), gpu.intake_bytes_per_cycle
-        wait = max(0.0, sm.load_free - now) if nbytes > LINE_BYTES else 0.0
-        sm.load_free = max(sm.load_free, now) + nbytes / rate
-        latency = self._latency((self.cache.read_box(now, gpu, costs, box), box.nbytes / rate) for box in far)
-        return now + max(latency, wait + nbytes / rate + gpu.load_latency_cycles)
+        sm.in_l1.update(box[:2] for box, _ in far if box.nbytes <= LINE_BYTES)
+        ports = 0.0
+        for _, port in far:
+            ports += port
+        wait = max(0.0, sm.load_free - now) if sum(box.nbytes for box, _ in far) > LINE_BYTES else 0.0
+        sm.load_free = max(sm.load_free, now) + ports
+        latency = self._latency((self.cache.read_box(now, gpu, costs, box), port, 1) for box, port in far)
+        return now + max(latency, wait + ports + gpu.load_latency_cycles)
 
     def store(self, state: RoleState, jobs: Sequence[Job], op: Store | BoxStore) -> None:
         if isinstance(op, Store):

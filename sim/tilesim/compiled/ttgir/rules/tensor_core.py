@@ -1,13 +1,10 @@
 """Multiplies, and the waits and commits that cover them."""
 
-import math
-from typing import Any
-
 from tilesim.compiled.runtime import barriers, laps, tensor
+from tilesim.compiled.ttgir.instructions import shape_of
 from tilesim.compiled.ttgir.ir import Operation, Value
 from tilesim.compiled.ttgir.rules.on_chip import slot
 from tilesim.compiled.ttgir.writer import Writer, rule
-from tilesim.machine.launch import MmaShape
 
 _MOVES = ("ttg.convert_layout", "ttg.local_alloc", "ttng.tmem_alloc", "tt.fp_to_fp", "arith.extf", "arith.truncf")
 _TURNS = ("tt.trans", "ttg.memdesc_trans")
@@ -35,16 +32,14 @@ def _origins(out: Writer, op: Operation) -> list[str]:
 def _dot(out: Writer, op: Operation) -> tensor.Dot:
     a, b, c = op.operands[:3]
     splits = out.split(a), out.split(b), out.split(c)
-    unit: Any = "async" if op.name != "tt.dot" else "mma.sync" if "nvidia_mma" in c.type.layout else "fma"
-    *rows, columns = splits[2].local
-    bits, pair = 8 * a.type.dtype.itemsize, op.attributes.get("two_ctas", False)
+    shape = shape_of(out, op)
     dot = tensor.Dot(
-        shape=MmaShape(math.prod(rows), columns, a.type.shape[-1], bits, pair, unit),
+        shape=shape,
         element=a.type.element,
         splits=splits,
         dtype=c.type.dtype,
         moves=out.arithmetic and (op.name == "ttng.tc_gen5_mma" or op.results[0] in out.needed),
-        is_tf32=unit != "fma",
+        is_tf32=shape.unit != "fma",
         is_unsigned=op.attributes.get("is_unsigned", False),
         n_axis=-2 if _origin(b)[1] else -1,
         sites=op.sites,

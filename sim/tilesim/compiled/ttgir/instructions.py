@@ -1,0 +1,124 @@
+"""Counts the instructions that a block's ops become, from their types. The counts follow SASS only roughly."""
+
+import math
+import re
+from typing import Any
+
+from tilesim.compiled.ttgir.flow import DOTS
+from tilesim.compiled.ttgir.ir import Block, Operation, Value, walk
+from tilesim.compiled.ttgir.writer import RULES, Writer
+from tilesim.machine.instructions import COPY_BYTES, Instructions, Issue, multiply_instructions
+from tilesim.machine.launch import MmaShape
+
+_POINTER_LOADS = ("tt.load", "ttg.async_copy_global_to_local")
+_LOADS = (*_POINTER_LOADS, "ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
+_OUTPUTS = ("tt.store", "tt.atomic_rmw", "ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce")
+_ORDERING = (*DOTS, *_OUTPUTS, "ttng.arrive_barrier", "ttng.tc_gen5_commit", "ttng.tmem_store")
+_WAITS = ("ttng.wait_barrier", "ttg.async_wait", "ttng.warp_group_dot_wait", "ttng.async_tma_store_wait")
+# A conversion of sums is part of draining them, and these others only rename registers.
+_FREE = re.compile(
+    r"constant|poison|splat|broadcast|expand_dims|reshape|trans|join|split|bitcast|truncf|convert_layout"
+)
+# For each element, by the end of an op's or a library function's name: plain instructions, and special functions.
+_DEAR = {
+    **dict.fromkeys(("exp2", "rsqrt", "sqrt", "log2"), (0, 1)),
+    **dict.fromkeys(("exp", "divf", "sin", "cos"), (2, 1)),
+    **dict.fromkeys(("tanh", "erf", "log", "log1p", "expm1", "precise_divf", "precise_sqrt"), (10, 1)),
+    **dict.fromkeys(("divsi", "divui", "remsi", "remui"), (20, 1)),
+    "pow": (30, 2),
+}
+BY_A_CONSTANT = 2  # such a division is a multiplication and a shift
+SHUFFLES = 2 * 5  # and their additions, to reduce across a warp
+
+
+def shape_of(out: Writer, dot: Operation) -> MmaShape:
+    """A batch lies along M."""
+    a, _, c = dot.operands[:3]
+    unit: Any = "async" if dot.name != "tt.dot" else "mma.sync" if "nvidia_mma" in c.type.layout else "fma"
+    *rows, columns = out.split(c).local
+    bits, pair = 8 * a.type.dtype.itemsize, dot.attributes.get("two_ctas", False)
+    return MmaShape(math.prod(rows), columns, a.type.shape[-1], bits, pair, unit, out.warps, _b_readers(out, dot))
+
+
+def _b_readers(out: Writer, dot: Operation) -> int:
+    """Where several wgmmas take B from one ring: how many times as many of their A the rings hold as of their B."""
+    flow, (a, b) = out.flow, dot.operands[:2]
+    of_b = flow.allocations_of(b) if dot.name == "ttng.warp_group_dot" else set()
+    sharing = [other for other in flow.named(dot.name) if of_b & flow.allocations_of(other.operands[1])] if of_b else []
+    of_a = {ring for other in sharing for ring in flow.allocations_of(other.operands[0])}
+    held_a, held_b = (
+        sum(math.prod(x.type.shape) for x in rings) / math.prod(own.type.shape) for rings, own in ((of_a, a), (of_b, b))
+    )
+    return max(1, min(len(sharing), int(held_a / held_b))) if sharing else 1
+
+
+def issues_in(out: Writer, block: Block) -> dict[Operation, Issue]:
+    """What to yield before some of its ops: the instructions up to each op that others or the memory can see, and
+    those of a whole run of loads before its first. One warp's scalar work alone is left out, as a design's is."""
+    issues: dict[Operation, Issue] = {}
+    counts, first_load, is_dear, is_epilogue = [0.0] * 4, None, False, False
+
+    def close(before: Operation) -> None:
+        nonlocal counts, first_load, is_dear, is_epilogue
+        if is_dear:
+            issues[before] = Issue(Instructions(out.warps, *counts), is_epilogue)
+        counts, first_load, is_dear, is_epilogue = [0.0] * 4, None, False, False
+
+    for op in block.ops:
+        own, on_data = _count(out, op), _is_on_data(out, op)
+        if first_load and (op.name in (*_WAITS, *_ORDERING) or op.regions or on_data or op is block.ops[-1]):
+            close(first_load)
+        counts = [total + count for total, count in zip(counts, own[1:], strict=True)]
+        is_dear |= bool(own.copies or own.barriers or (own.alu + own.sfu and (on_data or op.name == "tt.dot")))
+        is_epilogue |= on_data
+        if op.name in _LOADS:
+            first_load = first_load or op
+        elif op.name in _ORDERING or op.name in ("tt.call", "ttg.warp_specialize") or op is block.ops[-1]:
+            close(op)
+    return issues
+
+
+def _is_on_data(out: Writer, op: Operation) -> bool:
+    """Whether it computes on a tensor of numbers, and not of addresses or masks, which the compiler mostly folds."""
+    values = [value for value in (*op.results, *op.operands) if value.type.kind == "tensor"]
+    if op.name in RULES or not op.results or op.name in ("tt.addptr", "tt.call", "ttg.warp_specialize"):
+        return False
+    return not _FREE.search(op.name) and any(value.type.is_float or value in out.data for value in values)
+
+
+def _count(out: Writer, op: Operation) -> Instructions:
+    warps = out.warps
+    if op.name in DOTS:
+        return multiply_instructions(shape_of(out, op), out.compiled.spilled_bytes)
+    if op.name == "ttg.barrier":
+        return Instructions(warps, barriers=warps > 1)
+    if op.name == "ttng.warp_group_dot_wait":  # lowering lets several warpgroups meet after it
+        return Instructions(warps, barriers=warps > 4 and not op.attributes.get("warpGroupLocal"))
+    if op.name in _POINTER_LOADS and op.operands[0].type.shape:
+        address = op.operands[0]
+        widths = re.search(r"sizePerThread = \[([\d, ]+)\]", address.type.layout)
+        width = op.attributes.get("contiguity") or (max(map(int, widths[1].split(","))) if widths else 1)
+        element_bytes = (op.results[0] if op.name == "tt.load" else op.operands[1]).type.dtype.itemsize
+        return Instructions(warps, copies=math.ceil(_each(out, address) / min(width, COPY_BYTES // element_bytes)))
+    if _FREE.search(op.name):
+        return Instructions(warps)
+    if not _is_on_data(
+        out, op
+    ):  # slots, pointers and waits are in the cost of the copy or the multiply that they serve
+        return Instructions(warps, sum(_cost_of(op)) * op.name.startswith(("arith.", "math.")))
+    each = max(_each(out, value) for value in (*op.results, *op.operands) if value.type.kind == "tensor")
+    inner = [_cost_of(child) for region in op.regions for child in walk(region) if child.results] or [_cost_of(op)]
+    alu, sfu = (each * sum(counts) for counts in zip(*inner, strict=True))
+    return Instructions(warps, alu + SHUFFLES * (op.name in ("tt.reduce", "tt.scan")), sfu)
+
+
+def _each(out: Writer, value: Value) -> int:
+    """The elements that one thread holds."""
+    return math.ceil(out.split(value).elements / 32 / out.warps)
+
+
+def _cost_of(op: Operation) -> tuple[int, int]:
+    name = str(op.attributes.get("symbol", op.name)).rpartition(".")[2].removeprefix("__nv_").removeprefix("fast_")
+    if name.startswith(("div", "rem")) and (divisor := op.operands[1].source) and divisor.name == "arith.constant":
+        return BY_A_CONSTANT, 0
+    return _DEAR.get(name) or _DEAR.get(name.removesuffix("f")) or (1, 0)

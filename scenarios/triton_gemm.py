@@ -35,6 +35,7 @@ def gemm(
     RUN_M: tl.constexpr,
     RUN_N: tl.constexpr,
     RAGGED_K: tl.constexpr,
+    ONE_STEP: tl.constexpr,
 ):
     m, n, k = sizes
     # A group is GROUP_M rows of tiles, or what is left, and is walked column by column.
@@ -49,7 +50,7 @@ def gemm(
     a_tile = a + (wrapped(rows, m, RUN_M)[:, None] * a_strides[0] + depths[None, :] * a_strides[1])
     b_tile = b + (depths[:, None] * b_strides[0] + wrapped(columns, n, RUN_N)[None, :] * b_strides[1])
     total = tl.zeros((BM, BN), tl.float32)
-    for done in range(0, k, BK):
+    for done in range(0, BK if ONE_STEP else k, BK):  # a single step needs no ring, as where k is a constant
         if RAGGED_K:
             left = tl.load(a_tile, mask=depths[None, :] < k - done, other=0.0)
             right = tl.load(b_tile, mask=depths[:, None] < k - done, other=0.0)
@@ -71,7 +72,7 @@ def matmul(a, b, tile=(128, 128, 64), stages=3, num_warps=4, group_m=8):
     c = torch.empty(m, n, dtype=torch.bfloat16 if a.element_size() == 1 else a.dtype, device=a.device)
     runs = math.gcd(m, bm, LONGEST_RUN), math.gcd(n, bn, LONGEST_RUN)
     gemm[(triton.cdiv(m, bm) * triton.cdiv(n, bn),)](
-        a, b, c, (m, n, k), a.stride(), b.stride(), *tile, group_m, *runs, k % bk != 0,
+        a, b, c, (m, n, k), a.stride(), b.stride(), *tile, group_m, *runs, k % bk != 0, k <= bk,
         num_stages=stages, num_warps=num_warps,
     )  # fmt: skip
     return c

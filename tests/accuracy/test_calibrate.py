@@ -6,6 +6,7 @@ import pytest
 
 import tilesim
 from tilesim.gpus.bounds import ALL_BOUNDS, MAX_FITTED
+from tilesim.gpus.description import FIGURES
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +45,21 @@ def test_held_out_times_do_not_reach_the_fit():
     assert honest.fitted == other.fitted
     assert [constant.name for constant in honest.fitted] == ["graph_launch_us"]
     assert other.scores[0].after.mape > 90
+
+
+def test_a_fit_that_is_worse_on_held_out_rows_keeps_the_base(tmp_path):
+    right, wrong = timings(BASE, count=12), timings(BASE.replace(graph_launch_us=6), count=12)
+    held = [int(point.place.split()[-1]) - 1 for point in tilesim.validate(right, gpu=BASE, held_out=True).points]
+    rows = [(right if i in held else wrong)[i] for i in range(12)]
+    calibration = tilesim.calibrate(rows, gpu=BASE, out=tmp_path / "mine.toml", jobs=1)
+    assert tilesim.load_gpu(tmp_path / "mine.toml").graph_launch_us == BASE.graph_launch_us
+    assert not calibration.fitted and "h100's figures are kept" in calibration.notes[-1]
+
+
+def test_what_it_writes_does_not_depend_on_its_base(tmp_path):
+    gpu = tilesim.calibrate(timings(BASE, count=2), gpu=BASE, out=(path := tmp_path / "mine.toml")).gpu
+    path.write_text(path.read_text().replace('base = "h100"', 'base = "h200"'))
+    assert [getattr(tilesim.load_gpu(path), key) for key in FIGURES] == [getattr(gpu, key) for key in FIGURES]
 
 
 def test_a_card_with_other_memory_moves_the_datasheet_figure():

@@ -1,5 +1,6 @@
 """Seeded samples of the rows that no fit saw. benchmarks/accuracy.py scores them all."""
 
+import csv
 import importlib.metadata
 
 import pytest
@@ -47,3 +48,26 @@ def test_h100_schedulers():
 @needs_folder
 def test_gb300_padding_in_sample():
     assert tilesim.validate(FOLDER / "gb300_clc_padding.csv", where={"capacity": 131072}, jobs=1).mape < 10
+
+
+@needs_folder
+def test_a_triton_gemm_as_the_built_in_pipeline():
+    errors = tilesim.validate(FOLDER / "h100_triton.csv", held_out=True, sample=40, jobs=1).overall.errors
+    assert errors.mape < 9
+    assert errors.rank_correlation > 0.98
+
+
+@needs_folder
+def test_cublas_on_the_same_card():
+    assert tilesim.validate(FOLDER / "h100_triton_cublas.csv", held_out=True, sample=40, jobs=1).mape < 11
+
+
+@needs_folder
+def test_an_exposed_steal_costs_what_was_measured():
+    with (FOLDER / "gb200_clc_vs_static.csv").open() as file:
+        rows = [row | {"dtype": "fp8"} for row in csv.DictReader(file) if int(row["k"]) <= 1024]
+    points = tilesim.validate(rows, jobs=1).points
+    assert len(points) == 6
+    for stealing, static in zip(points[::2], points[1::2], strict=True):
+        measured = stealing.measured_us / static.measured_us
+        assert stealing.predicted_us / static.predicted_us == pytest.approx(measured, rel=0.05)

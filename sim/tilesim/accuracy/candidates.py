@@ -12,12 +12,13 @@ from tilesim.designs.build import resolve
 from tilesim.designs.catalogue import built_in_name, find
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan
+from tilesim.estimate.plan import Plan, conditions_of
 from tilesim.estimate.scope import why_unknown
 from tilesim.estimate.uneven import plan_of
 from tilesim.gpus import Gpu
 from tilesim.work.options import Options, parse_options
 from tilesim.work.problem import DTYPE_BYTES, Problem, problem_of
+from tilesim.work.tiles import DEFAULT_SWIZZLE
 
 HEIGHTS = (64, 128, 192, 256)
 WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 240, 256)
@@ -58,7 +59,7 @@ def shortlist(gpu: Gpu, options: Options, count: int) -> Shortlist:
     catalogue = catalogue_for(gpu, options)
     problem = problem_of(options.model_copy(update={"swap_ab": False, "k_slices": 1}))
     idx, swapped, slices = _choices(catalogue, problem, options)
-    plan = _plan(catalogue, idx, swapped, slices, problem, options)
+    plan = _plan(gpu, catalogue, (idx, swapped, slices), problem, options)
     times_us = solve(gpu, plan, np).time_us
     best = np.argsort(times_us, kind="stable")[:count]
     parameters = [
@@ -111,9 +112,8 @@ def _catalogue(limits: _Limits, fixed_items: tuple[tuple[str, Any], ...]) -> Cat
         except InputError as error:
             refusals.append(error)
             continue
-        if why_unknown(recipe):
-            raise InputError("a tile is picked for the built-in pipelines only; give one")
-        plan = plan_of(kernel)
+        if why_unknown(recipe) or (plan := plan_of(kernel)).warps:
+            raise InputError("a tile is picked for the built-in warp-specialised pipelines only; give one")
         if "stages" in fixed or plan.stages >= MIN_STAGES:
             plans.append(plan._replace(stages=fixed.get("stages", min(plan.stages, MAX_STAGES))))
             parameters.append(configuration | {"stages": plans[-1].stages})
@@ -146,17 +146,15 @@ def _choices(catalogue: Catalogue, problem: Problem, options: Options) -> tuple[
     return idx, is_swapped.astype(bool), counts
 
 
-def _plan(
-    catalogue: Catalogue, idx: np.ndarray, swapped: np.ndarray, slices: np.ndarray, problem: Problem, options: Options
-) -> Plan:
+def _plan(gpu: Gpu, catalogue: Catalogue, choices: tuple[np.ndarray, ...], problem: Problem, options: Options) -> Plan:
     """What `plan_of` gives for each of these kernels under the static scheduler, without building any."""
+    idx, swapped, slices = choices
     own = {name: field[idx] for name, field in catalogue.fields.items()}
     sizes, counts = np.unique([m for m in problem.ms if m] or [1], return_counts=True)
     groups, k = counts.sum() * slices, np.ceil(np.mean(problem.ks) / slices)
     ms, n = np.where(swapped, problem.n, sizes[:, None]), np.where(swapped, sizes[-1], problem.n)
     tiles_m, tiles_n = np.ceil(ms / own["tile_m"]), np.ceil(n / own["tile_n"])
     rows, columns = counts @ np.ceil(tiles_m / own["cluster_m"]) / counts.sum(), np.ceil(tiles_n / own["cluster_n"])
-    swizzle = np.select([(rows % width == 0) & (columns % width == 0) for width in (8, 4, 2)], [8, 4, 2], 1)
     work, m, sliced = groups * rows * columns, counts @ ms.astype(float) * slices, slices > 1
     workers = np.minimum(catalogue.workers[idx], work)
     pieces, rotates = np.ceil(work / workers), options.l2 == "rotating-b"
@@ -165,8 +163,8 @@ def _plan(
         groups=groups,
         rows=rows,
         columns=columns,
-        along_m=options.raster == "m" if options.raster else tiles_n > tiles_m[-1],
-        swizzle=options.swizzle or (8 if problem.is_grouped else swizzle),
+        along_m=options.raster == "m" if options.raster or options.group_m else tiles_n > tiles_m[-1],
+        swizzle=options.group_m or options.swizzle or DEFAULT_SWIZZLE,
         tiles=counts @ tiles_m * tiles_n * slices,
         a_bytes=m * k * problem.element_bytes,
         b_bytes=k * groups * n * problem.element_bytes,
@@ -174,11 +172,9 @@ def _plan(
         accumulates=problem.accumulate & ~sliced,
         summed_bytes=sliced * float(problem.out_bytes * (1 + problem.accumulate)),
         bf16_flops=problem.bf16_flops,
-        is_cold=options.l2 == "cold",
         rotates_a=rotates & swapped,
         rotates_b=rotates & ~swapped,
-        in_graph=options.launch == "graph",
-        pinned_mhz=options.clock_mhz or 0,
+        **conditions_of(gpu, options),
         workers=workers,
         pieces=pieces,
         steps=pieces * np.ceil(k * problem.element_bytes / own["row_bytes"]),

@@ -32,7 +32,16 @@ class Objective:
     corrections: np.ndarray
 
     def times_us(self, values: Mapping[str, float], plans: Plan | None = None) -> np.ndarray:
-        return np.asarray(solve(self.base.model_copy(update=values), plans or self.plans, np).time_us.min(axis=1))
+        return np.asarray(self._each_time_us(values, plans or self.plans).min(axis=1))
+
+    def _each_time_us(self, values: Mapping[str, float], plans: Plan) -> np.ndarray:
+        gpu, is_triton = self.base.model_copy(update=values), plans.warps[:, 0] > 0
+        if is_triton.all() or not is_triton.any():
+            return np.asarray(solve(gpu, plans, np).time_us)
+        times_us = np.empty(plans.warps.shape)
+        for rows in (is_triton, ~is_triton):
+            times_us[rows] = solve(gpu, Plan(*(field[rows] for field in plans)), np).time_us
+        return times_us
 
     def misfit(self, values: Mapping[str, float], plans: Plan | None = None) -> np.ndarray:
         """Half the sum of its squares is the negative log-likelihood, if errors fall off exponentially."""
@@ -40,7 +49,7 @@ class Objective:
         return np.asarray(residuals(ratio) * np.sqrt(2 * self.weights / NOISE))
 
     def winners(self, values: Mapping[str, float]) -> Plan:
-        best = solve(self.base.model_copy(update=values), self.plans, np).time_us.argmin(axis=1)
+        best = self._each_time_us(values, self.plans).argmin(axis=1)
         return Plan(*(np.take_along_axis(field, best[:, None], axis=1) for field in self.plans))
 
     def bounds(self, name: str) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from tilesim.accuracy.predict import Task, notes_on, prepare
+from tilesim.accuracy.user_kernel import KernelSource
 from tilesim.errors import InputError
 from tilesim.tables.table import Table, measured_us
 from tilesim.work.options import sizes_of
@@ -22,7 +23,7 @@ class Measured(NamedTuple):
 
 
 def measured_rows(
-    table: Table, time_column: str | None, time_unit: str | None, skip_bad: bool
+    table: Table, time_column: str | None, time_unit: str | None, skip_bad: bool, kernel: KernelSource | None = None
 ) -> tuple[list[Measured], list[str]]:
     """The rows, and notes on what was left out."""
     times = measured_us(table, time_column, time_unit)
@@ -30,8 +31,8 @@ def measured_rows(
     timed = [(row, time) for row, time in pairs if time or (row.fault and not row.failure)]
     if not timed:
         raise InputError(f"{table.name} has no row with a measured time")
-    prepared = prepare([row for row, _ in timed], skip_bad)
-    notes = table.notes + notes_on(prepared)
+    prepared, notes = prepare(table.keeping(row for row, _ in timed), skip_bad, kernel, time_column)
+    notes += notes_on(prepared)
     if missing := len(table.rows) - len(timed):
         notes.append(f"left out {missing:,} rows with no usable time")
     rows = [
@@ -43,13 +44,14 @@ def measured_rows(
 def split(rows: Sequence[Measured]) -> tuple[list[Measured], list[Measured]]:
     """The rows to fit, and about a quarter to hold out. Times play no part in it.
 
-    Rows with the same n, k and tile are near-duplicates, so such a family stays together. Among many families, its
-    own hash decides, and every table with that family agrees. With under four, m counts too, and then the batch.
+    Rows with the same n and k are near-duplicates, so such a family stays together. Among many families, its own hash
+    decides, and every table with that family agrees. Among few, the tile counts too; and with under four, m and then
+    the batch.
     """
-    for depth in (3, 4, 5):
-        families = [" ".join(map(str, _shape(row.task)[:depth])) for row in rows]
+    for depth, enough in ((2, MANY_FAMILIES), (3, ONE_IN), (4, ONE_IN), (5, ONE_IN)):
+        families = [" ".join(map(str, _shape(row.task)[:depth])) + " " * (depth == 2) for row in rows]
         hashes = {family: zlib.crc32(family.encode()) for family in families}
-        if len(hashes) >= ONE_IN:
+        if len(hashes) >= enough:
             break
     if len(hashes) >= MANY_FAMILIES:
         held = {family for family, value in hashes.items() if value % ONE_IN == 0}

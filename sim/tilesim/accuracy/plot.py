@@ -15,6 +15,7 @@ from tilesim.accuracy.tables import describe_row, headline, varying_keys
 from tilesim.errors import InputError
 from tilesim.files import PathLike
 from tilesim.plotting.figures import COLOURS, finish_figure, label
+from tilesim.tables.columns import key_of
 from tilesim.work.options import canonical_key
 
 PANEL_INCHES = (5.4, 4.4)
@@ -127,7 +128,8 @@ def _panels(validation: Validation, along: Sequence[str] | None) -> dict[str, li
             set(varying) - {"gpu"}, key=lambda key: (_FIRST.index(key) if key in _FIRST else len(_FIRST), key)
         )
         return dict([(key, curves) for key in keys if (curves := _curves(validation.points, key))][:MAX_PANELS])
-    panels = {key: _curves(validation.points, key) for key in map(canonical_key, along)}
+    keys = [key_of(key) if key_of(key) in varying else canonical_key(key) for key in along]
+    panels = {key: _curves(validation.points, key) for key in keys}
     for key in (key for key, curves in panels.items() if not curves):
         raise InputError(f"no two rows differ in {key} alone; the columns that vary are {', '.join(varying) or 'none'}")
     return panels

@@ -1,5 +1,6 @@
 """A simulated time for each row of a table. A row that gives no tile gets the fastest kernel of a shortlist."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,8 @@ import numpy as np
 from tilesim.accuracy.candidates import Shortlist, catalogue_for, is_static, shortlist
 from tilesim.accuracy.results import Prediction, Predictions
 from tilesim.accuracy.tables import predictions_text
+from tilesim.accuracy.user_kernel import KernelSource, UserKernel
+from tilesim.compiled.device.session import CONDITIONS
 from tilesim.designs.build import Recipe, resolve
 from tilesim.errors import InputError, prefixed
 from tilesim.estimate.closed_form import solve
@@ -22,7 +25,8 @@ from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
 from tilesim.run.simulate import check_recipe, simulate
-from tilesim.tables.table import Row, Table, TableSource, read_table
+from tilesim.tables.columns import key_of
+from tilesim.tables.table import Row, Table, TableSource, read_table, unused_note
 from tilesim.work.options import Options, canonical_key, parse_options
 from tilesim.work.problem import problem_of
 from tilesim.workers import Progress, map_rows
@@ -35,11 +39,16 @@ WIDER = 8  # how many more kernels are ranked, where the scheduler may refuse or
 
 @dataclass(frozen=True)
 class Task:
-    """A row that can run. `given` has its parameters as written, and `options` has them parsed."""
+    """A row that can run. `given` has its parameters as written, and `options` has them parsed.
+
+    With a `kernel`, `given` has the row's other columns too, and one that fails to run is passed over if `skips_bad`.
+    """
 
     row: Row
     given: dict[str, Any]
     options: Options
+    kernel: UserKernel | None = None
+    skips_bad: bool = False
 
     def on(self, gpu: Gpu) -> "Task":
         return dataclasses.replace(self, options=self.options.model_copy(update={"gpu": gpu}))
@@ -55,33 +64,56 @@ def read_rows(
     decimal: str | None,
     parameters: Mapping[str, Any],
     one_gpu: bool,
+    any_names: bool = False,
 ) -> Table:
     """The rows that `where` keeps, with `parameters` on top. With `one_gpu`, only those of the GPU given."""
     given = {canonical_key(key): value for key, value in parameters.items() if value is not None}
-    table = read_table(source, decimal, lists_groups={"n", "k"} <= set(given)).where(where or {})
+    table = read_table(source, decimal, {"n", "k"} <= set(given), any_names).where(where or {})
     if "gpu" in given:
         given["gpu"] = load_gpu(given["gpu"])
         table = table.of_gpu(given["gpu"]) if one_gpu else table
     return table.changed(given)
 
 
-def prepare(rows: Sequence[Row], skip_bad: bool) -> list[Task | Prediction]:
-    """Refuses bad rows before any runs. One that is passed over comes back as a prediction with no result."""
-    load, prepared = functools.cache(load_gpu), list[Task | Prediction]()
+def prepare(
+    table: Table, skip_bad: bool, kernel: KernelSource | None = None, time_column: str | None = None
+) -> tuple[list[Task | Prediction], list[str]]:
+    """Refuses bad rows before any runs, and gives notes. One that is passed over is a prediction with no result."""
+    load, prepared, rows = functools.cache(load_gpu), list[Task | Prediction](), table.rows
+    first = next((row.parameters for row in rows if not row.fault), {})
+    own = None if kernel is None else UserKernel(kernel, load_gpu(parse_options({"gpu": first.get("gpu")}).gpu))
     for row in rows:
         try:
             if row.fault:
                 raise InputError(row.fault)
-            options = parse_options({"extrapolate": True, **row.parameters})
+            options = _for_kernel(row) if own else parse_options({"extrapolate": True, **row.parameters})
             gpu = options.gpu if isinstance(options.gpu, Gpu) else load(options.gpu)
             given = {key: _plain(value) for key, value in row.parameters.items()} | {"gpu": gpu.name}
-            prepared.append(_launchable(Task(row, given, options).on(gpu)))
+            if own:
+                own.keywords(given := given | table.others(row, time_column))
+            task = Task(row, given, options, own, skip_bad).on(gpu)
+            prepared.append(task if own else _launchable(task))
         except InputError as error:
             if not skip_bad and not row.failure:
                 way_out = "\n--skip-bad passes over such rows" * (len(rows) > 1 and bool(prepared))
                 raise InputError(f"{row.place}: {error}{way_out}") from None
             prepared.append(Prediction(row.place, row.cells, reason=str(error)))
-    return prepared
+    notes = table.notes
+    if own:
+        notes = [note for note in notes if note not in unused_note(table.unused)]
+        ignored = [key for row in rows for key in row.parameters if key not in ("gpu", *CONDITIONS)]
+        if ignored := [key for key in dict.fromkeys([*ignored, *table.unused]) if not own.takes(key_of(key))]:
+            notes.append(f"{own.name} does not take these columns, which change no prediction: {', '.join(ignored)}")
+    return prepared, notes
+
+
+def _for_kernel(row: Row) -> Options:
+    """Only the conditions have to be valid. Sizes serve to group rows, and the rest is the kernel's own business."""
+    valid = {key: value for key, value in row.parameters.items() if key in ("gpu", *CONDITIONS)}
+    for key in ("m", "n", "k", "batch", "groups", "group_axis", "dtype", "out_dtype", "tile"):
+        with contextlib.suppress(InputError):
+            valid[key] = getattr(parse_options({key: row.parameters.get(key)}), key)
+    return parse_options(valid)
 
 
 def _plain(value: object) -> object:
@@ -136,12 +168,23 @@ def rank(task: Task, count: int) -> Shortlist:
 def predict_row(task: Task) -> Prediction:
     try:
         with prefixed(task.row.place):
+            if task.kernel:
+                return _predict_kernel(task, task.kernel)
             runs = [(simulate(task.recipe(picked)), picked) for picked in _finalists(task)]
     except Violation as violation:
         violation.add_note(task.row.place)
         raise
     result, picked = min(runs, key=lambda run: run[0].time_us)
     return Prediction(task.row.place, task.row.cells, task.given, picked and _as_used(result), result)
+
+
+def _predict_kernel(task: Task, kernel: UserKernel) -> Prediction:
+    try:
+        return Prediction(task.row.place, task.row.cells, task.given, result=kernel.time(task.given, task.options))
+    except InputError as error:
+        if not task.skips_bad:
+            raise
+        return Prediction(task.row.place, task.row.cells, reason=" ".join(str(error).split()))
 
 
 def _finalists(task: Task) -> list[dict[str, Any]]:
@@ -173,6 +216,7 @@ def predict(
     table: TableSource,
     out: PathLike | None = None,
     *,
+    kernel: KernelSource | None = None,
     where: Mapping[str, object] | None = None,
     decimal: str | None = None,
     skip_bad: bool = False,
@@ -185,14 +229,17 @@ def predict(
     A table is the path of a CSV or Parquet file, `aiconfigurator:GPU`, a DataFrame or a list of dicts. Other keywords
     are parameters, which go on top of every row. A row that gives no tile gets the fastest of a library's kernels.
     With `skip_bad`, one that cannot run gets a reason in place of a result. `jobs` caps the cores used.
+
+    `kernel` is a function, or `FILE.py:FUNC`, that takes a row's columns as keywords and launches Triton kernels.
+    Their time on the simulated GPU then takes the place of a built-in design's.
     """
     check_output(out, table)
-    read = read_rows(table, where, decimal, parameters, one_gpu=False)
-    prepared = prepare(read.rows, skip_bad)
+    read = read_rows(table, where, decimal, parameters, one_gpu=False, any_names=kernel is not None)
+    prepared, notes = prepare(read, skip_bad, kernel)
     tasks = [entry for entry in prepared if isinstance(entry, Task)]
-    done = iter(run_tasks(tasks, jobs, progress, "Simulating"))
+    done = iter(ran := run_tasks(tasks, jobs, progress, "Simulating"))
     rows = [next(done) if isinstance(entry, Task) else entry for entry in prepared]
-    predictions = Predictions(read.header, rows, read.notes + notes_on(prepared))
+    predictions = Predictions(read.header, rows, notes + notes_on(prepared) + notes_on_runs(ran))
     if out is not None:
         write_text(out, predictions_text(predictions))
     return predictions
@@ -200,14 +247,20 @@ def predict(
 
 def notes_on(prepared: Sequence[Task | Prediction]) -> list[str]:
     """What was passed over or assumed. It is an error if nothing is left."""
-    skipped, notes = [entry for entry in prepared if isinstance(entry, Prediction)], []
-    if len(skipped) == len(prepared):
-        raise InputError(f"no row can run; {skipped[0].place}: {skipped[0].reason}")
-    if skipped:
-        notes.append(f"passed over {len(skipped):,} rows that cannot run; {skipped[0].place}: {skipped[0].reason}")
+    notes = _passed_over([entry for entry in prepared if isinstance(entry, Prediction)], len(prepared))
     tasks = [entry for entry in prepared if isinstance(entry, Task)]
     if any("gpu" not in task.row.parameters for task in tasks):
         notes.append(f"rows that name no gpu ran on {parse_options({}).gpu}; --gpu chooses another")
-    if lowered := sum("stages" in task.given and not task.options.stages for task in tasks):
+    if lowered := sum("stages" in task.given and not (task.options.stages or task.kernel) for task in tasks):
         notes.append(f"{lowered:,} rows have more stages than fit beside this epilogue, and ran with as many as do")
     return notes
+
+
+def notes_on_runs(predictions: Sequence[Prediction]) -> list[str]:
+    return _passed_over([each for each in predictions if not each.result], len(predictions))
+
+
+def _passed_over(skipped: Sequence[Prediction], total: int) -> list[str]:
+    if len(skipped) == total:
+        raise InputError(f"no row can run; {skipped[0].place}: {skipped[0].reason}")
+    return [f"passed over {len(skipped):,} rows that cannot run; {row.place}: {row.reason}" for row in skipped[:1]]

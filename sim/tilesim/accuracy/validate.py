@@ -5,22 +5,27 @@ from typing import Any, TypeVar
 
 from tilesim.accuracy.errors import errors_of, fit_roofline
 from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
-from tilesim.accuracy.predict import read_rows, run_tasks
+from tilesim.accuracy.predict import Task, notes_on_runs, read_rows, run_tasks
 from tilesim.accuracy.results import Group, Point, Predictions, Validation
+from tilesim.accuracy.user_kernel import KernelSource
 from tilesim.errors import InputError
+from tilesim.gpus import load_gpu
 from tilesim.results.run import Result
 from tilesim.tables.table import TableSource
 from tilesim.timing.costs import launch_cost_us
+from tilesim.timing.limits import SATURATED
 from tilesim.work.problem import Problem, problem_of
 from tilesim.workers import Progress
 
 K = TypeVar("K", bound=Hashable)
-CONDITIONS = ("gpu", "launch", "l2", "clock_mhz", "busy_sms", "busy_from_us", "busy_for_us")
+CONDITIONS = ("gpu", "layout", "launch", "l2", "clock_mhz", "sm_spread", "busy_sms", "busy_from_us", "busy_for_us")
 
 
-def regime_of(result: Result, launch_us: float) -> str:
-    """What the SMs that have work spend most of the simulated time on."""
+def regime_of(result: Result, launch_us: float, dram_us: float = 0.0) -> str:
+    """DRAM if it is nearly always busy, and otherwise what the SMs that have work spend most of the time on."""
     idle, on_chip = result.idle_us, result.time_us - launch_us
+    if dram_us > SATURATED * on_chip:
+        return "dram-bound"
     working = max(1e-9, on_chip - idle["tail"] - idle["held"]) / max(1e-9, on_chip)
     shares = {
         "compute-bound": result.tensor_busy_us,
@@ -35,6 +40,7 @@ def regime_of(result: Result, launch_us: float) -> str:
 def validate(
     table: TableSource,
     *,
+    kernel: KernelSource | None = None,
     held_out: bool = False,
     sample: int | None = None,
     seed: int = 0,
@@ -47,13 +53,13 @@ def validate(
     progress: Progress | None = None,
     **parameters: Any,
 ) -> Validation:
-    """Predicts each row that has a measured time, and gives the errors. The table and parameters are as for `predict`.
+    """Predicts each row that has a measured time, and gives the errors. What it shares with `predict` is as there.
 
     `held_out` keeps the rows that `calibrate` leaves out of its fit, and `sample` a seeded choice of that many.
     Given `gpu`, a table with several GPUs gives only its rows for that one, or for the one that it is based on.
     """
-    read = read_rows(table, where, decimal, parameters, one_gpu=True)
-    rows, notes = measured_rows(read, time_column, time_unit, skip_bad)
+    read = read_rows(table, where, decimal, parameters, one_gpu=True, any_names=kernel is not None)
+    rows, notes = measured_rows(read, time_column, time_unit, skip_bad, kernel)
     if held_out:
         count, rows = len(rows), split(rows)[1]
         if not rows:
@@ -62,18 +68,32 @@ def validate(
     if len(chosen := sample_of(rows, sample, seed)) < len(rows):
         notes.append(f"took a sample of {len(chosen):,} of {len(rows):,} rows, with seed {seed}")
     predictions = run_tasks([row.task for row in chosen], jobs, progress, "Simulating")
-    return _validation(read.name, chosen, Predictions(read.header, predictions, notes))
+    notes += notes_on_runs(predictions)
+    chosen = [row for row, prediction in zip(chosen, predictions, strict=True) if prediction.result]
+    return _validation(
+        read.name, chosen, Predictions(read.header, [each for each in predictions if each.result], notes)
+    )
+
+
+def _problem(task: Task) -> Problem | None:
+    """A table for a user's kernel need not describe GEMMs."""
+    try:
+        return (problem := problem_of(task.options)).asked or problem
+    except InputError:
+        return None
 
 
 def _validation(name: str, rows: Sequence[Measured], predictions: Predictions) -> Validation:
-    problems = [(problem := problem_of(row.task.options)).asked or problem for row in rows]
+    problems = [_problem(row.task) for row in rows]
     points = []
     rooflines = _rooflines(rows, problems)
     for row, problem, prediction, roofline_us in zip(rows, problems, predictions, rooflines, strict=True):
         result, task = prediction.result, row.task
         assert result
-        gpu, rotated_bytes = task.recipe({}).gpu, problem.b_bytes * (task.options.l2 == "rotating-b")
-        regime = regime_of(result, launch_cost_us(gpu, task.options.launch == "graph", rotated_bytes))
+        gpu, launch = load_gpu(task.options.gpu), task.options.launch
+        rotated_bytes = problem.b_bytes if problem and task.options.l2 == "rotating-b" else 0
+        launch_us = (launch != "none") * launch_cost_us(gpu, launch == "graph", rotated_bytes)
+        regime = regime_of(result, launch_us, result.dram_bytes / gpu.dram_bytes_per_us)
         scheduler = "picked" if prediction.picked and "scheduler" not in task.given else result.scheduler
         points.append(
             Point(task.row.place, task.given, row.time_us, result.time_us, roofline_us, gpu.name, regime, scheduler)
@@ -102,10 +122,10 @@ def _indices(keys: Iterable[K]) -> dict[K, list[int]]:
     return found
 
 
-def _rooflines(rows: Sequence[Measured], problems: Sequence[Problem]) -> list[float | None]:
+def _rooflines(rows: Sequence[Measured], known: Sequence[Problem | None]) -> list[float | None]:
     """Each GPU has a roofline of its own."""
-    times: dict[int, float] = {}
-    for idx in _indices([row.task.given["gpu"] for row in rows]).values():
+    times, problems = dict[int, float](), [problem for problem in known if problem]
+    for idx in _indices([row.task.given["gpu"] for row in rows if len(problems) == len(rows)]).values():
         flops = [problems[i].bf16_flops for i in idx]
         nbytes = [problems[i].a_bytes + problems[i].b_bytes + problems[i].out_bytes for i in idx]
         times.update(zip(idx, fit_roofline(flops, nbytes, [rows[i].time_us for i in idx]) or (), strict=False))
@@ -119,8 +139,11 @@ def _group(points: Sequence[Point]) -> Group:
     return Group(errors_of([point.predicted_us for point in points], measured), roofline)
 
 
-def _regrets(points: Sequence[Point], problems: Sequence[Problem]) -> list[float]:
-    keys = [(problem, *map(point.given.get, CONDITIONS)) for point, problem in zip(points, problems, strict=True)]
+def _regrets(points: Sequence[Point], problems: Sequence[Problem | None]) -> list[float]:
+    keys = [
+        (problem or id(point), *map(point.given.get, CONDITIONS))
+        for point, problem in zip(points, problems, strict=True)
+    ]
     regrets = []
     for idx in _indices(keys).values():
         rivals = [points[i] for i in idx]

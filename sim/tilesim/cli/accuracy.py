@@ -21,6 +21,9 @@ from tilesim.work.options import canonical_key
 
 _TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help=_TABLE, show_default=False)]
+KernelFlag = Annotated[
+    str | None, option("Time the Triton kernel that this function launches, given a row's columns.", "FILE.py:FUNC")
+]
 
 
 @dataclass
@@ -52,13 +55,14 @@ def predict(
     table: TableArgument,
     out: Annotated[Path | None, option("Write here, and not to stdout.", "CSV")] = None,
     json: JsonFlag = False,
+    kernel: KernelFlag = None,
     *,
     flags: TableFlags,
     **parameters: Any,
 ) -> None:
     """Add a simulated time to each row of a table. Flags go on top of every row; a row with no tile gets the best."""
     with _working(flags, parameters) as keywords:
-        predictions = tilesim.predict(table, out, **keywords)
+        predictions = tilesim.predict(table, out, kernel=kernel, **keywords)
     tell_notes(predictions.notes)
     if json:
         print_json([prediction.to_dict() for prediction in predictions])
@@ -81,6 +85,7 @@ def validate(
     ] = None,
     held_out: Annotated[bool, option("Only the rows that calibrate does not fit.", None, "--held-out")] = False,
     sample: Annotated[int | None, option("Only this many rows, chosen at random.", "N")] = None,
+    kernel: KernelFlag = None,
     *,
     flags: MeasuredFlags,
     **parameters: Any,
@@ -91,9 +96,11 @@ def validate(
         raise InputError("--along needs --plot FILE or --report FILE")
     for path in (plot, report, out):
         check_output(path, table)
-    columns = None if along is None else [canonical_key(key) for key in along.split(",") if key not in ("none", "")]
+    columns = None if along is None else [key for key in along.split(",") if key not in ("none", "")]
+    for key in columns if columns and not kernel else ():
+        canonical_key(key)
     with _working(flags, parameters) as keywords:
-        validation = tilesim.validate(table, held_out=held_out, sample=sample, **keywords)
+        validation = tilesim.validate(table, kernel=kernel, held_out=held_out, sample=sample, **keywords)
     tell_notes(validation.notes)
     print_result(validation, show_validation, json)
     if out:

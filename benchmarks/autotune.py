@@ -1,7 +1,8 @@
 """The `perf_model`: its CPU time for one configuration, and its regret on tables of known configurations.
 
 A problem's regret is how much slower the best measured of the model's first few is than the best of all.
-Ties in the model are broken at random, and the figures are means over that.
+Ties in the model are broken at random, and the figures are means over that. Of the Triton table, only the shapes
+that no fit saw count.
 Usage: python benchmarks/autotune.py MEASUREMENTS
 """
 
@@ -16,10 +17,11 @@ import timeit
 from pathlib import Path
 
 import tilesim
+from tilesim.accuracy.measured import measured_rows, split
 from tilesim.sweep.names import CHOICES
-from tilesim.tables.table import measured_us, read_table
+from tilesim.tables.table import read_table
 
-TABLES = ("b200_mainloop", "h100_schedulers", "gb300_clc_padding", "gluon_tutorials")
+TABLES = ("h100_triton", "b200_mainloop", "h100_schedulers", "gb300_clc_padding", "gluon_tutorials")
 SHUFFLES = 200
 
 
@@ -32,12 +34,15 @@ def regret(rows: list[tuple[float, float]], top: int, rng: random.Random) -> flo
 def score(path: Path) -> str:
     table, rng = read_table(path), random.Random(0)
     problems = collections.defaultdict(list)
-    for row, us in zip(table.rows, measured_us(table, None, None), strict=True):
+    rows = measured_rows(table, None, None, False)[0]
+    for task, us in split(rows)[1] if path.stem == "h100_triton" else rows:
+        row = task.row
         problem = tuple(value for name, value in row.parameters.items() if name not in CHOICES)
         problems[problem].append((tilesim.perf_model(**row.parameters)(), us))
     counts = f"{min(map(len, problems.values()))} to {max(map(len, problems.values()))} configurations"
     contested = [rows for rows in problems.values() if len(rows) > 1]
-    figures = []
+    errors = [abs(1000 * ms / us - 1) for rows in problems.values() for ms, us in rows]
+    figures = [f"mean error {statistics.mean(errors):.1%} on {len(errors)} rows"]
     for name, top, is_blind in (("top 3", 3, False), ("top 1", 1, False), ("3 at random", 3, True)):
         found = [regret([(0 if is_blind else ms, us) for ms, us in rows], top, rng) for rows in contested]
         figures += [f"{name} {statistics.mean(found):.1f}% mean, {max(found):.1f}% worst"] if found else []

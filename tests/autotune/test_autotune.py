@@ -1,3 +1,4 @@
+import functools
 import math
 import sys
 from unittest import mock
@@ -8,11 +9,12 @@ import tilesim
 
 SIZES = {"M": 4096, "N": 4096, "K": 4096}
 BLOCK = {"BLOCK_SIZE_M": 128, "BLOCK_SIZE_N": 256, "BLOCK_SIZE_K": 64, "num_stages": 4, "num_warps": 8, "num_ctas": 1}
+PLAIN = {"pipeline": "triton", "scheduler": "per-tile"}
 
 
 class Tensor:
-    def __init__(self, dtype):
-        self.dtype = f"torch.{dtype}"
+    def __init__(self, dtype, **attributes):
+        vars(self).update(attributes, dtype=f"torch.{dtype}")
 
 
 def estimated_ms(**parameters):
@@ -22,10 +24,37 @@ def estimated_ms(**parameters):
 
 def test_the_usual_names_mean_the_built_in_designs():
     model = tilesim.perf_model("h100")
-    assert model(**SIZES, **BLOCK) == estimated_ms(scheduler="per-tile")
-    assert model(**SIZES, **BLOCK, GROUP_SIZE_M=8, NUM_SMS=100) == estimated_ms(num_sms=100, swizzle=8, raster="n")
+    assert model(**SIZES, **BLOCK) == estimated_ms(**PLAIN)
+    persistent = estimated_ms(pipeline="triton", num_sms=100, swizzle=None, group_m=8)
+    assert model(**SIZES, **BLOCK, GROUP_SIZE_M=8, NUM_SMS=100) == persistent
+    assert model(**SIZES, **BLOCK, WARP_SPECIALIZE=True) == estimated_ms(scheduler="per-tile")
     fp8 = model(offsets=Tensor("int32"), a=Tensor("float8_e4m3fn"), **SIZES, **BLOCK)
-    assert fp8 == estimated_ms(scheduler="per-tile", dtype="fp8")
+    assert fp8 == estimated_ms(**PLAIN, dtype="fp8")
+    int8 = model(a=Tensor("int8"), b=Tensor("int8"), c=Tensor("int32"), scale=Tensor("float32"), **SIZES, **BLOCK)
+    assert int8 == estimated_ms(**PLAIN, dtype="fp8", out_dtype="fp32")
+    assert tilesim.perf_model("h100", dtype="int8")(**SIZES, **BLOCK) == fp8
+
+
+@pytest.mark.parametrize(("layout", "a", "b"), [("kn", (4096, 1), (4096, 1)), ("mk", (1, 4096), (1, 4096))])
+def test_the_layout_comes_from_strides_or_from_tensors(layout, a, b):
+    model, narrow = tilesim.perf_model("h100"), BLOCK | {"BLOCK_SIZE_K": 16}
+    expected = estimated_ms(**PLAIN, tile="128x256x16", layout=layout)
+    assert model(**SIZES, **narrow, stride_ak=a[1], stride_bk=b[0]) == expected != model(**SIZES, **narrow)
+    x, y = (Tensor("bfloat16", stride=strides.__getitem__) for strides in (a, b))
+    assert model(x=x, y=y, **SIZES, **narrow) == expected
+
+
+def test_a_persistent_tma_kernel_needs_room_for_its_staging_buffer_and_its_sums():
+    model = functools.partial(tilesim.perf_model("h100"), a=Tensor("float16", block_shape=[128, 64]), **SIZES)
+    assert model(**BLOCK) < model(**BLOCK, NUM_SMS=132) == math.inf
+    assert model(**BLOCK | {"num_stages": 3}, NUM_SMS=132) < math.inf
+    assert model(**BLOCK | {"num_stages": 3, "num_warps": 4}, NUM_SMS=132) == math.inf
+
+
+def test_fewer_k_steps_than_stages():
+    shallow = {"shape": "8192x8192x128", "tile": "64x64x64", "stages": 5, "num_warps": 4, "group_m": 8}
+    simulated = tilesim.simulate(**shallow, **PLAIN).time_us
+    assert tilesim.perf_model("h100", **shallow)() == pytest.approx(simulated / 1000, rel=0.15)
 
 
 def test_other_names_and_functions():

@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tilesim.autotune.operands import describe_operands
 from tilesim.designs.build import resolve
+from tilesim.designs.pipelines.triton import Triton
 from tilesim.errors import InputError
 from tilesim.estimate.closed_form import solve
 from tilesim.estimate.plan import Plan
@@ -13,11 +15,10 @@ from tilesim.estimate.scope import why_no_estimate
 from tilesim.estimate.uneven import plan_of
 from tilesim.files import PathLike
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
-from tilesim.machine.resources import KIB, MAX_CTAS_PER_SM
 from tilesim.tables.columns import WORDS
 from tilesim.work.config import MMA_K_BYTES
 from tilesim.work.options import Options, canonical_key, parse_options
-from tilesim.work.problem import DTYPE_BYTES, ceil_div, problem_of
+from tilesim.work.problem import DTYPE_BYTES, problem_of
 
 # What Triton's tutorials and most kernels after them call these, in any case.
 _USUAL = {
@@ -27,11 +28,11 @@ _USUAL = {
     "group": ("group_m", "group_size_m"),
     "k_slices": ("split_k",),
     "num_sms": ("num_sms",),
+    "num_warps": ("num_warps",),
+    "specialised": ("warp_specialize", "warp_specialization"),
 }
-_DTYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "tf32", "float8": "fp8"}
-MMA_ROWS = 64
-SPARE_REGISTERS = 40  # a thread's, beside its share of the accumulator
-MAX_REGISTERS = 255
+MMA_ROWS, MIN_ROWS = 64, 16
+MAX_SPILLED_BYTES = 100  # a thread's; more means that the accumulator itself does not fit
 
 Arguments = Mapping[str, Any]
 
@@ -55,26 +56,20 @@ class PerfModel:
         self.given = {canonical_key(key): value for key, value in given.items() if value is not None}
         gpu, self._gpu = self.given.pop("gpu", None), None
         self._constant = {key: value for key, value in self.given.items() if not _reads_arguments(key, value)}
-        options = parse_options(self._constant)
+        options = parse_options({key: value for key, value in self._constant.items() if value != "int8"})
         if reason := why_no_estimate(resolve(options)):
             raise InputError(f"a perf_model gives estimates, and there is none since {reason}")
         if gpu is not None:
             self._gpu = self._suitable(load_gpu(gpu))
 
     def __call__(self, /, **arguments: Any) -> float:
-        parameters, group = self._parameters(arguments)
-        gpu, options = self.gpu, parse_options(parameters)
+        gpu, options = self.gpu, parse_options(self._parameters(arguments))
         problem_of(options)  # a problem that makes no sense is an error, and not a slow configuration
         try:
-            plan = _plan(gpu, options, arguments.get("num_warps") if "pipeline" not in self.given else None)
+            plan = _plan(gpu, options)
         except InputError:
             return math.inf
-        if group and not options.swizzle:  # Triton's groups of rows are strips that need no padding
-            plan = plan._replace(along_m=False, swizzle=group)
-        # Hopper's ring needs two stages. With one, no load overlaps the CTA's own MMAs.
-        is_serial = plan.stages < 2 and not gpu.is_blackwell
-        solution = solve(gpu, plan._replace(stages=2) if is_serial else plan)
-        return float(solution.time_us + is_serial * solution.busy / plan.occupancy / solution.clock_mhz) / 1000
+        return float(solve(gpu, plan).time_us) / 1000
 
     @property
     def gpu(self) -> Gpu:
@@ -87,7 +82,7 @@ class PerfModel:
         resolve(parse_options({"gpu": gpu, "shape": "1024x1024x1024", **design})).build()
         return gpu
 
-    def _parameters(self, arguments: Arguments) -> tuple[dict[str, Any], int | None]:
+    def _parameters(self, arguments: Arguments) -> dict[str, Any]:
         lowered = {key.lower(): value for key, value in arguments.items()}
 
         def usual(what: str, is_needed: bool = False) -> Any:
@@ -109,14 +104,20 @@ class PerfModel:
             along_m = max(1, min(ctas, m // MMA_ROWS))
             found["tile"] = (m // along_m, max(1, n * along_m // ctas), k)
             found |= {"cluster": (along_m, ctas // along_m)} if ctas > 1 else {}
+        is_specialised = usual("specialised") or any(found.get(key) for key in ("pair_mma", "cluster", "acc_stages"))
+        is_ordered = any(key in found for key in ("raster", "swizzle", "group_m"))
         defaults = {
-            "dtype": None if "dtype" in found else _dtype_in(arguments),
+            **describe_operands(arguments, found.get("n"), found.get("k"), has_dtype="dtype" in found),
+            "pipeline": "triton" if found.get("num_warps", usual("num_warps")) and not is_specialised else None,
+            "num_warps": usual("num_warps"),
+            "group_m": None if is_ordered else usual("group") or None,
+            "swizzle": None if "group_m" in found or (usual("group") and not is_ordered) else 1,
             "stages": usual("stages") or None,
             "k_slices": None if "groups" in found else usual("k_slices"),
             "scheduler": "static" if usual("num_sms") else "per-tile",
             "num_sms": usual("num_sms"),
         }
-        return defaults | found, usual("group")
+        return defaults | found | ({"dtype": "fp8"} if found.get("dtype") == "int8" else {})
 
 
 def _reads_arguments(key: str, value: object) -> bool:
@@ -139,15 +140,6 @@ def _value(key: str, value: Any, arguments: Arguments) -> Any:
     return getattr(found, "value", found)
 
 
-def _dtype_in(arguments: Arguments) -> str | None:
-    """That of the first tensor or descriptor of floats."""
-    for value in arguments.values():
-        dtype = getattr(value, "dtype", None) or getattr(getattr(value, "base", None), "dtype", None)
-        if dtype and (name := str(dtype).removeprefix("torch.").partition("_")[0]) in _DTYPES:
-            return _DTYPES[name]
-    return None
-
-
 def _current_gpu() -> Gpu:
     try:
         import torch
@@ -155,49 +147,27 @@ def _current_gpu() -> Gpu:
         name = torch.cuda.get_device_name()
     except (ImportError, RuntimeError, AssertionError):
         raise InputError(f"there is no GPU to ask; give perf_model one of {', '.join(GPU_NAMES)}") from None
+    if "h100" in name.lower() and "hbm2e" in name.lower():
+        return load_gpu("h100-hbm2e")
     found = re.search(rf"\b({'|'.join(GPU_NAMES)})\b", name.lower())
     if not found:
         raise InputError(f"{name} has no description; give perf_model one of {', '.join(GPU_NAMES)}, or a TOML file")
     return load_gpu(found[0])
 
 
-def _plan(gpu: Gpu, options: Options, num_warps: int | None) -> Plan:
-    """Triton takes blocks that the built-in pipelines do not: under 64 rows, with one stage, or with operands that
-    fill shared memory. So the grid comes from a design that does fit, and the plan is then given the real figures."""
+def _plan(gpu: Gpu, options: Options) -> Plan:
+    """A block that no warp-specialised pipeline takes, such as one of 16 rows, is timed as Triton would pipeline it."""
     assert options.tile
-    (m, n, k), element = options.tile, DTYPE_BYTES[options.dtype]
-    rows, changes = MMA_ROWS * ceil_div(m, MMA_ROWS), dict[str, Any](gpu=_with_unlimited_smem(gpu))
-    if rows != m and not options.swap_ab:
-        sizes = problem_of(options.model_copy(update={"k_slices": 1})).ms
-        grown = tuple(ceil_div(size, m) * rows for size in sizes)
-        changes |= {"groups": grown} if options.groups and options.group_axis == "m" else {"m": grown[0]}
-        changes |= {"capacity": None, "padding": "tail"}
-        if options.shape:
-            changes |= {"shape": None, "n": options.shape[1], "k": options.shape[2]}
-    depth = MMA_K_BYTES // element
-    changes |= {"tile": (rows, n, depth * ceil_div(k, depth)), "stages": 2, "swizzle": options.swizzle or 1}
-    if options.stages is None:
-        changes |= {"gpu": gpu, "stages": None}
-    kernel, _ = resolve(options.model_copy(update=changes)).build()
-    plan, problem = plan_of(kernel), problem_of(options)
-
-    stages = options.stages or int(plan.stages)
-    smem_bytes = stages * (m + n // (1 + options.pair_mma)) * k * element
-    if smem_bytes > gpu.smem_per_cta_kib * KIB:
-        raise InputError("its stages do not fit")
-    real: dict[str, Any] = {"stages": stages, "tile_m": m, "a_bytes": problem.a_bytes, "out_bytes": problem.out_bytes}
-    real |= {"bf16_flops": plan.bf16_flops * problem.flops / max(1, kernel.problem.flops)}
-    if plan.relaunches:
-        threads = 32 * (num_warps or kernel.resources.warps)
-        registers = threads * SPARE_REGISTERS + (0 if gpu.is_blackwell else m * n)
-        if num_warps and registers > MAX_REGISTERS * threads:
-            raise InputError("its accumulator would spill")
-        fit = [MAX_CTAS_PER_SM, gpu.smem_per_sm_kib * KIB // (smem_bytes + KIB), gpu.registers_per_sm // registers]
-        fit += [gpu.warps_per_sm * 32 // threads, math.ceil(plan.pieces)]
-        fit += [gpu.tmem_columns // kernel.accumulator_columns] * gpu.is_blackwell
-        real |= {"occupancy": max(1, min(fit)), "resident": plan.seats * max(1, min(fit))}
-    return plan._replace(**real)
-
-
-def _with_unlimited_smem(gpu: Gpu) -> Gpu:
-    return gpu.model_copy(update={"smem_per_cta_kib": 1 << 19, "smem_per_sm_kib": 1 << 19})
+    (m, n, k), depth = options.tile, MMA_K_BYTES // DTYPE_BYTES[options.dtype]
+    tile = max(m, MIN_ROWS), max(n, MIN_ROWS // 2), max(k, depth)
+    options = options.model_copy(update={"gpu": gpu, "tile": tile})
+    try:
+        kernel, _ = resolve(options).build()
+    except InputError:
+        if options.pipeline:
+            raise
+        plain = {"pipeline": "triton", "loads": "tma", "cluster": None, "pair_mma": False}
+        kernel, _ = resolve(options.model_copy(update=plain)).build()
+    if isinstance(kernel.pipeline, Triton) and kernel.pipeline.spilled_bytes > MAX_SPILLED_BYTES:
+        raise InputError("its accumulator would spill")
+    return plan_of(kernel)

@@ -36,8 +36,9 @@ def last_sweep():
 
 
 def test_static_or_clc(cook):
-    assert "There is no crossover" in cook(1)[0]
-    assert [contest.problem["k"] for contest in last_sweep().best] == [256 << i for i in range(7)]
+    two_slots, one_slot = cook(1)
+    assert "clc overtakes static between k = 256 and 512" in two_slots
+    assert "clc overtakes static between k = 1024 and 2048" in one_slot
 
 
 def test_a_collective(cook):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tilesim.machine.findings import report
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import AsyncOp, expect
 from tilesim.machine.state import Barrier, Buffer, Job, Role, require_local
@@ -32,7 +33,8 @@ class TryCancel(AsyncOp):
         if self.buffer.nbytes < RESPONSE_BYTES:
             raise ValueError(f"a response takes {RESPONSE_BYTES} bytes, and {self.buffer} has {self.buffer.nbytes}")
         if role.cta.saw_failure:
-            raise Violation("undefined", f"{role} issues a try_cancel after its CTA has seen one fail")
+            message = f"{role} issues a try_cancel after its CTA has seen one fail"
+            report(Violation("undefined", message), role.step(f"runs {self}"))
         machine.start(self, [Job(self, role, cta) for cta in (role.cta.cluster.ctas if self.multicast else [role.cta])])
 
     def finish(self, machine: Machine, job: Job) -> None:

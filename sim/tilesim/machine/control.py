@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+from tilesim.machine.findings import report
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op, TimedOp
 from tilesim.machine.state import Role
@@ -49,4 +50,4 @@ class Require(Op):
 
     def apply(self, machine: Machine, role: Role) -> None:
         if not self.holds:
-            raise Violation("invariant", str(self.message))
+            report(Violation("invariant", str(self.message)), role.step("requires it"))

@@ -5,6 +5,7 @@ from typing import Any
 
 from tilesim.errors import NotApplicable
 from tilesim.machine.driver import Driver, Observer
+from tilesim.machine.findings import report
 from tilesim.machine.launch import Launch, LaunchQueue
 from tilesim.machine.op import AsyncOp
 from tilesim.machine.output import Output
@@ -38,11 +39,10 @@ class Machine:
         tx = barrier.tx = barrier.tx + expected - delivered
         if pending < 0 or not barrier.count:
             require_initialised(barrier, actor)
-            raise Violation(
-                "barrier",
-                f"surplus arrival: {actor} makes {arrivals} on {barrier}, whose phase {barrier.phase} has "
-                f"{barrier.pending} of {barrier.count} left",
-            )
+            left = f"whose phase {barrier.phase} has {barrier.pending} of {barrier.count} left"
+            surplus = Violation("barrier", f"surplus arrival: {actor} makes {arrivals} on {barrier}, {left}")
+            report(surplus, actor.step("arrives"))
+            pending = 0
         if pending or not tx:
             barrier.shared.signallers.add(actor.role.name)
         if pending or tx:
@@ -68,7 +68,8 @@ class Machine:
         if barrier.waiters:
             raise Violation("barrier", f"{role} resets {barrier} while {barrier.waiters[0]} waits on it")
         if barrier.tx:
-            raise Violation("barrier", f"{role} resets {barrier} with {abs(barrier.tx)} bytes outstanding")
+            message = f"{role} resets {barrier} with {abs(barrier.tx)} bytes outstanding"
+            report(Violation("barrier", message), role.step("resets it"))
 
     def read(self, actor: Actor, cell: Cell) -> Any:
         """What a cell holds. One whose parts differ gives them as a list."""
@@ -79,7 +80,8 @@ class Machine:
         value = parts[0].value
         for part in parts:
             if part.value is UNWRITTEN:
-                raise Violation("uninitialized", f"{actor} reads {part}, which nothing has written")
+                message = f"{actor} reads {part}, which nothing has written"
+                report(Violation("uninitialized", message), actor.step("reads it"))
             if part.value is not value and part.value != value:
                 return [part.value for part in parts]
         return value
@@ -106,10 +108,10 @@ class Machine:
 
     def reach(self, actor: Actor, cta: Cta) -> None:
         if not cta.live_roles:
-            if actor.cta is cta and actor.role.cta is cta:
-                raise Violation("undefined", f"{cta} exits with {actor} still in flight")
-            raise Violation("undefined", f"{actor} reaches {cta}, which has exited")
-        if self.observer:
+            is_own = actor.cta is cta and actor.role.cta is cta
+            own, other = f"{cta} exits with {actor} still in flight", f"{actor} reaches {cta}, which has exited"
+            report(Violation("undefined", own if is_own else other), actor.step(f"reaches {cta}"))
+        elif self.observer:
             self.observer.reached(actor, cta)
 
     def store(self, actor: Actor, value: object, tile: Tile, part: int, parts: int) -> None:

@@ -1,5 +1,6 @@
 """The record of the output: every tile once, from each of its k-steps once."""
 
+from tilesim.machine.findings import report
 from tilesim.machine.state import Actor
 from tilesim.machine.values import Sum, describe_steps, step_range
 from tilesim.machine.violation import Violation
@@ -17,12 +18,14 @@ class Output:
         if not self.tiles.is_real(tile):
             return False
         if fault := self._fault(value, tile, part, parts):
-            raise Violation("wrong-tile", f"{tile} is stored wrong: {fault}")
+            report(Violation("wrong-tile", f"{tile} is stored wrong: {fault}"), actor.step("stores it"))
         if tile in self.complete:
-            raise Violation("repeated-tile", f"{tile} is stored again; cluster {self.complete[tile]} stored it first")
+            message = f"{tile} is stored again; cluster {self.complete[tile]} stored it first"
+            report(Violation("repeated-tile", message), actor.step("stores it"))
+            return False
         begun_parts, stored = self._begun.pop(tile, (parts, 0))
         if begun_parts != parts or stored >> part & 1:
-            raise Violation("repeated-tile", f"subtile {part} of {tile} is stored again")
+            report(Violation("repeated-tile", f"subtile {part} of {tile} is stored again"), actor.step("stores it"))
         stored |= 1 << part
         if stored == step_range(0, parts):
             self.complete[tile] = actor.cta.cluster_idx

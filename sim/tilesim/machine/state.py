@@ -138,6 +138,9 @@ class Job:
     def __repr__(self) -> str:
         return f"{self.op} by {self.role}"
 
+    def step(self, what: str) -> Step:
+        return Step(str(self.role), f"issued {self.op}, which {what}", getattr(self.op, "sites", ()))
+
 
 Actor = Role | Job
 

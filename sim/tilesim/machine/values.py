@@ -3,10 +3,12 @@
 import itertools
 from typing import Any, NamedTuple
 
+from tilesim.machine.findings import report
 from tilesim.machine.violation import Violation
 from tilesim.work.tiles import Tile
 
 UNWRITTEN: Any = type("Unwritten", (), {"__repr__": lambda _: "nothing"})()
+GARBAGE_ID = 1  # failed responses have been seen to decode to ids near this
 
 
 class Block(NamedTuple):
@@ -88,5 +90,6 @@ class Response:
     def cluster_idx(self) -> int:
         """The id of the cancelled cluster. Undefined, and so a violation, unless `granted`."""
         if self._cluster_idx is None:
-            raise Violation("undefined", "a failed try_cancel response is decoded; test `granted` first")
+            report(Violation("undefined", "a failed try_cancel response is decoded; test `granted` first"))
+            return GARBAGE_ID
         return self._cluster_idx

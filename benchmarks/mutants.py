@@ -179,7 +179,7 @@ def show_harmless(mutant: Mutant, drawn: list[Case], max_tiles: int) -> None:
     with mutant.applied():
         for seed, case in enumerate(drawn):
             unstarted = Run(case).adversary
-            Interleaver(unstarted.machine.launch, unstarted, seed).run()
+            Interleaver(unstarted, seed).run()
         for design in mutant.designs:
             if not (result := tilesim.check(**design, exhaustive=True, max_tiles=max_tiles)):
                 raise AssertionError(f"{mutant.name}: {result.verdict}")

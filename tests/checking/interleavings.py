@@ -1,15 +1,23 @@
-"""Tiny random protocols, and a model checker for them that shares no code with tilesim.
+"""A model checker for tiny protocols, which shares no code with tilesim.
 
-It visits every interleaving of single steps and knows nothing of happens-before. A protocol is a list of barrier
-counts and a list of roles, each a list of ops:
+It visits every interleaving of single steps and knows nothing of happens-before. A barrier or a buffer is a pair of a
+CTA's rank and an index. Each role is a list of ops:
 
-    ("wait", barrier, parity)    ("arrive", barrier, tx)    ("expect", barrier, tx)    ("load", buffer, barrier)
+    ("wait", barrier, parity)    ("arrive", barrier, tx)    ("expect", barrier, tx)    ("load", buffer, barrier, ranks)
     ("read", buffer)    ("write", buffer)    ("add",)    ("spin", value)    ("draw", ops to skip unless first)
+
+Loads, and arrivals at another CTA, land at any later time.
 """
 
 from typing import NamedTuple
 
 BYTES = 16
+
+
+class Protocol(NamedTuple):
+    counts: list  # of each CTA's barriers
+    ranks: list  # of the roles
+    roles: list
 
 
 class Fault(Exception):
@@ -20,44 +28,52 @@ class State(NamedTuple):
     pcs: tuple
     barriers: tuple  # (phase, pending, tx, whether a wait has seen the last phase end)
     written: frozenset
-    loads: frozenset  # in flight: (role, pc)
+    flying: frozenset  # (role, pc, target rank)
     flag: int
     drawn: int
     history: tuple  # the order of the atomics, which is the adversary's to choose
-    phases: frozenset  # the phase in which each signal and wait fell
+    phases: frozenset  # the phase in which each wait, and each signal with bytes, fell
 
 
-def initial(counts, roles):
-    barriers = tuple((0, count, 0, True) for count in counts)
-    return State((0,) * len(roles), barriers, frozenset(), frozenset(), 0, 0, (), frozenset())
+def initial(protocol):
+    barriers = tuple((0, count, 0, True) for count in protocol.counts) * 2
+    return State((0,) * len(protocol.roles), barriers, frozenset(), frozenset(), 0, 0, (), frozenset())
+
+
+def place(protocol, barrier):
+    return barrier[0] * len(protocol.counts) + barrier[1]
 
 
 def _replace(items, i, item):
     return (*items[:i], item, *items[i + 1 :])
 
 
-def _signal(state, counts, who, barrier, arrivals, tx):
-    phase, pending, total, seen = state.barriers[barrier]
+def _signal(state, protocol, who, barrier, arrivals, tx):
+    at = place(protocol, barrier)
+    phase, pending, total, seen = state.barriers[at]
     pending, total = pending - arrivals, total + tx
     if pending < 0 or not (pending or total or seen):
         raise Fault  # a surplus arrival, or a phase ends and no wait has seen the one before
-    after = (phase, pending, total, seen) if pending or total else (phase + 1, counts[barrier], 0, False)
-    return state._replace(barriers=_replace(state.barriers, barrier, after), phases=state.phases | {(who, phase)})
+    after = (phase, pending, total, seen) if pending or total else (phase + 1, protocol.counts[barrier[1]], 0, False)
+    phases = state.phases | {(who, phase)} if tx else state.phases
+    return state._replace(barriers=_replace(state.barriers, at, after), phases=phases)
 
 
-def run_op(state, counts, role, op):
+def run_op(state, protocol, role, op):
     """The state after a role's next op, or None if it blocks."""
     pc, (kind, *args) = state.pcs[role], op
     state = state._replace(pcs=_replace(state.pcs, role, pc + 1))
     if kind == "wait":
-        phase, pending, total, _ = state.barriers[args[0]]
-        barriers = _replace(state.barriers, args[0], (phase, pending, total, True))
+        at = place(protocol, args[0])
+        phase, pending, total, _ = state.barriers[at]
+        barriers = _replace(state.barriers, at, (phase, pending, total, True))
         passed = state._replace(barriers=barriers, phases=state.phases | {((role, pc), phase)})
         return passed if phase & 1 != args[1] else None
+    if kind == "load" or (kind == "arrive" and args[0][0] != protocol.ranks[role]):
+        targets = args[2] if kind == "load" else args[0][:1]
+        return state._replace(flying=state.flying | {(role, pc, rank) for rank in targets})
     if kind in ("arrive", "expect"):
-        return _signal(state, counts, (role, pc), args[0], kind == "arrive", args[1])
-    if kind == "load":
-        return state._replace(loads=state.loads | {(role, pc)})
+        return _signal(state, protocol, (role, pc), args[0], kind == "arrive", args[1])
     if kind == "read" and args[0] not in state.written:
         raise Fault
     if kind in ("read", "write"):
@@ -70,27 +86,32 @@ def run_op(state, counts, role, op):
     return state._replace(drawn=state.drawn + 1, pcs=_replace(state.pcs, role, pc + 1 + args[0] * bool(state.drawn)))
 
 
-def land(state, counts, load, op):
-    state = state._replace(loads=state.loads - {load}, written=state.written | {op[1]})
-    return _signal(state, counts, load, op[2], 0, -BYTES)
+def land(state, protocol, job, op):
+    state, rank = state._replace(flying=state.flying - {job}), job[2]
+    if op[0] == "arrive":
+        return _signal(state, protocol, job, op[1], 1, op[2])
+    state = state._replace(written=state.written | {(rank, op[1][1])})
+    return _signal(state, protocol, job, (rank, op[2][1]), 0, -BYTES)
 
 
-def is_safe(counts, roles):
-    seen, frontier, phases_by_history = set(), [initial(counts, roles)], {}
+def is_safe(protocol):
+    roles, seen, frontier, phases_by_history = protocol.roles, set(), [initial(protocol)], {}
     try:
         while frontier:
             state = frontier.pop()
-            ready = [
-                (role, ops[pc]) for role, (ops, pc) in enumerate(zip(roles, state.pcs, strict=True)) if pc < len(ops)
-            ]
-            flying = [(load, roles[load[0]][load[1]]) for load in state.loads]
-            if not ready and (flying or phases_by_history.setdefault(state.history, state.phases) != state.phases):
-                raise Fault  # an exit with a load in flight, or phases that depend on the interleaving
-            accesses = [op for _, op in ready if op[0] in ("read", "write")] + [op for _, op in flying]
+            ready = [(role, roles[role][pc]) for role, pc in enumerate(state.pcs) if pc < len(roles[role])]
+            flying = [(job, roles[job[0]][job[1]]) for job in state.flying]
+            if {job[2] for job in state.flying} - {protocol.ranks[role] for role, _ in ready}:
+                raise Fault  # a CTA has exited with something on its way to it
+            if not ready and phases_by_history.setdefault(state.history, state.phases) != state.phases:
+                raise Fault  # phases that depend on the interleaving
+            accesses = [op for _, op in ready if op[0] in ("read", "write")]
+            accesses += [("write", (job[2], op[1][1])) for job, op in flying if op[0] == "load"]
             for i, a in enumerate(accesses):
                 if any(a[1] == b[1] and {a[0], b[0]} != {"read"} for b in accesses[:i]):
                     raise Fault  # a race: both can be next
-            after = [run_op(state, counts, *step) for step in ready] + [land(state, counts, *step) for step in flying]
+            after = [run_op(state, protocol, *step) for step in ready]
+            after += [land(state, protocol, *step) for step in flying]
             if ready and not any(after):
                 raise Fault  # a hang
             frontier += [new for new in set(after) - seen if new]
@@ -98,41 +119,3 @@ def is_safe(counts, roles):
     except Fault:
         return False
     return True
-
-
-def random_protocol(rng):
-    """Grown along one interleaving that works, so that only the others can show a fault."""
-    counts, roles = [rng.choice([1, 1, 2]) for _ in range(2)], [[] for _ in range(rng.choice([2, 2, 3]))]
-    state = initial(counts, roles)
-    for _ in range(rng.randint(3, 11)):
-        role, barrier, buffer = rng.randrange(len(roles)), rng.randrange(2), rng.randrange(2)
-        waiter, flipped = rng.randrange(len(roles)), state.barriers[barrier][0] & 1
-        load, wait = ("load", buffer, barrier), ("wait", barrier, flipped)
-        moves = rng.choice(
-            [
-                [(role, ("arrive", barrier, 0))],
-                *[[(role, ("arrive", barrier, 0)), (waiter, wait)]] * 3,
-                [(role, ("wait", barrier, flipped ^ 1))],
-                [(role, ("arrive", barrier, BYTES)), (role, load), (waiter, wait)],
-                [(role, load), (rng.randrange(len(roles)), ("arrive", barrier, BYTES)), (waiter, wait)],
-                [(role, ("expect", barrier, BYTES)), (role, load), (waiter, ("arrive", barrier, 0)), (waiter, wait)],
-                [(role, ("read", buffer))],
-                [(role, ("write", buffer))],
-                [(role, ("add",)), (waiter, ("spin", state.flag + 1))],
-                [(role, ("draw", 1)), (role, ("write", buffer))],
-            ]
-        )
-        try:
-            trial = state
-            for who, op in moves:
-                pc = trial.pcs[who]
-                trial = run_op(trial, counts, who, op)
-                if trial is None:
-                    raise Fault
-                trial = land(trial, counts, (who, pc), op) if op[0] == "load" else trial
-        except Fault:
-            continue
-        state = trial
-        for who, op in moves:
-            roles[who].append(op)
-    return counts, roles

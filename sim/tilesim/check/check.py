@@ -3,7 +3,7 @@
 import textwrap
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from tilesim.check.replay import read_replay
 from tilesim.checking.cases.case import Case, Run, finding_of
@@ -14,9 +14,10 @@ from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS, find, find_function
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.files import PathLike
+from tilesim.machine.findings import allowing, is_allowed, kinds_named, warn
 from tilesim.machine.launch import Assumption
 from tilesim.machine.violation import Violation
-from tilesim.results.check import CheckResult, Coverage, Finding
+from tilesim.results.check import CheckResult, Coverage, Finding, Verdict
 from tilesim.run.simulate import check_size, simulate
 from tilesim.tables.scenario import Scenario, read_scenario
 from tilesim.work.options import parse_options
@@ -37,6 +38,7 @@ def check(
     seconds: float = DEFAULT_SECONDS,
     drop: str | Iterable[str | Assumption] = (),
     invariants: Iterable[Invariant | str] = (),
+    allow: str | Iterable[str] = (),
     progress: Callable[[str], object] | None = None,
     **parameters: Any,
 ) -> CheckResult:
@@ -44,7 +46,8 @@ def check(
 
     It generates `cases` small cases of each or, if `exhaustive`, tries every choice in cases of up to `max_clusters`
     and `max_tiles`. After `seconds` it gives up as incomplete. `drop` names assumptions not to honour: "in-order",
-    "all-resident" or "all". Other keywords pin what the search would vary. The result is true only for a pass.
+    "all-resident" or "all". Findings of the kinds in `allow` become warnings. Other keywords pin what the search would
+    vary. The result is true only for a pass.
     """
     if cases < 1 or not seconds > 0:
         raise InputError(f"cases and seconds must be above zero, not {cases} and {seconds:g}")
@@ -52,21 +55,47 @@ def check(
         if not 1 <= bound <= MAX_BOUND:
             raise InputError(f"{name}, a bound for an exhaustive check, must be from 1 to {MAX_BOUND}, not {bound}")
     functions = [find_function("invariant", invariant) for invariant in invariants]
-    dropped = Assumption.named(drop)
+    dropped, allowed = Assumption.named(drop), kinds_named(allow)
     spaces, refused = _spaces(read_scenario(scenario).changed(parameters), dropped, functions)
 
     search = Search(time.monotonic() + seconds)
+
+    def explore(name: str, space: Space) -> None:
+        if progress:
+            search.progress = lambda covered: progress(f"{name}: {covered.runs:,} runs")
+        if exhaustive:
+            search.enumerate(space, max_clusters, max_tiles)
+        else:
+            search.generate(space, cases, seed)
+
+    with allowing(allowed) as warnings:
+        verdict, names, finding, timed = _decide(search, spaces, explore)
+    return CheckResult(
+        verdict=verdict,
+        schedulers=names,
+        method="exhaustive" if exhaustive else "generated",
+        coverage=search.coverage,
+        assumptions=_in_words(search.assumptions - dropped),
+        dropped=_in_words(search.assumptions & dropped),
+        shrunk=tuple(sorted({size for _, space in spaces for size in space.shrunk})),
+        timed=timed,
+        not_applicable=refused,
+        finding=finding,
+        warnings=warnings.listed(),
+        allowed=tuple(sorted(allowed)),
+    )
+
+
+def _decide(
+    search: Search, spaces: list[tuple[str, Space]], explore: Callable[[str, Space], None]
+) -> tuple[Verdict, tuple[str, ...], Finding | None, bool]:
+    """The verdict, the schedulers that it is about, the finding, and whether a problem was also timed as given."""
     names: dict[str, None] = {}
-    verdict: Literal["pass", "violation", "incomplete"] = "pass"
+    verdict: Verdict = "pass"
     for name, space in spaces:
         names[name] = None
-        if progress:
-            search.progress = lambda covered, name=name: progress(f"{name}: {covered.runs:,} runs")  # type: ignore[misc]
         try:
-            if exhaustive:
-                search.enumerate(space, max_clusters, max_tiles)
-            else:
-                search.generate(space, cases, seed)
+            explore(name, space)
         except OutOfTime:
             verdict = "incomplete"
         if search.failing or verdict == "incomplete":
@@ -84,18 +113,7 @@ def check(
             if finding := _timed_finding(recipe):
                 verdict, names = "violation", {name: None}
                 break
-    return CheckResult(
-        verdict=verdict,
-        schedulers=tuple(names),
-        method="exhaustive" if exhaustive else "generated",
-        coverage=search.coverage,
-        assumptions=_in_words(search.assumptions - dropped),
-        dropped=_in_words(search.assumptions & dropped),
-        shrunk=tuple(sorted({size for _, space in spaces for size in space.shrunk})),
-        timed=timed,
-        not_applicable=refused,
-        finding=finding,
-    )
+    return verdict, tuple(names), finding, timed
 
 
 def _spaces(
@@ -134,21 +152,25 @@ def _timed_finding(recipe: Recipe) -> Finding | None:
     try:
         simulate(recipe)
     except Violation as violation:
+        if is_allowed(violation.kind):
+            warn(violation)
+            return None
         kernel, _ = recipe.build()
         sizes = kernel.max_workers, kernel.tiles.num_ids, kernel.tiles.num_work
         return Finding(violation, recipe.parameters(kernel), *sizes)
     return None
 
 
-def replay(path: PathLike) -> CheckResult:
+def replay(path: PathLike, allow: str | Iterable[str] = ()) -> CheckResult:
     """Runs the case in a replay file again, with the same choices, on the design as it is now."""
-    case, coverage = read_replay(path), Coverage(cases=1)
-    run, finding = Run(case), None
+    (case, allowed), coverage = read_replay(path), Coverage(cases=1)
+    run, finding = Run(case, logged=True), None
     check_size(run.kernel, "simpy")  # the checker goes op by op too
-    try:
-        run.finish(coverage)
-    except (Violation, DesignError):
-        finding = _explain(case)
+    with allowing(allowed | kinds_named(allow)) as warnings:
+        try:
+            run.finish(coverage)
+        except (Violation, DesignError):
+            finding = _explain(case)
     return CheckResult(
         verdict="violation" if finding else "pass",
         schedulers=(case.recipe.scheduler_name,),
@@ -157,6 +179,8 @@ def replay(path: PathLike) -> CheckResult:
         assumptions=_in_words(run.assumptions),
         dropped=_in_words(run.kernel.assumptions & case.dropped),
         finding=finding,
+        warnings=warnings.listed(),
+        allowed=tuple(sorted(warnings.allowed)),
     )
 
 

@@ -13,6 +13,7 @@ from tilesim.designs import catalogue
 from tilesim.errors import InputError, prefixed
 from tilesim.files import PathLike, check_format, read_json, write_text
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
+from tilesim.machine.findings import kinds_named
 from tilesim.machine.launch import Assumption
 from tilesim.results.check import CheckResult
 
@@ -31,6 +32,7 @@ class _Replay(BaseModel):
     choices: list[int]
     dropped: list[str] = []
     invariants: list[str] = []
+    allow: list[str] = []
 
 
 def save_replay(result: CheckResult, path: PathLike) -> None:
@@ -49,8 +51,10 @@ def save_replay(result: CheckResult, path: PathLike) -> None:
         choices=list(case.choices),
         dropped=sorted(assumption.flag for assumption in case.dropped),
         invariants=[_name_of(invariant, folder) for invariant in case.invariants],
+        allow=list(result.allowed),
     )
-    lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in {"format": FORMAT, **dict(replay)}.items())
+    fields = {"format": FORMAT, **{key: value for key, value in replay if value or key != "allow"}}
+    lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
@@ -69,7 +73,8 @@ def _name_of(design: Any, folder: Path) -> str:
     return f"{Path(os.path.relpath(Path(file).expanduser().resolve(), folder)).as_posix()}:{name}"
 
 
-def read_replay(path: PathLike) -> Case:
+def read_replay(path: PathLike) -> tuple[Case, frozenset[str]]:
+    """The case, and the kinds of finding that were allowed."""
     file = Path(path)
     table = read_json(file)
     if not isinstance(table, dict):
@@ -83,10 +88,11 @@ def read_replay(path: PathLike) -> Case:
     for key in parameters.keys() & {"scheduler", "pipeline"}:
         if catalogue.names_a_file(str(parameters[key])):
             parameters[key] = str(file.parent / parameters[key])
-    return Case(
+    case = Case(
         parameters,
         replay.seats,
         tuple(replay.choices),
         dropped=Assumption.named(replay.dropped),
         invariants=[catalogue.find_function("invariant", str(file.parent / name)) for name in replay.invariants],
     )
+    return case, kinds_named(replay.allow)

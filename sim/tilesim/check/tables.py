@@ -27,7 +27,9 @@ def show_verdict(console: Console, result: CheckResult) -> None:
         say(console, f"incomplete: the time ran out in {last}, with no violation so far", "bold yellow")
         say(console, "This is not a pass. Allow more with --seconds, or ask for less.")
     else:
-        say(console, f"pass: {names}", "bold green")
+        say(console, f"pass{', with warnings' * bool(result.warnings)}: {names}", "bold green")
+    for warning in result.warnings:
+        say(console, f"warning: {warning}", "yellow")
     for line in _notes(result):
         paragraph(console, line)
     if result.replay:

@@ -1,21 +1,26 @@
 """Runs one launch, and lets a chooser make each decision that hardware would."""
 
-from collections.abc import Collection
+import random
+from collections.abc import Callable, Collection
+from typing import Any
 
-from tilesim.checking.choices import Chooser, Option, describe_request
+from tilesim.checking.choices import Choice, Chooser, Option, Scripted, describe_request
 from tilesim.checking.counters import MAX_FRUITLESS_POLLS, Contention, Spin
+from tilesim.checking.exchanges import Exchanges
 from tilesim.checking.log import Log
 from tilesim.checking.stepper import Stepper
 from tilesim.machine.atomics import CounterOp, SpinUntil
 from tilesim.machine.clc import answer
 from tilesim.machine.diagnosis import diagnose_hang
+from tilesim.machine.findings import report
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Launch
 from tilesim.machine.state import Counter, Role
+from tilesim.machine.violation import Violation
 from tilesim.machine.watchdog import watchdog
 
 TIME_SLICE = 64  # ops, so that a role which never blocks cannot keep the others from running
 DEFAULT_MAX_STEPS = 5_000_000
-SEATS_TAKEN = "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT."
+MAX_REPEATS = 8
 
 
 class Adversary(Stepper):
@@ -23,11 +28,12 @@ class Adversary(Stepper):
 
     At most `seats` clusters are resident. Unless the design assumes that all are, another kernel may take any free
     seat for good. `taken` lists the choices made, and `script` is what makes a `Scripted` chooser repeat them.
+    `start` gives a fresh launch. Of more than `max_ids` pending ids, a sample is offered.
     """
 
     def __init__(
         self,
-        launch: Launch,
+        start: Callable[[], Launch],
         seats: int,
         assumptions: Collection[Assumption],
         chooser: Chooser,
@@ -35,21 +41,49 @@ class Adversary(Stepper):
         max_steps: int = DEFAULT_MAX_STEPS,
         log: Log | None = None,
         watch: bool = True,
+        max_ids: int | None = None,
+        exchanges: Exchanges | None = None,
     ) -> None:
-        super().__init__(launch, max_steps, log, watch)
-        self.seats, self.assumptions, self.chooser = seats, assumptions, chooser
+        self.exchanges = exchanges or Exchanges()
+        super().__init__(start(), max_steps, log, self.exchanges if watch else None)
+        self.relaunch, self.seats, self.assumptions, self.chooser = start, seats, assumptions, chooser
+        self.max_ids, self._shuffled = max_ids, list[int]()
         self.versions: dict[Counter, int] = {}
         self.contention = Contention()
         self.taken: list[Option] = []
-        self.story: list[str] = []  # `taken` in words, if there is a log
+        self.story: list[Choice] = []  # `taken` in words, if there is a log
         self.script: list[int] = []
 
     def run(self) -> None:
         """Raises `Violation` unless the kernel ends properly, and would in every other order of the same choices."""
+        self._run_once()
+        for _ in range(MAX_REPEATS):
+            if not self.exchanges.has_grown:
+                return
+            self.exchanges.has_grown, log = False, None if self.log is None else Log()
+            repeat = self.again(Scripted(self.script), log=log, exchanges=self.exchanges)
+            try:
+                repeat._run_once()
+            except Violation as harm:
+                report(self.exchanges.blame(harm))
+                return
+            finally:
+                self.contention.contended |= repeat.contention.contended
+        if self.exchanges.has_grown:
+            report(self.exchanges.blame(None))
+
+    def _run_once(self) -> None:
         with watchdog(lambda: self.steps):
             while self.advance():
                 pass
         self.machine.conclude()
+
+    def again(self, chooser: Chooser, **settings: Any) -> "Adversary":
+        """A new run of the same launch, which has not begun."""
+        same = {"seats": self.seats, "assumptions": self.assumptions, "max_steps": self.max_steps}
+        other = Adversary(self.relaunch, chooser=chooser, max_ids=self.max_ids, **same | settings)
+        other.tick = self.tick
+        return other
 
     def advance(self) -> bool:
         runnable = self.runnable
@@ -64,37 +98,48 @@ class Adversary(Stepper):
             idx = self.chooser.choose(options)
             if len(options) > 1:
                 self.script.append(idx)
-        self.take(options[idx])
+        self.take(options[idx], is_usual=not idx)
         return True
 
     def options(self) -> list[Option]:
         """What can happen next, other than a step of a role or job. Settles what leaves no choice."""
-        machine = self.machine
-        pending = machine.queue.pending()
+        machine, pending = self.machine, self.machine.queue.left
         if self.requests and not pending:
             for _, jobs in self.requests:
                 if self.log is not None:
-                    self.story.append(f"{describe_request(jobs)} fails, since no id is left")
+                    self.story.append(Choice(f"{describe_request(jobs)} fails, since no id is left"))
                 answer(machine, jobs, None)
                 self.runnable.extend(jobs)
             self.requests = []
             return []
-        ids, is_last = pending[:1] if IN_ORDER in self.assumptions else pending, len(pending) == 1
+        can_launch = bool(pending) and len(machine.clusters) < self.seats
+        ids, is_last = self._ids() if can_launch or self.requests else [], pending == 1
         options = list(filter(None, map(self._atomic_option, self.atomics)))
         for who, jobs in self.requests:
             options += [Option("grant", (who, idx), idx, is_last, jobs) for idx in ids]
         options += [Option("fail", who, request=jobs) for who, jobs in self.requests]
-        can_launch = bool(pending) and len(machine.clusters) < self.seats
         is_stuck = not options and not self.runnable and not (can_launch and ALL_RESIDENT in self.assumptions)
         if is_stuck and machine.clusters:
             # Before that is called a hang, each spinning role gets to show that its loop has an end after all.
             if last_tries := list(filter(None, (self._atomic_option(role, True) for role in self.atomics))):
                 return last_tries[:1]
-            hang = diagnose_hang(machine.clusters.values(), len(pending))
-            if can_launch and hang.kind == "livelock":
-                hang.notes += (SEATS_TAKEN,)
-            raise hang
+            raise diagnose_hang(machine.clusters.values())
         return [Option("launch", idx, idx, is_last) for idx in ids if can_launch] + options
+
+    def _ids(self) -> list[int]:
+        queue = self.machine.queue
+        if IN_ORDER in self.assumptions:
+            return [queue.first]
+        if self.max_ids is None or self.machine.launch.grid <= self.max_ids:
+            return queue.pending()
+        if not self._shuffled:
+            self._shuffled = random.Random(0).sample(range(self.machine.launch.grid), self.machine.launch.grid)
+        ids: list[int] = []
+        while self._shuffled and len(ids) < self.max_ids:
+            if queue.is_pending(idx := self._shuffled.pop()):
+                ids.append(idx)
+        self._shuffled += ids
+        return sorted({queue.first, *ids})
 
     def _atomic_option(self, role: Role, is_last_try: bool = False) -> Option | None:
         op, spin = role.op, self.roles[role].spin
@@ -110,10 +155,10 @@ class Adversary(Stepper):
     def _effects(self, role: Role) -> int:
         return self.observer.threads[role].effects if self.observer else 0
 
-    def take(self, option: Option) -> None:
+    def take(self, option: Option, is_usual: bool = True) -> None:
         self.taken.append(option)
         if self.log is not None:
-            self.story.append(str(option))
+            self.story.append(Choice(str(option), is_usual))
         if option.kind == "launch":
             self.launch(option.idx)
         elif option.kind in ("grant", "fail"):

@@ -40,6 +40,13 @@ class Option(NamedTuple):
         return f"{self.role} does {self.op} and finds {self.op.counter.value}"
 
 
+class Choice(NamedTuple):
+    """A choice that was made, in words. It `is_usual` if idle hardware would most likely have made it."""
+
+    text: str
+    is_usual: bool = True
+
+
 def describe_request(jobs: Request) -> str:
     buffer = getattr(jobs[0].op, "buffer", None)
     return f"a try_cancel by {jobs[0].role}" + (f" into {buffer}" if buffer else "")

@@ -1,15 +1,16 @@
 """From a failing run to a report that a person can read."""
 
 import dataclasses
-from collections.abc import Callable
 
 from tilesim.checking.adversary import Adversary
+from tilesim.checking.choices import Scripted
 from tilesim.checking.clocks import Hazard
 from tilesim.checking.log import Entry, subject_key
 from tilesim.checking.witness import find_witness
+from tilesim.errors import DesignError
 from tilesim.machine.atomics import AtomicAdd
-from tilesim.machine.diagnosis import live_roles
-from tilesim.machine.launch import Launch
+from tilesim.machine.diagnosis import NO_ROOM, live_roles
+from tilesim.machine.launch import ALL_RESIDENT
 from tilesim.machine.values import Response
 from tilesim.machine.violation import Violation
 from tilesim.results.check import Finding, TraceStep
@@ -17,25 +18,43 @@ from tilesim.results.check import Finding, TraceStep
 RECENT_STEPS = 8
 MAX_TRACE_STEPS = 2000
 HANGS = ("deadlock", "livelock")
+SEATS_TAKEN = "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT."
 
 
-def explain(found: Finding, shown: Adversary, relaunch: Callable[[], Launch]) -> Finding:
+def explain(found: Finding, shown: Adversary) -> Finding:
     """`shown` is the logged run that raised the violation. Where that is only a hazard, this looks for a witness."""
     violation = found.violation
     _locate(violation, shown)
+    blame_residency(violation, shown)
     subjects = _subjects(violation, shown)
     cause, harm, ended_in = None, None, violation
     if isinstance(violation, Hazard) or violation.kind == "barrier":
         early = violation.early if isinstance(violation, Hazard) else None
-        if witness := find_witness(shown, relaunch, early):
+        if witness := find_witness(shown, early):
             ended_in, shown = witness
             _locate(ended_in, shown)
             if violation.kind == "barrier" and ended_in.kind in HANGS:  # what its author would see is the hang
                 cause, violation = violation, ended_in
             elif ended_in.message != violation.message:
                 harm = ended_in
-    choices, trace = tuple(shown.story), _trace(shown, ended_in, subjects)
-    return dataclasses.replace(found, violation=violation, cause=cause, harm=harm, choices=choices, trace=trace)
+    choices, trace = tuple(choice.text for choice in shown.story), _trace(shown, ended_in, subjects)
+    unusual = frozenset(i for i, choice in enumerate(shown.story) if not choice.is_usual)
+    found = dataclasses.replace(found, violation=violation, cause=cause, harm=harm)
+    return dataclasses.replace(found, choices=choices, unusual=unusual, trace=trace)
+
+
+def blame_residency(violation: Violation, stuck: Adversary) -> None:
+    """Notes that a hang is for want of room, if the same launch ends when all its clusters are resident."""
+    grid, waiting = stuck.machine.launch.grid, stuck.machine.queue.left
+    if violation.kind != "livelock" or not waiting or stuck.steps > stuck.max_steps:
+        return
+    try:
+        stuck.again(Scripted(), seats=grid, assumptions={*stuck.assumptions, ALL_RESIDENT}, watch=False).run()
+    except (Violation, DesignError):
+        return
+    violation.notes += (NO_ROOM.format(waiting),)
+    if len(stuck.machine.clusters) < stuck.seats:
+        violation.notes += (SEATS_TAKEN,)
 
 
 def _locate(violation: Violation, adversary: Adversary) -> None:

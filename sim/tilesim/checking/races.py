@@ -1,46 +1,94 @@
 """Conflicting accesses must be ordered, and by a proxy fence too where an async unit follows an ordinary access."""
 
-from tilesim.checking.clocks import FENCED, VISIBLE, Event, hazard
-from tilesim.machine.state import Buffer, Cell, Job
-from tilesim.machine.violation import Kind
+from tilesim.checking.clocks import FENCED, RELEASED, VISIBLE, Event, hazard
+from tilesim.machine.findings import report
+from tilesim.machine.state import Buffer, GlobalBuffer, Job
+
+READ, WRITE, ATOMIC, NARROW_ATOMIC = "a read", "a write", "an atomic", "an atomic of CTA scope"
+FIRST_PRUNING = 16
+_VERBS = {READ: "reads", WRITE: "writes", ATOMIC: "updates", NARROW_ATOMIC: "updates"}
+# Beside the last write. An atomic's scope matters only towards other CTAs.
+_CONFLICTS = {
+    READ: (ATOMIC, NARROW_ATOMIC),
+    WRITE: (READ, ATOMIC, NARROW_ATOMIC),
+    ATOMIC: (READ, NARROW_ATOMIC),
+    NARROW_ATOMIC: (READ, ATOMIC, NARROW_ATOMIC),
+}
+NEEDS_BARRIER = "One thread's arrival, flag or copy speaks only for its own warp. Put a barrier before it."
 
 
 class Shadow:
-    """A cell's last write, and the reads since."""
+    """A cell's last write, and the other accesses since, by their kind."""
 
-    __slots__ = ("num_writes", "reads", "write")
+    __slots__ = ("num_writes", "since", "write")
 
     def __init__(self) -> None:
         self.write: Event | None = None
-        self.reads: list[Event] = []
+        self.since: dict[str, list[Event]] = {}
         self.num_writes = 0
 
-    def access(self, cell: Cell, event: Event, clock: int, is_write: bool) -> None:
+    def access(self, cell: object, event: Event, clock: int, use: str) -> None:
         if self.write and not clock >> (self.write.bit + FENCED) & 1:
-            _require_order(cell, self.write, True, event, is_write, clock)
-        if not is_write:
-            self.reads.append(event)
+            _require_order(cell, self.write, WRITE, event, use, clock)
+        since = self.since
+        for other in _CONFLICTS[use] if since else ():
+            for early in since.get(other, ()):
+                _require_order(cell, early, other, event, use, clock)
+        if use is WRITE:
+            self.write = event
+            self.num_writes += 1
+            since.clear()
             return
-        for read in self.reads:
-            _require_order(cell, read, False, event, True, clock)
-        self.write, self.reads = event, []
-        self.num_writes += 1
+        alike = since.setdefault(use, [])
+        if (count := len(alike)) >= FIRST_PRUNING and not count & (count - 1):
+            alike[:] = [early for early in alike if not _is_implied(early, event, clock)]
+        alike.append(event)
 
 
 def _is_async(event: Event) -> bool:
     return isinstance(event.actor, Job) and event.actor.op.async_proxy
 
 
-def _require_order(cell: Cell, early: Event, early_writes: bool, late: Event, late_writes: bool, clock: int) -> None:
-    kind: Kind
-    if not early.is_in(clock, VISIBLE):
-        why = "only a relaxed atomic lies between them" if early.is_in(clock) else "nothing orders them"
-        kind, message = "race", f"{{}} and {{}} of {cell} can overlap: {why}"
-    elif isinstance(cell, Buffer) and _is_async(late) and not _is_async(early) and not early.is_in(clock, FENCED):
-        kind, message = "proxy-fence", f"{{}} of {cell} is followed by {{}} in the async proxy, with no Fence between"
-    else:
+def _is_implied(early: Event, late: Event, clock: int) -> bool:
+    """Whether whatever is properly ordered after `late` is after `early` too."""
+    is_alike = early.actor.role.cta is late.actor.role.cta and _is_async(early) >= _is_async(late)
+    return is_alike and early.is_in(clock, VISIBLE)
+
+
+def _require_order(cell: object, early: Event, early_use: str, late: Event, late_use: str, clock: int) -> None:
+    if early.is_in(clock, VISIBLE):
+        if not (_is_async(late) and _lacks_proxy_fence(cell, early, early_use, clock)):
+            return
+        text = f"{early_use} of {cell} is followed by {late_use} in the async proxy, with no Fence between"
+    elif early is late or not (why := _why_unordered(early, early_use, late, late_use, clock)):
         return
-    first, second = ("a write" if writes else "a read" for writes in (early_writes, late_writes))
-    verbs = [f"{'writes' if writes else 'reads'} {cell}" for writes in (early_writes, late_writes)]
-    text = message.replace("{}", first, 1).replace("{}", second, 1)
-    raise hazard(kind, text, cell, (early, verbs[0]), (late, verbs[1]))
+    else:
+        text = f"{early_use} and {late_use} of {cell} can overlap: {why}"
+    sides = (early, f"{_VERBS[early_use]} {cell}"), (late, f"{_VERBS[late_use]} {cell}")
+    found = hazard("proxy-fence" if early.is_in(clock, VISIBLE) else "race", text, cell, *sides)
+    if found.kind == "proxy-fence" and isinstance(cell, GlobalBuffer):
+        found.notes = ("A proxy fence for shared memory does not cover global memory; `fence.proxy.async` does.",)
+    elif found.kind == "race" and early.is_in(clock, RELEASED) and early.actor is not late.actor:
+        found.notes = (NEEDS_BARRIER,)
+    report(found)
+
+
+def _lacks_proxy_fence(cell: object, early: Event, early_use: str, clock: int) -> bool:
+    """A load from global memory has its value before anything later is issued, so only a write needs one there."""
+    if _is_async(early) or early.is_in(clock, FENCED) or not getattr(cell, "needs_proxy_fence", True):
+        return False
+    return isinstance(cell, Buffer) or (isinstance(cell, GlobalBuffer) and early_use is not READ)
+
+
+def _why_unordered(early: Event, early_use: str, late: Event, late_use: str, clock: int) -> str:
+    """Nothing, if they cannot conflict after all."""
+    if {early_use, late_use} <= {ATOMIC, NARROW_ATOMIC}:
+        return "" if early.actor.cta is late.actor.cta else "that scope does not reach another CTA"
+    if early.actor is late.actor and early.warps and late.warps:
+        warps = early.warps.conflict(late.warps)
+        return "warps {} and {} of one partition make them, with no barrier between".format(*warps) if warps else ""
+    if early.is_in(clock, RELEASED):
+        return "the warps that make the first meet at no barrier before one of them goes on"
+    if early.is_in(clock):
+        return "only a relaxed atomic lies between them, with no fence on one side of it or the other"
+    return "nothing orders them"

@@ -1,11 +1,12 @@
 """The half of the checking driver that makes no choices: it moves one role or job when told to."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilesim.checking.choices import Request
 from tilesim.checking.counters import Spin
 from tilesim.checking.coverage import CoveringObserver
+from tilesim.checking.exchanges import Exchanges
 from tilesim.checking.log import Log, Who
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.clc import TryCancel
@@ -14,6 +15,8 @@ from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import BLOCKED, AsyncOp, Op
 from tilesim.machine.state import Actor, Cta, Job, Role
+
+STEPS_PER_TICK = 256
 
 
 class _Progress:
@@ -27,11 +30,16 @@ class _Progress:
 
 
 class Stepper:
-    """What can move is in `runnable`. Roles held at a counter and open cancels wait in `atomics` and `requests`."""
+    """What can move is in `runnable`. Roles held at a counter and open cancels wait in `atomics` and `requests`.
 
-    def __init__(self, launch: Launch, max_steps: int, log: Log | None, watch: bool) -> None:
+    Happens-before is tracked if it is given `exchanges`. `tick` is called now and then, and may raise to end the run.
+    """
+
+    def __init__(self, launch: Launch, max_steps: int, log: Log | None, exchanges: Exchanges | None) -> None:
         self.max_steps, self.log = max_steps, log
-        self.observer = CoveringObserver() if watch else None
+        self.observer = CoveringObserver(exchanges) if exchanges else None
+        self.tick: Callable[[], object] = lambda: None
+        self._tick_at = STEPS_PER_TICK
         self.machine = Executor(launch, self, self.observer)
         self.roles: dict[Role, _Progress] = {}
         self.runnable: deque[Actor] = deque()
@@ -76,7 +84,15 @@ class Stepper:
         pass
 
     def exited(self, cta: Cta) -> None:
-        pass
+        """Events in global memory name their roles to the end, so those must not keep a CTA's memory alive."""
+        cluster = cta.cluster
+        if not cluster.live_roles and self.observer and self.observer.is_quiet(cluster):
+            self.observer.forget(cluster)
+            for gone in cluster.ctas:
+                gone.objects.clear()
+                for role in gone.roles:
+                    role.program.close()
+                    del self.roles[role]
 
     # Steps
 
@@ -93,6 +109,11 @@ class Stepper:
         machine, log = self.machine, self.log
         if self.steps > self.max_steps:
             raise diagnose_endless(machine.clusters.values(), self.max_steps // 2)
+        if self.steps >= self._tick_at:
+            self._tick_at = self.steps + STEPS_PER_TICK
+            self.tick()
+            if self.observer:
+                self.observer.sweep()
         if isinstance(actor, Job):
             self.steps += 1
             if log is not None:

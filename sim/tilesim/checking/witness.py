@@ -1,14 +1,13 @@
 """Looks for a witness to a hazard: an interleaving in which it ends in a hang or a wrong output."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tilesim.checking.adversary import Adversary
 from tilesim.checking.choices import Option, Scripted
 from tilesim.checking.clocks import Event
 from tilesim.checking.log import Entry, Log
 from tilesim.errors import DesignError
-from tilesim.machine.launch import Launch
 from tilesim.machine.op import AsyncOp
 from tilesim.machine.state import Actor, Job
 from tilesim.machine.violation import Violation
@@ -24,11 +23,9 @@ class Interleaver(Adversary):
     The op or job behind the event `delayed` is held back for as long as anything else can move.
     """
 
-    def __init__(
-        self, launch: Launch, original: Adversary, seed: int, delayed: Event | None = None, log: Log | None = None
-    ) -> None:
-        seats, assumptions, limit = original.seats, original.assumptions, original.max_steps
-        super().__init__(launch, seats, assumptions, Scripted(), max_steps=limit, log=log, watch=False)
+    def __init__(self, original: Adversary, seed: int, delayed: Event | None = None, log: Log | None = None) -> None:
+        start, seats, assumptions = original.relaunch, original.seats, original.assumptions
+        super().__init__(start, seats, assumptions, Scripted(), max_steps=original.max_steps, log=log, watch=False)
         self.wanted, self.random = [option.fact for option in original.taken], random.Random(seed)
         self.victim = delayed.origin.who if delayed and isinstance(delayed.origin, Entry) else None
         self.of_job = bool(delayed and isinstance(delayed.actor, Job))
@@ -51,7 +48,8 @@ class Interleaver(Adversary):
         if self.random.random() < REORDER_CHANCE and self.priorities.get(actor, 0) > 0:
             del self.priorities[actor]
         if actor is None:
-            self.take(self._wanted(options))
+            wanted = self._wanted(options)
+            self.take(wanted, is_usual=wanted is options[0])
         else:
             self.runnable.remove(actor)
             self.move(actor, 1)
@@ -73,13 +71,11 @@ def _is_own_commit(job: Job) -> bool:
     return job.op.trails and job.cta is job.role.cta
 
 
-def find_witness(
-    original: Adversary, relaunch: Callable[[], Launch], early: Event | None
-) -> tuple[Violation, Adversary] | None:
+def find_witness(original: Adversary, early: Event | None) -> tuple[Violation, Adversary] | None:
     """The worst outcome of some random interleavings, and the logged run that shows it. Half of them delay `early`."""
 
     def attempt(seed: int, log: Log | None = None) -> tuple[Violation, Adversary] | None:
-        interleaver = Interleaver(relaunch(), original, seed, None if seed % 2 else early, log)
+        interleaver = Interleaver(original, seed, None if seed % 2 else early, log)
         try:
             interleaver.run()
         except Violation as violation:

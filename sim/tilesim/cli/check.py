@@ -13,7 +13,7 @@ import tilesim
 from tilesim.check.check import DEFAULT_CASES, DEFAULT_MAX_CLUSTERS, DEFAULT_MAX_TILES, DEFAULT_SECONDS
 from tilesim.check.tables import show_verdict
 from tilesim.checking.cases.space import TIMING_ONLY
-from tilesim.cli.flags import JsonFlag, ScenarioArgument, option, with_parameters
+from tilesim.cli.flags import AllowFlag, JsonFlag, ScenarioArgument, option, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress, tell
 from tilesim.errors import InputError
 from tilesim.files import check_image_path
@@ -46,6 +46,7 @@ def check(
     ] = False,
     drop: Annotated[list[str] | None, _search("Drop one: in-order or all-resident.", "NAME")] = None,
     invariant: Annotated[list[str] | None, _search("An invariant of your own.", "FILE.py:NAME")] = None,
+    allow: AllowFlag = None,
     **parameters: Any,
 ) -> None:
     """Look for hangs, races and lost work, by default in all eight schedulers. What you give stays pinned."""
@@ -59,12 +60,12 @@ def check(
     if replay:
         if scenario or parameters or search.exhaustive or drop or drop_assumptions or invariant:
             raise InputError("a replay holds its whole case, so it takes no scenario or other parameters")
-        result = tilesim.replay(replay)
+        result = tilesim.replay(replay, allow or ())
     else:
         parameters |= {"drop": "all" if drop_assumptions else drop or (), "invariants": invariant or ()}
         with tempfile.TemporaryDirectory() as scratch, progress("Checking") as update:
             os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", scratch)  # or it leaves a folder where it runs
-            result = tilesim.check(scenario, progress=update, **vars(search), **parameters)
+            result = tilesim.check(scenario, allow=allow or (), progress=update, **vars(search), **parameters)
         if result.finding and result.finding.case:
             result = _saved(result, save or _free_name(scenario))
     print_result(result, show_verdict, json)

@@ -18,6 +18,9 @@ ScenarioArgument = Annotated[
     Path | None, typer.Argument(metavar="SCENARIO", help="A TOML scenario. Flags override it.", show_default=False)
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+AllowFlag = Annotated[
+    list[str] | None, typer.Option(help="Make findings of this kind warnings, and go on.", metavar="KIND")
+]
 Command = Callable[..., None]
 
 _PANELS = {"gpu": "Problem", "tile": "Kernel", "scheduler": "Scheduler", "busy_sms": "Conditions"}  # by first field

@@ -1,6 +1,6 @@
 """Ordinary reads and writes of shared memory and global workspace, and the proxy fence."""
 
-from typing import Any
+from typing import Any, Literal
 
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, Lap, Op, TimedOp, expect
@@ -80,10 +80,18 @@ class Hop(TimedOp):
 
 
 class Fence(Op):
-    """`fence.proxy.async`: orders ordinary shared-memory accesses before later TMA, MMA and `try_cancel` ones."""
+    """`fence.proxy.async`: orders ordinary accesses before later TMA, MMA and `try_cancel` ones.
+
+    It covers shared and global memory, unless it is `only` for one of them.
+    """
 
     is_same_in_every_lap = True
 
+    def __init__(self, only: Literal["shared", "global"] | None = None) -> None:
+        if only not in ("shared", "global", None):
+            raise ValueError(f"a Fence is for 'shared' or 'global' memory, not {only!r}")
+        self.only = only
+
     def apply(self, machine: Machine, role: Role) -> None:
         if machine.observer:
-            machine.observer.fenced(role)
+            machine.observer.fenced(role, self.only != "global", self.only != "shared")

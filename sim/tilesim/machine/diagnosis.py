@@ -9,9 +9,10 @@ from tilesim.machine.state import Cluster, Role
 from tilesim.machine.violation import Step, Violation
 
 MAX_CLUSTERS_SHOWN = 4
+NO_ROOM = "Clusters that cannot launch until one of these exits: {}."
 
 
-def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
+def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int = 0) -> Violation:
     """The report for clusters that are stuck for good. If a role spins on a flag, it is a livelock."""
     kinds: dict[tuple[object, ...], list[list[Role]]] = {}
     for cluster in clusters:
@@ -28,11 +29,10 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
     if len(stuck) > len(shown):
         alike = " at the same lines" * (len(kinds) == len(shown))
         notes.append(f"Other clusters stuck{alike}: {len(stuck) - len(shown)}.")
-    if unlaunched:
-        notes.append(f"Clusters that cannot launch until one of these exits: {unlaunched}.")
     waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
     steps = _own_first(waits)
     if any(isinstance(role.op, CounterOp) and role.op.spins for roles in stuck for role in roles):
+        notes += [NO_ROOM.format(unlaunched)] * bool(unlaunched)
         return Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
     count = sum(map(len, stuck))
     message = f"{count} roles wait, and nothing can wake them" if count > 1 else "a role waits, and nothing can wake it"

@@ -1,7 +1,7 @@
 """What the machine asks of whoever runs it, and what it tells whoever watches."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.state import Actor, Barrier, Cell, Cluster, Counter, Cta, Job, Role
@@ -26,10 +26,35 @@ class Driver(Protocol):
         """The CTA's last role has returned."""
 
 
+class WarpAccess(Protocol):
+    """How the warps of a compiled kernel's partition make one access. An atomic `is_narrow` if its scope is a CTA."""
+
+    @property
+    def writes(self) -> bool: ...
+
+    @property
+    def is_atomic(self) -> bool: ...
+
+    @property
+    def is_narrow(self) -> bool: ...
+
+    @property
+    def is_by_first_warp(self) -> bool: ...
+
+    def conflict(self, later: Any) -> tuple[int, int] | None:
+        """Two different warps that make this access and a later one to the same byte, if there are any."""
+
+
 class Observer(Protocol):
     """Sees each step that can order or conflict with another, just before it takes effect."""
 
     def launched(self, cluster: Cluster) -> None: ...
+
+    def spread(self, role: Role, warps: int) -> None:
+        """From here on the role is that many warps, which drift apart between their barriers."""
+
+    def synced(self, role: Role) -> None:
+        """All the role's warps meet at a barrier."""
 
     def issued(self, job: Job) -> None: ...
 
@@ -58,7 +83,13 @@ class Observer(Protocol):
 
     def accessed(self, actor: Actor, cell: Cell, write: bool) -> None: ...
 
-    def fenced(self, role: Role) -> None: ...
+    def accessed_by(self, actor: Actor, cells: Sequence[Cell], access: WarpAccess) -> None: ...
+
+    def fenced(self, role: Role, of_shared: bool = True, of_global: bool = True) -> None:
+        """A proxy fence for those memories."""
+
+    def ordered(self, role: Role, acquires: bool, releases: bool) -> None:
+        """A memory fence, which gives the relaxed atomics before and after it that ordering."""
 
     def atomic(
         self,
@@ -70,6 +101,7 @@ class Observer(Protocol):
         relaxed: bool,
         acquires: bool = True,
         releases: bool = True,
+        access: WarpAccess | None = None,
     ) -> None: ...
 
     def exited(self, role: Role) -> None: ...

@@ -31,7 +31,7 @@ class Await(Op):
         if role.unfinished[self.group] > allowed:
             return BLOCKED
         if machine.observer:
-            machine.observer.awaited(role, "mmas" if self.group == "commits" else self.group, allowed)
+            machine.observer.awaited(role, self.group, allowed)
         return None
 
 

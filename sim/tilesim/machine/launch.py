@@ -127,6 +127,9 @@ class LaunchQueue:
     def pending(self) -> list[int]:
         return [idx for idx in range(self.first, self._grid) if idx not in self._taken_early]
 
+    def is_pending(self, idx: int) -> bool:
+        return idx >= self.first and idx not in self._taken_early
+
     def take(self, idx: int) -> None:
         self.left -= 1
         if idx != self.first:

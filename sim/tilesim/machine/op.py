@@ -60,6 +60,7 @@ class AsyncOp(Op):
     lane: str | None = None  # a role's jobs in one lane finish in order
     trails = False  # whether it only follows its lane, and later jobs may pass it
     group: str | None = None  # the role's count of unfinished jobs that it is in, which an `Await` waits on
+    may_outlive = False  # whether a CTA that exits before it has finished gets only a warning
     moves = False  # whether `move` has anything to do
 
     def move(self, machine: Any, job: Any) -> None:

@@ -56,6 +56,9 @@ class Violation(Exception):
         lines = [line for step in self.steps for line in step.lines()]
         return "\n".join([f"{self.kind}: {self.message}", *lines, *self.notes])
 
+    def as_warning(self) -> dict[str, Any]:
+        return self.to_dict() | {"verdict": "warning"}
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "verdict": "violation",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from tilesim.machine.violation import Step, Violation
 from tilesim.results.tabular import html_table
 
 MAX_CHOICES_SHOWN = 16
+Verdict = Literal["pass", "violation", "incomplete"]
 
 
 @dataclass
@@ -44,12 +46,20 @@ class TraceStep(NamedTuple):
     cluster_idx: int
 
 
+def list_choices(choices: Sequence[str], unusual: Collection[int]) -> list[str]:
+    """The last few, and all unusual ones, since the failure needs those."""
+    first = len(choices) - MAX_CHOICES_SHOWN
+    shown = (i for i in range(len(choices)) if i >= first or i in unusual)
+    return [f"{i + 1}. {choices[i]}{'  (unusual)' * (i in unusual)}" for i in shown]
+
+
 @dataclass(frozen=True)
 class Finding:
     """A violation, the smallest case found to have it, and the run that shows it.
 
     A hang that follows from misuse of a barrier has that misuse as its `cause`. A race or other hazard has the `harm`
     that some interleaving makes of it, if one was found. `choices` and `trace` are those of the run that goes furthest.
+    `unusual` has the places of the choices that idle hardware would be unlikely to make.
     """
 
     violation: Violation
@@ -62,6 +72,7 @@ class Finding:
     choices: tuple[str, ...] = ()
     trace: tuple[TraceStep, ...] = field(default=(), repr=False)
     case: Any = field(default=None, repr=False)  # the `Case` itself, for a replay file; none for a timed run
+    unusual: frozenset[int] = frozenset()
 
     @property
     def recent(self) -> list[Step]:
@@ -78,13 +89,11 @@ class Finding:
         """The report after the violation itself, as headings and their lines."""
         shown = {key: value for key, value in self.parameters.items() if value is not False or key == "clc_throttle"}
         settings = ", ".join(f"{key} {value}" for key, value in shown.items())
-        first = max(0, len(self.choices) - MAX_CHOICES_SHOWN)
-        choices = [f"{i}. {choice}" for i, choice in enumerate(self.choices[first:], first + 1)]
         sections = [
             ("The barrier misuse behind it, from another interleaving", str(self.cause or "").splitlines()),
             ("In another interleaving it does harm", str(self.harm or "").splitlines()),
             ("Smallest case found", [self.size, settings]),
-            ("The adversary's choices", choices),
+            ("The adversary's choices", list_choices(self.choices, self.unusual)),
             ("Last steps that matter", [f"{step.role}: {step.what}  ({step.site})" for step in self.recent]),
         ]
         return [(heading, lines) for heading, lines in sections if lines]
@@ -114,9 +123,10 @@ class CheckResult:
     `shrunk` names the sizes given that were too large, and that small ones stood in for. `timed` says whether they
     were also run once as they are. `not_applicable` gives the
     reason for each scheduler that was left out. `replay` is the replay file, if one was written.
+    `warnings` are the findings of the `allowed` kinds, and those that are never more.
     """
 
-    verdict: Literal["pass", "violation", "incomplete"]
+    verdict: Verdict
     schedulers: tuple[str, ...]
     method: Literal["generated", "exhaustive", "replay"]
     coverage: Coverage
@@ -127,6 +137,8 @@ class CheckResult:
     not_applicable: dict[str, str] = field(default_factory=dict)
     finding: Finding | None = None
     replay: str | None = None
+    warnings: tuple[Violation, ...] = ()
+    allowed: tuple[str, ...] = ()
 
     @property
     def kind(self) -> str | None:
@@ -149,4 +161,5 @@ class CheckResult:
 
     def to_dict(self) -> dict[str, Any]:
         own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "finding"}
-        return own | {"coverage": self.coverage.to_dict()} | (self.finding.to_dict() if self.finding else {})
+        own |= {"coverage": self.coverage.to_dict(), "warnings": [found.as_warning() for found in self.warnings]}
+        return own | (self.finding.to_dict() if self.finding else {})

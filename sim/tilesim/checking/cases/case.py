@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from tilesim.checking.log import Log
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import InputError
+from tilesim.machine.findings import report
 from tilesim.machine.launch import Assumption, Launch
 from tilesim.machine.violation import Violation
 from tilesim.results.check import Coverage, Finding
@@ -64,8 +66,9 @@ class Run:
             raise InputError(f"a grid of {launch.grid:,} clusters is over the limit of {MAX_GRID:,} for a check")
         self.assumptions = self.kernel.assumptions - case.dropped
         self.invariants = [*self.kernel.invariants, *case.invariants]
+        launches = itertools.chain([launch], (case.recipe.build()[1] for _ in itertools.count()))
         self.adversary = Adversary(
-            launch,
+            launches.__next__,
             case.seats,
             self.assumptions,
             chooser or Scripted(case.choices, case.seed),
@@ -80,6 +83,8 @@ class Run:
                 check_invariants(self.invariants, self.kernel, self.adversary)
         except AlreadySeen:
             pass
+        except Violation as violation:  # one that leaves no way on ends this run, and only this one if it is allowed
+            report(violation)
         finally:
             if coverage:
                 self._count(coverage)
@@ -113,7 +118,7 @@ def finding_of(case: Case) -> Finding | None:
         used = {key: value for key, value in case.recipe.parameters(run.kernel).items() if key not in TIMING_MODES}
         sizes = case.seats, run.kernel.tiles.num_ids, run.kernel.tiles.num_work
         found = Finding(violation, used, *sizes, case=case.with_choices(run.adversary.script))
-        return explain(found, run.adversary, lambda: case.recipe.build()[1])
+        return explain(found, run.adversary)
     return None
 
 

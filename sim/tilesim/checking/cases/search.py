@@ -10,6 +10,7 @@ from tilesim.checking.cases.exhaustive import all_runs
 from tilesim.checking.cases.family import family
 from tilesim.checking.cases.space import Space
 from tilesim.errors import DesignError, InputError, NotApplicable
+from tilesim.machine.findings import num_warnings
 from tilesim.machine.launch import ALL_RESIDENT, Assumption
 from tilesim.machine.violation import Violation
 from tilesim.results.check import Coverage
@@ -115,7 +116,10 @@ class Search:
                         raise OutOfTime
                     self.progress(self.coverage)
                 self.assumptions |= run.kernel.assumptions
+                known = num_warnings()
                 run.finish(None if self.failing else self.coverage)
+                if num_warnings() > known:  # again, for their lines
+                    Run(case.with_choices(run.adversary.script), logged=True).finish()
         except (Violation, DesignError):
             return case.with_choices(run.adversary.script if run else ())
         return None

@@ -44,6 +44,8 @@ def _notes(result: CheckResult) -> list[str]:
         lines.append("The problem as given also ran once with no adversary, as in `tilesim run`, and ended properly.")
     if result.assumptions:
         lines.append(f"Assumed, as declared (--drop-assumptions tries without): {'; '.join(result.assumptions)}.")
+    if result.coverage.hardware_assumptions and not result.finding:
+        lines.append(f"Assumed of the hardware: {'; '.join(sorted(result.coverage.hardware_assumptions))}.")
     if result.dropped:
         lines.append(f"Declared, but dropped: {'; '.join(result.dropped)}.")
     return lines + [f"{name}: not applicable: {reason}." for name, reason in result.not_applicable.items()]

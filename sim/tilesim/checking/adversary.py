@@ -72,6 +72,10 @@ class Adversary(Stepper):
         if self.exchanges.has_grown:
             report(self.exchanges.blame(None))
 
+    @property
+    def hardware_assumptions(self) -> set[str]:
+        return self.observer.assumptions if self.observer else set()
+
     def _run_once(self) -> None:
         with watchdog(lambda: self.steps):
             while self.advance():
@@ -80,7 +84,7 @@ class Adversary(Stepper):
 
     def again(self, chooser: Chooser, **settings: Any) -> "Adversary":
         """A new run of the same launch, which has not begun."""
-        same = {"seats": self.seats, "assumptions": self.assumptions, "max_steps": self.max_steps}
+        same: dict[str, Any] = {"seats": self.seats, "assumptions": self.assumptions, "max_steps": self.max_steps}
         other = Adversary(self.relaunch, chooser=chooser, max_ids=self.max_ids, **same | settings)
         other.tick = self.tick
         return other
@@ -123,7 +127,7 @@ class Adversary(Stepper):
             # Before that is called a hang, each spinning role gets to show that its loop has an end after all.
             if last_tries := list(filter(None, (self._atomic_option(role, True) for role in self.atomics))):
                 return last_tries[:1]
-            raise diagnose_hang(machine.clusters.values())
+            raise diagnose_hang(machine.clusters.values(), pending)
         return [Option("launch", idx, idx, is_last) for idx in ids if can_launch] + options
 
     def _ids(self) -> list[int]:

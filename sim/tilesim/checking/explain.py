@@ -43,18 +43,17 @@ def explain(found: Finding, shown: Adversary) -> Finding:
     return dataclasses.replace(found, choices=choices, unusual=unusual, trace=trace)
 
 
-def blame_residency(violation: Violation, stuck: Adversary) -> None:
-    """Notes that a hang is for want of room, if the same launch ends when all its clusters are resident."""
-    grid, waiting = stuck.machine.launch.grid, stuck.machine.queue.left
-    if violation.kind != "livelock" or not waiting or stuck.steps > stuck.max_steps:
+def blame_residency(hang: Violation, stuck: Adversary) -> None:
+    """Keeps a spin's hint at residency only if the same launch ends when all its clusters are resident."""
+    if not hang.unlaunched:
         return
+    grid, assumptions = stuck.machine.launch.grid, {*stuck.assumptions, ALL_RESIDENT}
     try:
-        stuck.again(Scripted(), seats=grid, assumptions={*stuck.assumptions, ALL_RESIDENT}, watch=False).run()
+        stuck.again(Scripted(), seats=grid, assumptions=assumptions, watch=False).run()
     except (Violation, DesignError):
-        return
-    violation.notes += (NO_ROOM.format(waiting),)
-    if len(stuck.machine.clusters) < stuck.seats:
-        violation.notes += (SEATS_TAKEN,)
+        hang.notes = tuple(note for note in hang.notes if note != NO_ROOM.format(hang.unlaunched))
+    else:
+        hang.notes += (SEATS_TAKEN,) * (0 < len(stuck.machine.clusters) < stuck.seats)
 
 
 def _locate(violation: Violation, adversary: Adversary) -> None:

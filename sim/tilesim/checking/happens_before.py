@@ -15,6 +15,7 @@ from tilesim.machine.state import Actor, Barrier, Cell, Cluster, Counter, Cta, G
 
 T = TypeVar("T")
 WARPGROUP = 4
+EARLY_ARRIVALS = "an arrival counts even if no wait has seen the barrier's last phase end, as PTX asks that one has"
 
 
 class _ByPlace(dict[Any, T]):
@@ -50,6 +51,7 @@ class HappensBefore:
         self._in_flight: dict[Job, tuple[int, int, Origin]] = {}  # its clock, and how many went before it in its lane
         self._arrivals = 0  # the bits of all plain arrivals, once some can change places
         self._landing: tuple[Event, int]
+        self.assumptions: set[str] = set()  # about the hardware
 
     def stamp(self, actor: Actor) -> tuple[Event, int]:
         """The event and clock of what the actor, or its first warp, does now. A job acts only while it finishes."""
@@ -171,6 +173,8 @@ class HappensBefore:
         phases, (event, clock) = self.phases[barrier], self.stamp(actor)
         self.threads[actor.role].effects += 1
         phases.require_init(barrier, event, clock)
+        if arrivals and phases.last and not any(wait.is_in(clock) for wait in phases.waits):
+            self.assumptions.add(EARLY_ARRIVALS)
         if self.exchanges.is_seen and not (expected or delivered):
             self._arrivals |= SEEN << event.bit
         if confusion := phases.signal(barrier, Signal(event, clock, arrivals, expected - delivered)):

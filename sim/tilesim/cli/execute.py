@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tilesim.cli.flags import option, with_parameters
-from tilesim.cli.output import BAD_INPUT, VIOLATION, print_json, stdout, tell
+from tilesim.cli.flags import AllowFlag, option, with_parameters
+from tilesim.cli.output import BAD_INPUT, INCOMPLETE, VIOLATION, now_and_then, print_json, stdout, tell
 from tilesim.cli.run import TimelineFiles
 from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, simulated_gpu
 from tilesim.errors import InputError
@@ -29,6 +29,11 @@ def execute(
     arithmetic: Annotated[bool, option("Compute the results. Without, large problems time fast.")] = True,
     schedules: Annotated[int, option("Schedules that --check tries.", "N")] = DEFAULT_SCHEDULES,
     seed: Annotated[int, option("Where the schedules are drawn from.", "N")] = 0,
+    full_outputs: Annotated[
+        bool, option("Check, and fail if a tensor is partly written.", None, "--full-outputs")
+    ] = False,
+    allow: AllowFlag = None,
+    seconds: Annotated[float | None, option("Give up checking as incomplete after this long.", "N")] = None,
     json: Annotated[bool, option("Print JSON; the script's output goes to stderr.", None, "--json")] = False,
     *,
     files: TimelineFiles,
@@ -45,18 +50,21 @@ def execute(
             show_result(stdout(), result)
 
     settings = {"check": check, "arithmetic": arithmetic, "schedules": schedules, "seed": seed, **files.recording}
-    with simulated_gpu(on_launch=report, **settings, **parameters):
+    settings |= {"full_outputs": full_outputs, "allow": allow or (), "seconds": seconds}
+    with simulated_gpu(on_launch=report, progress=now_and_then("Checking"), **settings, **parameters) as gpu:
         ending = run_script(script, arguments or [], is_quiet=json)
     if json:
-        verdict = {"verdict": "pass"} if check else {}
         found = [ending.to_dict()] if isinstance(ending, Violation) else []
-        print_json([*(result.to_dict() | verdict for result in results), *found])
+        print_json([*(result.to_dict() for result in results), *found])
     if len(results) > MAX_DRAWN and (files.plot or files.trace):
         tell(f"Drawing the last {MAX_DRAWN} of {len(results)} launches.")
     files.write(results[-MAX_DRAWN:])
     _conclude(script, ending, json)
     if not results:
         tell(f"{script} launched no Triton kernel.", "yellow")
+    if gpu.verdict == "incomplete":
+        tell("incomplete: the time ran out, with no violation so far. Allow more with --seconds.", "yellow")
+        raise typer.Exit(INCOMPLETE)
 
 
 def _conclude(script: Path, ending: BaseException | None, json: bool) -> None:

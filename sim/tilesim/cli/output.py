@@ -72,6 +72,19 @@ def progress(verb: str) -> Iterator[Callable[[str], None]]:
         yield lambda what: status.update(Text(printable(f"{verb} {what}")))
 
 
+def now_and_then(verb: str) -> Callable[[str], None]:
+    """Progress as a line every few seconds, which leaves the terminal to a script's own output."""
+    logged_at = time.monotonic()
+
+    def update(what: str) -> None:
+        nonlocal logged_at
+        if time.monotonic() - logged_at > LOG_SECONDS:
+            logged_at = time.monotonic()
+            tell(f"{verb} {what}", "dim")
+
+    return update
+
+
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal, and elsewhere a line now and then. Both give the time left."""

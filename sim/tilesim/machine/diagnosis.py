@@ -12,7 +12,7 @@ MAX_CLUSTERS_SHOWN = 4
 NO_ROOM = "Clusters that cannot launch until one of these exits: {}."
 
 
-def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int = 0) -> Violation:
+def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
     """The report for clusters that are stuck for good. If a role spins on a flag, it is a livelock."""
     kinds: dict[tuple[object, ...], list[list[Role]]] = {}
     for cluster in clusters:
@@ -31,12 +31,26 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int = 0) -> Violation
         notes.append(f"Other clusters stuck{alike}: {len(stuck) - len(shown)}.")
     waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
     steps = _own_first(waits)
-    if any(isinstance(role.op, CounterOp) and role.op.spins for roles in stuck for role in roles):
+    if any(map(_spins, (role for roles in stuck for role in roles))):
+        notes += dict.fromkeys(line for roles in shown for role in filter(_spins, roles) for line in _last_write(role))
         notes += [NO_ROOM.format(unlaunched)] * bool(unlaunched)
-        return Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
+        spin = Violation("livelock", "a role spins on a flag that nothing will set", steps, tuple(notes))
+        spin.unlaunched = unlaunched
+        return spin
     count = sum(map(len, stuck))
     message = f"{count} roles wait, and nothing can wake them" if count > 1 else "a role waits, and nothing can wake it"
     return Violation("deadlock", message, steps, tuple(notes))
+
+
+def _spins(role: Role) -> bool:
+    return isinstance(role.op, CounterOp) and role.op.spins
+
+
+def _last_write(role: Role) -> list[str]:
+    assert isinstance(role.op, CounterOp)
+    if (step := getattr(role.op, "last_write", lambda _: None)(role)) is None:
+        return [f"Nothing in this launch has set {role.op.counter}."]
+    return [f"The last write to {role.op.counter}:", *step.lines()]
 
 
 def diagnose_endless(clusters: Iterable[Cluster], steps_taken: int) -> Violation:

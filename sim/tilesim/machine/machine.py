@@ -80,11 +80,15 @@ class Machine:
         value = parts[0].value
         for part in parts:
             if part.value is UNWRITTEN:
-                message = f"{actor} reads {part}, which nothing has written"
-                report(Violation("uninitialized", message), actor.step("reads it"))
+                self.require_written(actor, part)
             if part.value is not value and part.value != value:
                 return [part.value for part in parts]
         return value
+
+    def require_written(self, actor: Actor, cell: Cell) -> None:
+        if cell.value is UNWRITTEN:
+            message = f"{actor} reads {cell}, which nothing has written"
+            report(Violation("uninitialized", message), actor.step("reads it"))
 
     def write(self, actor: Actor, cell: Cell, value: Any) -> None:
         for part in cell.parts:

@@ -51,11 +51,22 @@ def raised_at(error: BaseException) -> tuple[Site, ...]:
     return tuple(site for site in sites if site.file.startswith(_DESIGNS) or not _is_library(site))
 
 
+def keep_own_frames(error: BaseException) -> None:
+    """Takes libraries' frames out of a traceback, in place, since a `with` statement holds on to its head."""
+    error.__suppress_context__, kept = True, error.__traceback__
+    while kept and (after := kept.tb_next):
+        if _is_library(Site(after.tb_frame.f_code.co_filename, after.tb_lineno)):
+            kept.tb_next = after.tb_next
+        else:
+            kept = after
+
+
 def _is_library(site: Site) -> bool:
     return (
         site.is_built_in
         or site.file.startswith(("<frozen", os.path.dirname(os.__file__)))
         or ("site-packages" in site.file)
+        or f"{os.sep}triton{os.sep}runtime{os.sep}" in site.file
     )
 
 

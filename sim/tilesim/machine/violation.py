@@ -45,8 +45,11 @@ class Step:
 class Violation(Exception):
     """A design hung, lost or spoiled a tile, or did something that the hardware leaves undefined.
 
-    `steps` are the roles involved and `notes` follow them in the report, which is `str(violation)`.
+    `steps` are the roles involved and `notes` follow them in the report, which is `str(violation)`. For a spin that
+    never ends, `unlaunched` counts the clusters that had found no room.
     """
+
+    unlaunched = 0
 
     def __init__(self, kind: Kind, message: str, steps: tuple[Step, ...] = (), notes: tuple[str, ...] = ()) -> None:
         super().__init__(kind, message)
@@ -55,6 +58,9 @@ class Violation(Exception):
     def __str__(self) -> str:
         lines = [line for step in self.steps for line in step.lines()]
         return "\n".join([f"{self.kind}: {self.message}", *lines, *self.notes])
+
+    def as_note(self) -> str:
+        return f"Warning, {self.kind}: {self.message}."
 
     def as_warning(self) -> dict[str, Any]:
         return self.to_dict() | {"verdict": "warning"}

@@ -31,10 +31,10 @@ class Coverage:
     targets: set[str] = field(default_factory=set)  # each a GPU and a pipeline
     cluster_sizes: set[int] = field(default_factory=set)
     rings: dict[str, bool] = field(default_factory=dict)
+    hardware_assumptions: set[str] = field(default_factory=set)  # what some run relied on, and PTX does not promise
 
     def to_dict(self) -> dict[str, Any]:
-        in_order = {"targets": sorted(self.targets), "cluster_sizes": sorted(self.cluster_sizes)}
-        return dataclasses.asdict(self) | in_order
+        return {name: sorted(value) if isinstance(value, set) else value for name, value in vars(self).items()}
 
 
 class TraceStep(NamedTuple):
@@ -152,6 +152,16 @@ class CheckResult:
     def __bool__(self) -> bool:
         """True only for a pass, so that `assert tilesim.check(...)` means what it says."""
         return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        """What pytest shows of a failed `assert`, which it cuts short. `str` gives the whole report."""
+        found = self.finding and self.finding.violation
+        sites = [f" at {step.site}" for step in found.steps if step.site] if found else []
+        what = f": {found.kind}: {found.message}{''.join(sites[:1])}" if found else ""
+        return f"<{self.verdict} in {', '.join(self.schedulers)}{what}>"
+
+    def __str__(self) -> str:
+        return str(self.finding.as_violation()) if self.finding else repr(self)
 
     def _repr_html_(self) -> str:
         row = {"verdict": self.verdict, "schedulers": ", ".join(self.schedulers), "method": self.method}

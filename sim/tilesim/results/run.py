@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.machine.instructions import Instructions
+from tilesim.machine.violation import Violation
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.results.timeline import Timeline
 
@@ -54,7 +55,8 @@ class Result(Tabular):
     `tiles` and `empty_tiles` count CTA tiles, `steals` granted cancels, and `tflops` useful work only.
     `busy_wait_us` is how long the other kernel waited for its SMs. `config` is what was used, defaults included.
     The winner of a comparison has `caveats` where its lead is in doubt. `engine` is the one that ran, "core" or
-    "simpy", and is empty for an estimate.
+    "simpy", and is empty for an estimate. A compiled kernel may have `warnings` and, if it was checked, the `verdict`
+    "pass" or "incomplete".
     """
 
     scheduler: str
@@ -87,6 +89,8 @@ class Result(Tabular):
     caveats: tuple[str, ...] = ()
     timeline: Timeline | None = field(default=None, repr=False, compare=False)
     engine: str = field(default="", compare=False)
+    verdict: str = ""
+    warnings: tuple[Violation, ...] = field(default=(), compare=False)
 
     @property
     def name(self) -> str:
@@ -98,7 +102,9 @@ class Result(Tabular):
         return self.timeline
 
     def to_dict(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name != "timeline"}
+        found = {"verdict": self.verdict, "warnings": tuple(warning.as_warning() for warning in self.warnings)}
+        own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in ("timeline", *found)}
+        return own | {name: value for name, value in found.items() if value}
 
     def records(self) -> list[dict[str, Any]]:
         figures = {name: value for name, value in self.to_dict().items() if not isinstance(value, dict | tuple)}

@@ -49,8 +49,11 @@ def show_result(console: Console, result: Result) -> None:
     show_table(console, ("an average SM's time", "us", "share", ""), [*lines, total], left=(0, 3))
     say(console)
     paragraph(console, result.limit, "bold")
-    for note in result.notes:
+    in_short = {warning.as_note() for warning in result.warnings}
+    for note in (note for note in result.notes if note not in in_short):
         paragraph(console, note, "dim")
+    for warning in result.warnings:
+        say(console, f"warning: {warning}", "yellow")
 
 
 def show_comparison(console: Console, comparison: Comparison) -> None:

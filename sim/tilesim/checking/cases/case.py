@@ -52,6 +52,7 @@ class Case:
 
     def check(self) -> None:
         """Runs the case, and raises a `Violation` with a full report if it fails."""
+        __tracebackhide__ = True
         if finding := finding_of(self):
             raise finding.as_violation()
 
@@ -103,6 +104,7 @@ class Run:
         recipe = self.case.recipe
         coverage.targets.add(recipe.gpu.name + ("" if recipe.is_whole_design else f" {recipe.pipeline_name}"))
         coverage.cluster_sizes.add(self.kernel.cluster.size)
+        coverage.hardware_assumptions |= adversary.hardware_assumptions
         if observer := adversary.observer:
             coverage.most_pieces = max(coverage.most_pieces, observer.most_pieces)
             for ring, wrapped in observer.rings():

@@ -12,13 +12,15 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from tilesim.compiled.runtime.cancel import UndefinedId
 from tilesim.compiled.runtime.launch import Call, Code
-from tilesim.compiled.runtime.timed import time_call
-from tilesim.compiled.runtime.verdict import check_call
+from tilesim.compiled.runtime.timed import Timed, time_call
+from tilesim.compiled.runtime.verdict import Budget, Check, Checked, explain_hang
 from tilesim.compiled.ttgir import compiler
 from tilesim.compiled.ttgir.translate import translate
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
+from tilesim.machine.findings import allowing, is_allowed, warn
 from tilesim.machine.resources import KIB
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
@@ -35,9 +37,12 @@ class Settings:
     gpu: Gpu
     options: Options
     arithmetic: bool
+    recording: Recording | None
     schedules: int
     seed: int
-    recording: Recording | None
+    allowed: frozenset[str]
+    full_outputs: bool
+    budget: Budget
 
 
 class Device:
@@ -90,29 +95,52 @@ class Device:
         settings = self.settings
         if metadata.target.arch // 10 != self.capability[0]:
             raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
-        code = _code_of(source, metadata, settings.arithmetic)
+        code = _code_of(source, metadata, settings.arithmetic, settings.schedules > 0)
         flat = compiler.flatten_arguments(source, arguments)
         call = Call(code, tuple(map(int, grid)), flat, settings.gpu, settings.schedules > 0)
         if not call.clusters:
             return
         compiler.request_scratch(metadata, call.clusters)
-        with np.errstate(all="ignore"):
-            try:
-                timed = time_call(call, settings.options, settings.recording)
-            except Violation as violation:
-                violation.notes += (f"Found in the timed run of {metadata.name}.",)
-                raise
+        with np.errstate(all="ignore"), allowing(settings.allowed) as warnings:
+            timed, checked = self._time(call), None
             if settings.schedules:
-                check_call(call, timed, settings.schedules, settings.seed)
-        self.report(dataclasses.replace(timed.result, notes=(*timed.result.notes, *self._notes(code))))
+                check = Check(call, timed, settings.budget)
+                checked = check.run(settings.schedules, settings.seed, settings.full_outputs)
+        result, found = timed.result, warnings.listed()
+        notes = (*result.notes, *self._notes(code, checked), *(warning.as_note() for warning in found))
+        if checked:
+            assumptions = (*result.assumptions, *sorted(checked.assumptions - set(result.assumptions)))
+            verdict = "pass" if checked.is_complete else "incomplete"
+            result = dataclasses.replace(result, verdict=verdict, assumptions=assumptions)
+        self.report(dataclasses.replace(result, notes=notes, warnings=found))
 
-    def _notes(self, code: Code) -> Iterator[str]:
+    def _time(self, call: Call) -> Timed:
+        try:
+            return time_call(call, self.settings.options, self.settings.recording)
+        except Violation as violation:
+            if isinstance(violation, UndefinedId) and is_allowed(violation.kind):
+                warn(violation)
+                call.decodes_garbage = True
+                return self._time(call)
+            explain_hang(call, violation)
+            stops = " It is allowed, but the run cannot go on past it." * is_allowed(violation.kind)
+            violation.notes += (f"Found in the timed run of {call.code.compiled.name}.{stops}",)
+            raise
+
+    def _notes(self, code: Code, checked: Checked | None) -> Iterator[str]:
         if not code.arithmetic:
             yield "Arithmetic was off, so its float outputs were not written."
         elif not self.settings.arithmetic:
             yield "Its own results steer it or are stored as integers, so arithmetic stayed on."
-        if schedules := self.settings.schedules:
-            yield f"No violation in {schedules} adversarial schedule{'s' * (schedules > 1)}."
+        if checked:
+            yield from checked.notes
+            count = f"{checked.schedules} adversarial schedule{'s' * (checked.schedules != 1)}"
+            if not checked.is_complete:
+                yield f"The check is incomplete, which is not a pass: the time ran out after {count}."
+            elif checked.all_there_are:
+                yield f"No violation in {count}. With no atomic and no steal, that covers every order of its CTAs."
+            else:
+                yield f"No violation in {count}."
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[list[Result]]:
@@ -127,13 +155,13 @@ class Device:
             self.settings, self.report = settings, report
 
 
-_CODES: dict[tuple[str, str, bool], Code] = {}
+_CODES: dict[tuple[str, str, bool, bool], Code] = {}
 
 
-def _code_of(source: Any, metadata: Any, arithmetic: bool) -> Code:
-    key = metadata.hash, compiler.file_of(source), arithmetic
+def _code_of(source: Any, metadata: Any, arithmetic: bool, is_checked: bool) -> Code:
+    key = metadata.hash, compiler.file_of(source), arithmetic, is_checked
     if key not in _CODES:
-        _CODES[key] = translate(compiler.load(source, metadata), arithmetic)
+        _CODES[key] = translate(compiler.load(source, metadata), arithmetic, is_checked)
     return _CODES[key]
 
 

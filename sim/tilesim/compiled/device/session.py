@@ -2,13 +2,18 @@
 
 import contextlib
 import importlib.util
+import math
 import os
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tilesim.errors import InputError, unknown
 from tilesim.gpus import Gpu, load_gpu
+from tilesim.machine.findings import kinds_named
+from tilesim.machine.sites import keep_own_frames
+from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
 from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options, parse_options
@@ -25,6 +30,16 @@ class SimulatedGpu:
     num_sms: int
     launches: list[Result] = field(default_factory=list)
 
+    @property
+    def warnings(self) -> tuple[Violation, ...]:
+        return tuple(warning for launch in self.launches for warning in launch.warnings)
+
+    @property
+    def verdict(self) -> str:
+        """It is "incomplete" if any check ran out of time, otherwise "pass", or nothing if no launch was checked."""
+        verdicts = {launch.verdict for launch in self.launches}
+        return "incomplete" if "incomplete" in verdicts else "pass" * ("pass" in verdicts)
+
 
 @contextlib.contextmanager
 def simulated_gpu(
@@ -39,13 +54,21 @@ def simulated_gpu(
     sm: int | None = None,
     patch_torch: bool = True,
     on_launch: Callable[[Result], object] | None = None,
+    full_outputs: bool = False,
+    allow: str | Iterable[str] = (),
+    seconds: float | None = None,
+    progress: Callable[[str], object] | None = None,
     **conditions: Any,
 ) -> Iterator[SimulatedGpu]:
     """Inside, `kernel[grid](...)` on CPU tensors is compiled by Triton for that GPU, and is run and timed on the model.
 
     With `check`, each launch is also run under `schedules` adversarial schedules drawn from `seed`, and raises
-    `Violation` if one goes wrong. Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and
-    `sm` record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
+    `Violation` if one goes wrong. `full_outputs` is a check under which a tensor that a launch writes only in part is a
+    lost tile. Findings of the kinds in `allow` become warnings. Checks tell `progress` how far they are, and once they
+    have taken `seconds` in all, they end as incomplete.
+
+    Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and `sm`
+    record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
     GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz`,
     `sm_spread` and `engine`.
     """
@@ -56,27 +79,39 @@ def simulated_gpu(
             raise InputError(f"{name} = {value!r}: should be a whole number from {least}")
     if sm is not None and sm >= description.num_sms:
         raise InputError(f"there is no SM {sm}: {description.name} has 0 to {description.num_sms - 1}")
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+        raise InputError(f"seconds = {seconds!r}: should be above zero")
+    allowed = kinds_named(allow)
     if missing := [name for name in ("torch", "triton", "ml_dtypes") if not importlib.util.find_spec(name)]:
         raise InputError(
             f"the simulated GPU needs the kernel extra, and lacks {', '.join(missing)}; "
             "in tilesim's source folder, run: pip install '.[kernel]'"
         )
     from tilesim.compiled.device import driver, torch_cuda
+    from tilesim.compiled.runtime.verdict import Budget
     from tilesim.compiled.ttgir import compiler
 
     def report(result: Result) -> None:
         handle.launches.append(result)
         if on_launch:
             on_launch(result)
+        elif result.verdict == "incomplete":
+            warnings.warn(f"the check of {result.scheduler} ran out of time, and is not a pass", stacklevel=2)
 
     compiler.require_supported_release()
     recording = Recording(sm, roles) if timeline or roles or sm is not None else None
-    settings = driver.Settings(description, options, arithmetic, schedules * check, seed, recording)
+    schedules, budget = schedules * (check or full_outputs), Budget(seconds or math.inf, progress)
+    checks = schedules, seed, allowed, full_outputs, budget
+    settings = driver.Settings(description, options, arithmetic, recording, *checks)
     device = driver.Device(settings, report)
     handle = SimulatedGpu(description, device.num_sms)
     patched = torch_cuda.standing_in_for_cuda(device) if patch_torch else contextlib.nullcontext()
     with compiler.active_driver(device), patched:
-        yield handle
+        try:
+            yield handle
+        except Violation as violation:
+            keep_own_frames(violation)
+            raise
 
 
 def _options(gpu: object, conditions: dict[str, Any]) -> Options:

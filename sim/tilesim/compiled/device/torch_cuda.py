@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from triton._C.libtriton import nvidia
 
 from tilesim.compiled.device.driver import Device, benchmark
+from tilesim.compiled.runtime import unwritten
+from tilesim.compiled.runtime.memory import Allocation, is_in_memory
 from tilesim.machine.resources import KIB
 
 
@@ -22,7 +24,19 @@ def _is_cuda(device: object) -> bool:
     return isinstance(device, str) and device.partition(":")[0] == "cuda"
 
 
+_EMPTY = (
+    *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
+    *(torch.Tensor.new_empty, torch.Tensor.new_empty_strided),
+)
+
+
 class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
+    """With `marks_empty`, a new empty tensor gets the pattern by which a check knows that nothing has written it."""
+
+    def __init__(self, marks_empty: bool) -> None:
+        super().__init__()
+        self.marks_empty = marks_empty
+
     def __torch_function__(
         self, function: Callable[..., Any], _: object, arguments: tuple[Any, ...] = (), named: Any = None
     ) -> Any:
@@ -35,7 +49,10 @@ class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
             named["device"] = "cpu"
         if function is torch.Tensor.to:
             arguments = tuple("cpu" if _is_cuda(argument) else argument for argument in arguments)
-        return function(*arguments, **named)
+        result = function(*arguments, **named)
+        if self.marks_empty and function in _EMPTY and named.get("out") is None and is_in_memory(result):
+            unwritten.fill(Allocation("", result.untyped_storage()).bytes)
+        return result
 
 
 class _Cublas:
@@ -80,7 +97,7 @@ def standing_in_for_cuda(device: Device) -> Iterator[None]:
         mock.patch.multiple(torch.cuda, **functions),
         mock.patch.multiple(triton.testing, do_bench=benchmark, do_bench_cudagraph=benchmark),
         mock.patch.object(nvidia.cublas, "CublasLt", _Cublas),
-        _OnCpu(),
+        _OnCpu(device.settings.schedules > 0),
     ):
         yield
 

@@ -6,22 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.compiled.runtime.footprints import Footprint
+from tilesim.compiled.runtime.footprints import Footprint, Lanes
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.numbers import own_part, spread, unsigned
+from tilesim.compiled.runtime.ownership import Touch
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Array
-from tilesim.compiled.runtime.state import Steps, Warps, warps_of
-from tilesim.compiled.runtime.tracker import RESULT, SCRATCH
+from tilesim.compiled.runtime.state import Steps, Warps, place, warps_of
+from tilesim.compiled.runtime.tracker import RESULT, SCRATCH, UNTOUCHED
 from tilesim.compiled.runtime.transfers import Access
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import Put
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED
 from tilesim.machine.state import Counter, Role
+from tilesim.machine.violation import Step
 
 Update = Callable[..., Any]
 POLL_NS = 300  # what one poll takes off a timeout
+VOLATILE_ACQUIRES = "a volatile load that sees a flag also acquires what was released with it"
 
 
 def exchange(_: Array, new: Array) -> Array:
@@ -66,7 +69,10 @@ TMA_REDUCTIONS: dict[int, Update] = {
 
 @dataclass(frozen=True)
 class Atomic:
-    """One atomic op of a kernel. Without an `update` it only reads. It `orders` if it goes element by element."""
+    """One atomic op of a kernel. Without an `update` it only reads. It `orders` if it goes element by element.
+
+    It `is_narrow` if its scope is its CTA, and `is_volatile` if it is a volatile load with no fence to acquire for it.
+    """
 
     access: Access
     update: Update | None
@@ -74,14 +80,21 @@ class Atomic:
     releases: bool
     is_used: bool
     orders: bool
+    is_narrow: bool
+    is_volatile: bool
+
+    def touch(self, lanes: Lanes) -> Touch:
+        return Touch(lanes, self.access.owners, self.update is not None, True, self.is_narrow)
 
 
 class WordOp(CounterOp):
     """An atomic on one integer. With `stuck_at`, seeing that value again would change nothing, so it sleeps instead."""
 
-    def __init__(self, w: Warps, atomic: Atomic, allocation: Allocation, idx: int, operands: list[Array]) -> None:
-        dtype = atomic.access.dtype
-        address = allocation.start + idx * dtype.itemsize
+    def __init__(
+        self, w: Warps, atomic: Atomic, lanes: Lanes, allocation: Allocation, idx: int, operands: list[Array]
+    ) -> None:
+        dtype, self.lanes = atomic.access.dtype, lanes
+        address = self.address = allocation.start + idx * dtype.itemsize
         counter = w.run.counters.setdefault(address, Counter(f"{allocation.name}[{idx}]"))
         super().__init__(counter, 0, relaxed=not (atomic.acquires or atomic.releases))
         self.atomic, self.allocation, self.idx, self.operands = atomic, allocation, idx, operands
@@ -89,7 +102,7 @@ class WordOp(CounterOp):
         self.stuck_at: int | None = None
         counter.value = int(self.cell[0])
         if atomic.orders and atomic.is_used:
-            w.run.watched[counter] = self.cell
+            w.run.watched[address] = self.cell
 
     def __repr__(self) -> str:
         return f"{'Atomic' if self.atomic.update else 'Poll'}({self.counter})"
@@ -103,23 +116,31 @@ class WordOp(CounterOp):
         old = counter.value = int(cell[0])
         new = self.updated(old)
         changes = new not in (None, old)
+        if run.tracker:  # first, so that what a poll acquires is not taken to precede it
+            place(machine, role)
+            uses_old = atomic.is_used or atomic.update not in (overwrite, exchange)
+            state = SCRATCH if atomic.is_used else RESULT if changes else UNTOUCHED
+            run.tracker.touch_word(machine, role, self.allocation, self.idx, cell.dtype, uses_old, state)
+            if atomic.is_volatile:
+                run.assume(VOLATILE_ACQUIRES)
         if old == self.stuck_at and not changes:
             counter.waiters.append(role)
             return BLOCKED
         if machine.observer:
             writes = changes or atomic.update not in (None, compare_and_swap)
             order = {"relaxed": self.relaxed, "acquires": atomic.acquires, "releases": atomic.releases}
-            machine.observer.atomic(role, counter, reads=atomic.update is not overwrite, writes=writes, **order)
+            reads, touch = atomic.update is not overwrite, atomic.touch(self.lanes)
+            machine.observer.atomic(role, counter, reads=reads, writes=writes, access=touch, **order)
         if changes:
             self.allocation.will_write()
             cell[:] = new
-            if run.watched:
-                run.wake_spinners(machine)
+            run.last_writes[self.address] = Step(str(role), f"changes it from {old} to {new}", atomic.access.sites)
+            run.wake_spinners(machine, self.address, cell.itemsize)
             counter.value = int(cell[0])
-        if run.tracker and (changes or atomic.is_used):
-            place = slice(self.idx * cell.itemsize, (self.idx + 1) * cell.itemsize)
-            run.tracker.mark(role, self.allocation, place, cell.dtype, SCRATCH if atomic.is_used else RESULT)
         return old
+
+    def last_write(self, role: Role) -> Step | None:
+        return warps_of(role).run.last_writes.get(self.address)
 
     def explain(self, role: Role) -> str:
         return f"spins on {self.counter}, which stays at {self.counter.value}"
@@ -131,7 +152,7 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
     is_mine = not w.rank & access.split.copies
     lanes = access.lanes(w, pointers, mask if is_mine else False, "updates" if atomic.update else "reads")
     if any(operand is None for operand in operands):
-        w.run.touch(w.machine, w.role, lanes, "reduce")
+        w.run.touch(w.machine, w.role, atomic.touch(lanes))
         return (yield Put(lanes.box, reduces=True))
     arrays = [spread(np.asarray(own_part(x, access.split, w.rank), access.dtype), lanes.shape) for x in operands]
     if atomic.orders or (access.dtype.kind == "i" and lanes.nbytes == access.dtype.itemsize):
@@ -139,12 +160,12 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
         for allocation, indices, where in lanes.pieces():
             chosen, seen = [np.reshape(array[where], -1) for array in arrays], []
             for i, idx in enumerate(np.reshape(indices, -1).tolist()):
-                op = WordOp(w, atomic, allocation, idx, [array[i : i + 1] for array in chosen])
+                op = WordOp(w, atomic, lanes, allocation, idx, [array[i : i + 1] for array in chosen])
                 seen.append((yield from _poll(w, op, turn if lanes.nbytes == access.dtype.itemsize else None)))
             old[where] = np.reshape(seen, np.shape(indices))
         return access.result(w, old)
     old = update_all(lanes, atomic.update, *arrays) if atomic.update else lanes.read()
-    w.run.touch(w.machine, w.role, lanes, "reduce" if atomic.update else "read")
+    w.run.touch(w.machine, w.role, atomic.touch(lanes))
     if atomic.is_used:
         w.fetches.append(lanes)
     if atomic.update:
@@ -170,7 +191,7 @@ def poll_until(w: Warps, atomic: Atomic, pointers: Pointers, expected: Any, time
     for allocation, indices, where in lanes.pieces():
         outcomes = []
         for idx, value in zip(np.reshape(indices, -1).tolist(), np.reshape(wanted[where], -1).tolist(), strict=True):
-            op = WordOp(w, atomic, allocation, idx, [])
+            op = WordOp(w, atomic, lanes, allocation, idx, [])
             while (seen := (yield op)) != value and (timeout_ns is None or (timeout_ns := timeout_ns - POLL_NS) > 0):
                 op.stuck_at = seen if timeout_ns is None else None
             outcomes.append(seen == value)

@@ -13,15 +13,22 @@ from tilesim.compiled.runtime.shapes import Split
 from tilesim.compiled.runtime.state import Chip, Steps, Warps
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.barriers import Arrive, RemoteArrive
+from tilesim.machine.findings import warn
 from tilesim.machine.groups import Await
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, Op
-from tilesim.machine.state import Barrier, Role, Shared
+from tilesim.machine.state import Barrier, Cta, Role, Shared
+from tilesim.machine.violation import Violation
+
+REMOTE_IN_ORDER = "one warp's remote arrivals land in order, and before its next cluster barrier or its exit"
 
 
-def initialise(w: Warps, view: View, count: int, sharers: int) -> None:
-    """`sharers` has the bits of a rank that do not matter."""
+def initialise(w: Warps, view: View, count: int, sharers: int, is_users: bool) -> None:
+    """`sharers` has the bits of a rank that do not matter. A barrier that is not the user's is the compiler's."""
     if not w.rank & sharers:
+        if is_users and (live := w.barriers.get(view.offset)):
+            message = f"{view} is initialised over {live}, an mbarrier that has not been invalidated"
+            warn(Violation("undefined", message), w.role.step("initialises it"))
         invalidate(w, view)
         cta = w.chip.cta
         barrier = Barrier(view.shared, cta, view.word.idx, 0)
@@ -57,6 +64,7 @@ def arrive_in_cluster(w: Warps, view: View, count: int, tx: int, sharers: int, r
             if barrier.cta is w.chip.cta:
                 yield Arrive(barrier, count, tx=tx)
             else:
+                w.run.assume(REMOTE_IN_ORDER)
                 op = RemoteArrive(barrier, count, tx=tx)
                 op.sites = w.sites
                 yield op
@@ -65,7 +73,8 @@ def arrive_in_cluster(w: Warps, view: View, count: int, tx: int, sharers: int, r
 class _ClusterBarrier:
     """One partition's warps in every CTA."""
 
-    def __init__(self) -> None:
+    def __init__(self, cta: Cta) -> None:
+        self.cta = cta
         self.roles: list[Role] = []
         self.values: dict[int, Any] = {}
 
@@ -87,7 +96,7 @@ class Meet(Op):
 
     def apply(self, machine: Machine, role: Role) -> Any:
         ctas = role.cta.cluster.ctas
-        meeting = ctas[0][_CLUSTER_BARRIERS].setdefault(role.name, _ClusterBarrier())
+        meeting = ctas[0][_CLUSTER_BARRIERS].setdefault(role.name, _ClusterBarrier(ctas[0]))
         self.meeting = meeting.values
         if machine.observer:
             machine.observer.joined(role, meeting)

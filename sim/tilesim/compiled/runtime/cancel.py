@@ -14,11 +14,14 @@ from tilesim.compiled.runtime.state import Chip, Warps
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.state import Buffer, Cta, Shared
-from tilesim.machine.values import Response
+from tilesim.machine.values import GARBAGE_ID, Response
 from tilesim.machine.violation import Violation
 
 UNDEFINED: Any = object()
-GARBAGE = 1  # failed responses have been seen to decode to ids near this
+
+
+class UndefinedId(Violation):
+    """The run cannot go on with `UNDEFINED`. If this is allowed, later runs decode a failure as hardware does."""
 
 
 def response_buffer(chip: Chip, view: View) -> Buffer:
@@ -38,6 +41,7 @@ def response_buffer(chip: Chip, view: View) -> Buffer:
 
 
 def try_cancel(w: Warps, response: View, barrier: View) -> TryCancel:
+    w.run.has_cancelled = True
     in_cluster = len(w.chip.cta.cluster.ctas) > 1
     return TryCancel(response_buffer(w.chip, response), w.barriers[barrier.offset], multicast=in_cluster)
 
@@ -49,12 +53,14 @@ def as_response(value: object) -> Response:
 
 
 def program_id(w: Warps, response: Response, axis: int) -> Any:
-    return w.run.program_id(response.cluster_idx, axis) if response.granted else UNDEFINED
+    if response.granted:
+        return w.run.program_id(response.cluster_idx, axis)
+    return w.run.program_id(GARBAGE_ID, axis) if w.run.decodes_garbage else UNDEFINED
 
 
 def defined(value: Any) -> Any:
     if value is UNDEFINED:
-        raise Violation("undefined", "the id of a failed try_cancel is used; test is_canceled() first")
+        raise UndefinedId("undefined", "the id of a failed try_cancel is used; test is_canceled() first")
     return value
 
 
@@ -64,7 +70,7 @@ def unless_masked(pointers: Any, mask: Any) -> Any:
 
 def or_garbage(value: Any, dtype: np.dtype[Any], rank: int) -> Any:
     """An undefined id may be passed on through shared memory, beside a flag that says not to use it."""
-    return np.full((1,) * rank, GARBAGE, dtype) if value is UNDEFINED else value
+    return np.full((1,) * rank, GARBAGE_ID, dtype) if value is UNDEFINED else value
 
 
 def decided(is_or: bool, a: Any, b: Any) -> Any:

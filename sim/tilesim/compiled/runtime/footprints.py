@@ -12,6 +12,7 @@ from tilesim.compiled.runtime.numbers import spread, to_tf32
 from tilesim.compiled.runtime.pointers import Pointers, advance
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.machine.boxes import Box
+from tilesim.machine.findings import report
 from tilesim.machine.launch import Rows
 from tilesim.machine.violation import Violation
 from tilesim.timing.costs import LINE_BYTES
@@ -30,6 +31,11 @@ class Footprint:
     fill: Any
     nbytes: int
     shape: Shape
+
+    @property
+    def origin(self) -> Allocation | None:
+        """The one allocation that it lies in, where that is known without looking at each address."""
+        raise NotImplementedError
 
     def pieces(self) -> Iterator[Piece]:
         """For each allocation: the indices of the elements in it, and which of the tensor's those are."""
@@ -60,7 +66,7 @@ class Footprint:
 
 
 class Lanes(Footprint):
-    """A tensor of pointers under a mask. Raises a `Violation` if one that is not masked strays."""
+    """A tensor of pointers under a mask. One that strays is reported and then masked."""
 
     __slots__ = ("mask", "memory", "pointers", "verb")
 
@@ -79,7 +85,18 @@ class Lanes(Footprint):
         low, high, origin = pointers.base + pointers.offsets.low, pointers.base + pointers.offsets.high, pointers.origin
         self.box = Box(low, high - low + dtype.itemsize, self.nbytes)
         if count and not (origin and origin.start <= low and high + dtype.itemsize <= origin.end):
-            list(self.pieces())
+            try:
+                list(self.pieces())
+            except Violation as stray:
+                report(stray)
+                addresses = spread(pointers.addresses(), shape)
+                start, end = (origin.start, origin.end) if origin else (0, 0)
+                self.mask = (start <= addresses) & (addresses + dtype.itemsize <= end) & np.asarray(mask, np.bool_)
+                self.nbytes = int(np.count_nonzero(self.mask)) * dtype.itemsize
+
+    @property
+    def origin(self) -> Allocation | None:
+        return self.pointers.origin
 
     def pieces(self) -> Iterator[Piece]:
         if not self.nbytes:
@@ -194,7 +211,12 @@ class Window(Footprint):
             allocation = self.allocation = descriptor.base.origin or memory.holding(address, verb)
             if address < allocation.start or address + reach > allocation.end:
                 worst = address if address < allocation.start else address + reach - dtype.itemsize
-                raise allocation.stray(verb, worst, dtype.itemsize)
+                report(allocation.stray(verb, worst, dtype.itemsize))
+                self.nbytes, self.extents = 0, (0,) * len(shape)
+
+    @property
+    def origin(self) -> Allocation | None:
+        return self.allocation if self.nbytes else None
 
     def _inside(self) -> tuple[slice, ...]:
         starts = (max(0, -at) for at in self.corner)

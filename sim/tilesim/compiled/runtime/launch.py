@@ -9,10 +9,11 @@ from typing import Any
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
 from tilesim.compiled.runtime.partitions import Crew
+from tilesim.compiled.runtime.regions import RegionMap
 from tilesim.compiled.runtime.shapes import Shape
 from tilesim.compiled.runtime.state import Body, Run, Steps, Warps
 from tilesim.compiled.runtime.tensor import Dot
-from tilesim.compiled.runtime.tracker import AccessTracker, RegionMap
+from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Launch, RoleSpec
@@ -58,6 +59,7 @@ class Code:
     spins: bool
     reads_clock: bool
     multipliers: int  # the partitions that share a tile's MMAs
+    compared: tuple[int, ...] = ()  # the constants that it compares loaded integers with
 
     @property
     def main_dot(self) -> Dot | None:
@@ -87,6 +89,7 @@ class Call:
         self.sizes = compiled.smem_bytes, code.tmem_bytes
         self.region_map = RegionMap(*self.sizes) if is_checked else None
         self._sharing, self._has_run = Sharing(), False
+        self.decodes_garbage = False
 
     @property
     def assumptions(self) -> frozenset[Assumption]:
@@ -101,6 +104,7 @@ class Call:
         tracker = AccessTracker(self.region_map, code.compiled.is_gluon) if self.region_map else None
         run = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
         run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
+        run.decodes_garbage = self.decodes_garbage
         lives: list[Callable[[Warps], Steps]] = [lambda w: crew.lead(w, code.kernel, self.arguments)]
         lives += [functools.partial(crew.serve, idx=idx) for idx in range(crew.workers)]
         programs: list[Any] = [functools.partial(Warps, run, lines=code.lines, life=life) for life in lives]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilesim.compiled.runtime.barriers import barrier_at
 from tilesim.compiled.runtime.numbers import cut, from_own_part, own_part, spread
+from tilesim.compiled.runtime.ownership import Owners
 from tilesim.compiled.runtime.shapes import Array, NotModelled, Slices, Split
 from tilesim.compiled.runtime.state import Chip, Steps, Warps, warps_of
 from tilesim.compiled.runtime.views import View
@@ -17,18 +18,18 @@ from tilesim.machine.state import Job, Role
 from tilesim.machine.violation import Violation
 
 
-def load(w: Warps, view: View, wanted: bool) -> Array | None:
+def load(w: Warps, view: View, wanted: bool, owners: Owners | None) -> Array | None:
     """For registers whose box in each CTA lies inside that CTA's part of the buffer."""
-    w.chip.touch(w.machine, w.role, view, False)
+    w.chip.touch(w.machine, w.role, view, False, owners)
     if not wanted:
         return None
     whole = from_own_part(w.chip.array(view), view.split, w.rank)
     return whole.copy() if view.split.is_whole else whole
 
 
-def store(w: Warps, view: View, value: Array | None) -> None:
+def store(w: Warps, view: View, value: Array | None, owners: Owners | None) -> None:
     """For registers whose box in each CTA covers that CTA's part of the buffer."""
-    w.chip.touch(w.machine, w.role, view, True)
+    w.chip.touch(w.machine, w.role, view, True, owners)
     if view.in_tmem:
         w.chip.fresh_stages.add(view.stage)
     if value is not None:

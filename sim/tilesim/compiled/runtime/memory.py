@@ -2,14 +2,25 @@
 
 import ctypes
 import gc
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from tilesim.compiled.runtime.shapes import Array
+from tilesim.compiled.runtime import unwritten
+from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.errors import InputError
 from tilesim.machine.violation import Violation
+
+
+class Extent(NamedTuple):
+    """The part of a storage that one argument is. Its offset and strides are in bytes."""
+
+    name: str
+    offset: int
+    shape: Shape
+    strides: Shape
 
 
 class Allocation:
@@ -20,6 +31,19 @@ class Allocation:
         self.start, self.end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
         self.bytes = np.frombuffer((ctypes.c_char * storage.nbytes()).from_address(self.start), np.uint8)
         self.initial: Array | None = None
+        self.extents: list[Extent] = []
+        self._unwritten: dict[np.dtype[Any], Array | None] = {}
+
+    def unwritten(self, dtype: np.dtype[Any]) -> Array | None:
+        """Which elements nothing had written before the launch, if there are any."""
+        if dtype not in self._unwritten:
+            self._unwritten[dtype] = unwritten.find(self.bytes if self.initial is None else self.initial, dtype)
+        return self._unwritten[dtype]
+
+    @property
+    def may_hold_flags(self) -> bool:
+        """Whether integers have been read from it, and it began with some unwritten."""
+        return any(dtype.kind == "i" and found is not None for dtype, found in self._unwritten.items())
 
     def will_write(self) -> None:
         if self.initial is None:
@@ -42,7 +66,8 @@ class GlobalMemory:
     def __init__(self) -> None:
         self.allocations: dict[tuple[int, int], Allocation] = {}
 
-    def register(self, name: str, tensor: Any) -> Allocation:
+    def register(self, name: str, tensor: Any, shape: Sequence[int] = (), strides: Sequence[int] = ()) -> Allocation:
+        """A descriptor has a `shape` and `strides` of its own."""
         while not isinstance(tensor, torch.Tensor) and hasattr(tensor, "base"):  # Triton's `reinterpret`
             tensor = tensor.base
         if not isinstance(tensor, torch.Tensor):
@@ -53,7 +78,13 @@ class GlobalMemory:
         key = storage.data_ptr(), storage.nbytes()
         if key not in self.allocations:
             self.allocations[key] = Allocation(name, storage)
-        return self.allocations[key]
+        size, allocation = tensor.element_size(), self.allocations[key]
+        shape, strides = tuple(shape or tensor.shape), tuple(size * step for step in strides or tensor.stride())
+        extent = Extent(name, tensor.data_ptr() - allocation.start, shape, strides)
+        last = extent.offset + sum((count - 1) * step for count, step in zip(shape, strides, strict=True))
+        if all(shape) and last < len(allocation.bytes):  # a descriptor for ragged batches claims far more
+            allocation.extents.append(extent)
+        return allocation
 
     def holding(self, address: int, verb: str) -> Allocation:
         """The allocation at an address that the kernel had as an integer, as from a table of groups. Its tensor need
@@ -62,7 +93,8 @@ class GlobalMemory:
             if allocation.start <= address < allocation.end:
                 return allocation
         for candidate in gc.get_objects():
-            if type(candidate) in (torch.Tensor, torch.nn.Parameter) and _holds(candidate, address):
+            storage = candidate.untyped_storage() if is_in_memory(candidate) else None
+            if storage is not None and 0 <= address - storage.data_ptr() < storage.nbytes():
                 return self.register(f"the tensor of shape {tuple(candidate.shape)}", candidate)
         raise Violation("undefined", f"a stray access: the kernel {verb} address {address:#x}, which is in no tensor")
 
@@ -79,11 +111,10 @@ class GlobalMemory:
             allocation.bytes[:] = (snapshot or {}).get(allocation, allocation.initial)
 
 
-def _holds(tensor: Any, address: int) -> bool:
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+def is_in_memory(tensor: Any) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return False
     try:
-        storage = tensor.untyped_storage()
-        return bool(0 <= address - storage.data_ptr() < storage.nbytes())
+        return bool(tensor.is_cpu and tensor.layout == torch.strided and tensor.untyped_storage().data_ptr())
     except (RuntimeError, NotImplementedError):  # one of torch's stand-ins, which have no data
         return False

@@ -5,6 +5,7 @@ from typing import Any
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.runtime.state import Body, Steps, Warps, warps_of
 from tilesim.errors import InputError
+from tilesim.machine.findings import warn
 from tilesim.machine.groups import Await, StoreWait
 from tilesim.machine.machine import Machine
 from tilesim.machine.named_barriers import Signal, Sync
@@ -82,15 +83,18 @@ def _live(w: Warps, life: Steps) -> Steps:
         raise
     except NotModelled as error:
         raise refusal(error, w.sites) from None
-    # Triton's own tutorials end on a store that nothing waits for, so that is an assumption and not a fault.
+    # Gluon's tutorials and CUTLASS end on a store or a prefetch that nothing waits for, so those are only warnings.
     if w.unawaited_stores:
         w.run.assumptions.add(OUTLIVES_STORES)
+        step = Step(str(w.role), f"issued {w.last_store}", getattr(w.last_store, "sites", ()))
+        warn(Violation("undefined", f"{w.chip.cta} can exit while a TMA store is in flight", (step,)))
         yield StoreWait(0)
     yield Await("copies")
-    # A CTA that exits before its loads have landed is at fault. A launch that is not checked waits, and says so.
-    if not w.run.tracker and w.machine.unfinished(w.role, "loads"):
-        yield Await("loads")
-        if w.chip.cta.live_roles == 1:
+    if w.machine.unfinished(w.role, "loads"):
+        yield Await("loads")  # which tells the checker nothing, so that it warns of any load that no barrier covers
+        if w.chip.cta.live_roles == 1 and not w.machine.observer:
             w.run.assumptions.add(OUTLIVES_LOADS)
+            if not w.run.tracker:
+                warn(Violation("undefined", f"{w.chip.cta} exits while a TMA load is in flight"), w.role.step("exits"))
     yield Await("commits")
     yield Await("remote")

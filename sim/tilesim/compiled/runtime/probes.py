@@ -9,6 +9,7 @@ from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Shape
 from tilesim.compiled.runtime.state import Steps, Warps
 from tilesim.machine.control import Compute
+from tilesim.machine.findings import report
 from tilesim.machine.violation import Violation
 from tilesim.timing.driver import TimingDriver
 
@@ -18,6 +19,7 @@ READ_CYCLES = 32  # not nothing, so that a loop which waits for the clock ends
 def read_register(w: Warps, name: str, dtype: np.dtype[Any], rank: int) -> Steps:
     """An untimed run has no SMs and no clock, and gives values that merely rise."""
     yield Compute(READ_CYCLES)
+    w.run.has_probed = True
     if name == "cluster_ctarank":
         value = w.rank
     elif isinstance(driver := w.machine.driver, TimingDriver):
@@ -45,4 +47,4 @@ def show(
 
 def require(condition: Any, message: str) -> None:
     if not np.all(condition):
-        raise Violation("invariant", f"a device assertion fails: {message}")
+        report(Violation("invariant", f"a device assertion fails: {message}"))

@@ -13,27 +13,30 @@ from tilesim.checking.happens_before import HappensBefore
 from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Lanes
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
+from tilesim.compiled.runtime.ownership import Owners, Touch
 from tilesim.compiled.runtime.shapes import Array, Shape
-from tilesim.compiled.runtime.tracker import RESULT, AccessTracker, Use
+from tilesim.compiled.runtime.tracker import RESULT, AccessTracker
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
 from tilesim.machine.state import Actor, Address, Barrier, Buffer, Counter, Cta, Role, Shared
-from tilesim.machine.violation import Violation
+from tilesim.machine.violation import Step, Violation
 
 Steps = Generator[Op, Any, Any]
 Body = Callable[..., Steps]
 POISON = 0xFF  # NaN in every float type
+WIDEST_FLAG = 8
 
 
 class Run:
     """One run of one launch. `tracker` is there if the launch is checked, and `prints` is on for one run of several.
 
-    With `repeats`, loops give their regular laps as a `Repeat`.
+    With `repeats`, loops give their regular laps as a `Repeat`. With `decodes_garbage`, a failed cancel gives an id.
+    `last_writes` has who last stored or updated a single value, by its address.
     """
 
-    prints = repeats = False
+    prints = repeats = decodes_garbage = has_cancelled = has_probed = False
 
     def __init__(
         self, grid: Shape, memory: GlobalMemory, sizes: tuple[int, int], tracker: AccessTracker | None, sharing: Sharing
@@ -41,7 +44,8 @@ class Run:
         self.grid, self.memory, self.sizes, self.tracker, self.sharing = grid, memory, sizes, tracker, sharing
         self.chips: Shared[Chip] = Shared("memory", lambda _, cta: Chip(self, cta))
         self.counters: dict[int, Counter] = {}
-        self.watched: dict[Counter, Array] = {}  # what roles spin on
+        self.watched: dict[int, Array] = {}  # what roles spin on, by address
+        self.last_writes: dict[int, Step] = {}
         self.responses: dict[Hashable, Shared[Any]] = {}
         self.stored: set[Hashable] = set()
         self.assumptions: set[str] = set()
@@ -50,25 +54,41 @@ class Run:
         x, y, _ = self.grid
         return (cluster_idx % x, cluster_idx // x % y, cluster_idx // (x * y))[axis]
 
-    def touch(self, machine: Machine, actor: Actor, footprint: Footprint, use: Use, state: int = RESULT) -> None:
-        """To be called for each access to global memory, and for a write once it is done."""
+    def assume(self, assumption: str) -> None:
+        """Something about the hardware that only a verdict rests on."""
         if self.tracker:
-            _place(machine, actor)
-            self.tracker.touch_global(machine, actor, footprint, use, state)
-        if use != "read":
-            if (key := footprint.box[:2]) not in self.stored:  # storing the same again and again is no progress
+            self.assumptions.add(assumption)
+
+    def read(self, machine: Machine, actor: Actor, footprint: Footprint, owners: Owners | None = None) -> None:
+        """To be called for each plain read of global memory."""
+        if self.tracker:
+            place(machine, actor)
+            self.tracker.read(machine, actor, footprint, owners)
+
+    def touch(self, machine: Machine, actor: Actor, touch: Touch, state: int = RESULT) -> None:
+        """To be called for each other access to global memory, and for a write once it is done."""
+        if self.tracker:
+            place(machine, actor)
+            self.tracker.touch_global(machine, actor, touch, state)
+        if touch.writes and isinstance(footprint := touch.place, Footprint):
+            address, span = key = footprint.box[:2]
+            if key not in self.stored:  # storing the same again and again is no progress
                 self.stored.add(key)
                 machine.stores += 1
-            if self.watched:
-                self.wake_spinners(machine)
+            if footprint.nbytes and not footprint.shape:
+                self.last_writes[address] = actor.step("stores to it")
+            if self.watched and footprint.nbytes:
+                self.wake_spinners(machine, address, span)
 
-    def wake_spinners(self, machine: Machine) -> None:
-        for counter in [counter for counter, cell in self.watched.items() if int(cell[0]) != counter.value]:
-            counter.value = int(self.watched[counter][0])
-            waiters, counter.waiters = counter.waiters, []
-            for waiter in waiters:
-                assert waiter.op is not None
-                machine.driver.hold(waiter, waiter.op)
+    def wake_spinners(self, machine: Machine, address: int, span: int) -> None:
+        """Those that watch a word which has changed in these bytes."""
+        nearby = range(address - WIDEST_FLAG + 1, address + span)
+        for at in [at for at in (nearby if len(nearby) < len(self.watched) else self.watched) if at in nearby]:
+            if at in self.watched and (value := int(self.watched[at][0])) != (counter := self.counters[at]).value:
+                counter.value, waiters, counter.waiters = value, counter.waiters, []
+                for waiter in waiters:
+                    assert waiter.op is not None
+                    machine.driver.hold(waiter, waiter.op)
 
 
 class _LiveBarriers(dict[int, Barrier]):
@@ -82,7 +102,7 @@ class Chip:
     def __init__(self, run: Run, cta: Cta) -> None:
         self.run, self.cta = run, cta
         self.barriers = _LiveBarriers()
-        self.cells: dict[tuple[bool, int], Any] = {}
+        self.cells: dict[Any, Any] = {}  # the checker's, for regions and for maps
         self.maps: dict[int, Descriptor] = {}  # those made on the device, by their places in scratch memory
         self.tasks: tuple[Body, ...] = ()  # the partitions of the current `warp_specialize`
         self.captures: tuple[Any, ...] = ()
@@ -105,10 +125,10 @@ class Chip:
             array = self._arrays[view] = view.over(self._memories[view.in_tmem])
         return array
 
-    def touch(self, machine: Machine, actor: Actor, view: View, writes: bool) -> None:
+    def touch(self, machine: Machine, actor: Actor, view: View, writes: bool, owners: Owners | None = None) -> None:
         if tracker := self.run.tracker:
-            _place(machine, actor)
-            tracker.touch_chip(machine, actor, self.cta, self.cells, view, writes)
+            place(machine, actor)
+            tracker.touch_chip(machine, actor, self.cta, self.cells, Touch(view, owners, writes))
 
 
 class Warps:
@@ -128,6 +148,7 @@ class Warps:
         self.fetches: list[Lanes] = []  # loads into registers that nothing has used yet
         self.unawaited_sums: deque[Array | None] = deque()
         self.unawaited_stores = 0
+        self.last_store: Op | None = None
         self.unpublished: list[Footprint] = []
         self.has_stored = True  # since its last MMA, so that the next one begins a tile
         self.retired: list[Barrier] | None = None  # while a lap is collected: the barriers that it invalidates
@@ -139,6 +160,24 @@ class Warps:
         """The checker looks at a program's locals, to tell a loop that counts its polls from one that is stuck."""
         return self.frames[-1] if self.frames else None
 
+    def spread(self, warps: int) -> None:
+        if observer := self.machine.observer:
+            observer.spread(self.role, warps)
+
+    def sync(self) -> None:
+        """`bar.sync` among the partition's own warps."""
+        if observer := self.machine.observer:
+            observer.synced(self.role)
+
+    def fence(self, acquires: bool, releases: bool) -> None:
+        if observer := self.machine.observer:
+            observer.ordered(self.role, acquires, releases)
+
+    def close(self) -> None:
+        """Its cluster has exited. Lets go of the CTA's memory and of the kernel's variables."""
+        vars(self).clear()
+        self.frames = []
+
     def leave(self) -> None:
         """A function returns. The outermost stays on record, for what is reported at the role's exit."""
         if len(self.frames) > 1:
@@ -149,7 +188,7 @@ class Warps:
         return tuple(dict.fromkeys(site for frame in self.frames for site in self.lines[frame.f_lineno]))
 
 
-def _place(machine: Machine, actor: Actor) -> None:
+def place(machine: Machine, actor: Actor) -> None:
     """An access between two ops has to name its own line, in a run that keeps lines."""
     observer = machine.observer
     if isinstance(observer, HappensBefore) and observer.origin is not None and isinstance(actor, Role):

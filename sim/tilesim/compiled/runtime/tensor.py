@@ -13,6 +13,7 @@ from tilesim.compiled.runtime.numbers import from_own_part, multiply, own_part, 
 from tilesim.compiled.runtime.shapes import Array, Split
 from tilesim.compiled.runtime.state import Chip, Steps, Warps, warps_of
 from tilesim.compiled.runtime.views import View
+from tilesim.machine.findings import report
 from tilesim.machine.groups import MmaWait
 from tilesim.machine.launch import MmaShape
 from tilesim.machine.machine import Machine
@@ -20,6 +21,8 @@ from tilesim.machine.sites import Site
 from tilesim.machine.state import Job
 from tilesim.machine.tensor import Multiply, OrderedCommit, TensorCopy
 from tilesim.machine.violation import Violation
+
+COMMITS_AT_ONCE = "one thread's commits land in order, and a multicast one reaches all its CTAs at once"
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +112,8 @@ def wait_for_sums(w: Warps, pending: int) -> MmaWait:
 
 def require_awaited(w: Warps, value: Array | None) -> None:
     if value is not None and any(value is other for other in w.unawaited_sums):
-        raise Violation("race", f"{w.role} uses an accumulator before a wait has covered the MMA that writes it")
+        message = f"{w.role} uses an accumulator before a wait has covered the MMA that writes it"
+        report(Violation("race", message), w.role.step("uses it"))
 
 
 def _chips(job: Job, pair: bool) -> list[Chip]:
@@ -162,6 +166,7 @@ def commit(w: Warps, view: View, sharers: int, spans: Sequence[int], sites: tupl
     """Reaches each CTA whose rank differs from this one's only in the bits of one of `spans`."""
     if not spans:
         return OrderedCommit([w.barriers[view.offset]], False, sites)
+    w.run.assume(COMMITS_AT_ONCE)
     everyone = range(len(w.chip.cta.cluster.ctas))
     ranks = {rank & ~sharers for rank in everyone if any(not (rank ^ w.rank) & ~span for span in spans)}
     return OrderedCommit([barrier_at(w.chip, view, rank) for rank in sorted(ranks)], True, sites)

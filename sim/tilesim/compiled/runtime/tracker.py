@@ -1,88 +1,65 @@
 """For a checked launch: reports its accesses to the machine as cells, and notes which bytes are its results."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from tilesim.checking.clocks import Event
+from tilesim.checking.happens_before import HappensBefore
 from tilesim.compiled.runtime.footprints import Footprint
 from tilesim.compiled.runtime.memory import Allocation
+from tilesim.compiled.runtime.ownership import Owners, Touch
+from tilesim.compiled.runtime.regions import RegionMap, Regions
 from tilesim.compiled.runtime.shapes import Array
 from tilesim.compiled.runtime.views import View
+from tilesim.machine.findings import report
 from tilesim.machine.machine import Machine
-from tilesim.machine.sites import suspended_at
-from tilesim.machine.state import Accumulator, Actor, Buffer, Cta, GlobalBuffer, Job
+from tilesim.machine.state import Accumulator, Actor, Buffer, Cta, GlobalBuffer
 from tilesim.machine.values import UNWRITTEN
 from tilesim.machine.violation import Step, Violation
 
-# The state of a byte of global memory. Scratch has been read back since it was written, or holds a clock's reading.
+# The state of a region of global memory. Scratch has been read back since it was written, or holds a clock's reading.
 UNTOUCHED, RESULT, SCRATCH, IN_FLIGHT = range(4)
-Use = Literal["read", "write", "reduce"]
+NEVER_WRITTEN = "It comes from torch.empty or its like, and neither the host nor an earlier launch has written there."
 
 
-class Regions:
-    """Divides a memory into the fewest regions such that every access so far is made of whole ones.
+class Record:
+    """What one run has done to one allocation, by region. `first_writes` is kept for words that began unwritten."""
 
-    Races are tracked by region. That is exact to the byte, and a tile costs one cell however large it is.
-    """
-
-    def __init__(self, nbytes: int) -> None:
-        self.labels = np.zeros(nbytes, np.int32)
-        self.sizes, self.parents = [nbytes], [0]
-
-    def of(self, indices: Array) -> list[int]:
-        """The labels of the regions that make up these bytes, of which none may repeat."""
-        labels = self.labels[indices]
-        if labels.min() == labels.max():
-            found = [(int(labels[0]), len(labels))]
-        else:
-            found = list(zip(*(array.tolist() for array in np.unique(labels, return_counts=True)), strict=True))
-        renamed = {label: self._split(label, count) for label, count in found if count < self.sizes[label]}
-        if renamed:
-            table = np.arange(found[-1][0] + 1, dtype=np.int32)
-            table[list(renamed)] = list(renamed.values())
-            self.labels[indices] = table[labels]
-        return [renamed.get(label, label) for label, _ in found]
-
-    def _split(self, label: int, count: int) -> int:
-        self.sizes[label] -= count
-        self.sizes.append(count)
-        self.parents.append(label)
-        return len(self.sizes) - 1
-
-
-class RegionMap:
-    """The regions of each memory. The timed run finds them, so the runs after it seldom have to split one."""
-
-    def __init__(self, smem_bytes: int, tmem_bytes: int) -> None:
-        self.on_chip = Regions(smem_bytes), Regions(tmem_bytes)
-        self.in_global: dict[Allocation, Regions] = {}
-        self._of_views: dict[View, list[int]] = {}
+    def __init__(self, regions: Regions) -> None:
+        self.regions, self.dtype = regions, np.dtype[Any](np.uint8)
+        self._states, self.writers = [UNTOUCHED], list[Step | None]([None])
+        self.first_writes: list[Event | None] = [None]
+        self.cells: dict[int, GlobalBuffer] = {}
+        self.is_written = self.is_polled = False
 
     @property
-    def size(self) -> int:
-        return sum(len(regions.sizes) for regions in (*self.on_chip, *self.in_global.values()))
+    def states(self) -> list[int]:
+        """A region that has been split off is as its parent was."""
+        for parent in self.regions.parents[len(self._states) :]:
+            for known in (self._states, self.writers, self.first_writes):
+                known.append(known[parent])  # type: ignore[arg-type]
+        return self._states
 
-    def labels(self, view: View) -> list[int]:
-        if view not in self._of_views:
-            regions = self.on_chip[view.in_tmem]
-            before, labels = len(regions.sizes), regions.of(view.byte_indices())
-            if len(regions.sizes) > before:
-                self._of_views.clear()
-            self._of_views[view] = labels
-        return self._of_views[view]
+    def states_of(self, elements: Array, itemsize: int) -> Array:
+        return self.regions.at(np.array(self.states, np.uint8), elements, itemsize)
+
+    def writer_of(self, byte: int) -> Step | None:
+        return self.writers[self.regions.labels[byte // self.regions.unit]] if self.states else None
 
 
 class AccessTracker:
-    """One run's. With `is_gluon` off, the compiler owns shared memory, and only races in it are reported."""
+    """One run's. With `is_gluon` off, the compiler owns shared memory, and only races in it are reported.
+
+    `garbage_reads` has the first read of what nothing wrote in each allocation, with its type.
+    """
 
     def __init__(self, region_map: RegionMap, is_gluon: bool) -> None:
         self.region_map, self.is_gluon = region_map, is_gluon
-        self.states: dict[Allocation, Array] = {}
-        self.dtypes: dict[Allocation, np.dtype[Any]] = {}
+        self.records: dict[Allocation, Record] = {}
         self.summed: set[np.dtype[Any]] = set()  # the types of values that CTAs combine through memory
-        self._steps: list[Step] = []
-        self._writers: dict[Allocation, Array] = {}  # for each byte, its last writer's place in `_steps`
-        self._global_cells: dict[tuple[Allocation, int], GlobalBuffer] = {}
+        self.has_atomics = False
+        self.garbage_reads: dict[Allocation, tuple[Step, np.dtype[Any]]] = {}
 
     def cells(self, cta: Cta, known: dict[tuple[bool, int], Any], view: View) -> list[Any]:
         """`known` holds the CTA's cells so far."""
@@ -101,79 +78,132 @@ class AccessTracker:
         return cells
 
     def touch_chip(
-        self, machine: Machine, actor: Actor, cta: Cta, known: dict[tuple[bool, int], Any], view: View, writes: bool
+        self, machine: Machine, actor: Actor, cta: Cta, known: dict[tuple[bool, int], Any], touch: Touch
     ) -> None:
+        assert isinstance(touch.place, View)
         if not machine.observer:
-            self.region_map.labels(view)
+            self.region_map.labels(touch.place)
             return
-        for cell in self.cells(cta, known, view):
-            if writes:
-                machine.write(actor, cell, None)
+        cells = self.cells(cta, known, touch.place)
+        machine.observer.accessed_by(actor, cells, touch)
+        for cell in cells:
+            if touch.writes:
+                cell.value = None
             else:
-                machine.read(actor, cell)
+                machine.require_written(actor, cell)
 
-    def touch_global(self, machine: Machine, actor: Actor, footprint: Footprint, use: Use, state: int = RESULT) -> None:
-        """Reductions are reported as reads, because they conflict with a write and not with each other."""
-        dtype, in_global = footprint.dtype, self.region_map.in_global
+    def record(self, allocation: Allocation, itemsize: int) -> Record:
+        if allocation not in self.records:
+            self.records[allocation] = Record(self.region_map.regions(allocation, itemsize))
+        return self.records[allocation]
+
+    def _matters(self, allocation: Allocation, dtype: np.dtype[Any]) -> bool:
+        """Whether a read of it does. Most are of inputs, which are whole and which nothing writes."""
+        return allocation in self.region_map.in_global or allocation.unwritten(dtype) is not None
+
+    def read(self, machine: Machine, actor: Actor, footprint: Footprint, owners: Owners | None) -> None:
+        if (origin := footprint.origin) is None or self._matters(origin, footprint.dtype):
+            self.touch_global(machine, actor, Touch(footprint, owners, False))
+
+    def touch_global(self, machine: Machine, actor: Actor, touch: Touch, state: int = RESULT) -> None:
+        footprint, observer = touch.place, machine.observer
+        assert isinstance(footprint, Footprint)
+        dtype = footprint.dtype
         for allocation, elements, _ in footprint.pieces():
-            if use == "read" and allocation not in in_global:
+            if not touch.writes and not self._matters(allocation, dtype):
                 continue
-            if allocation not in in_global:
-                in_global[allocation] = Regions(len(allocation.bytes))
-            indices = _bytes_of(elements, dtype.itemsize)
-            for label in in_global[allocation].of(indices):
-                if machine.observer:
-                    cell = self._global_cell(allocation, label, int(indices[0]) // dtype.itemsize)
-                    machine.observer.accessed(actor, cell, use == "write")
-            if use == "read":
-                self._read_back(actor, allocation, indices, dtype, is_judged=machine.observer is not None)
+            record = self.record(allocation, dtype.itemsize)
+            places = record.regions.places(elements, dtype.itemsize)
+            labels = record.regions.of(places)
+            if observer:
+                first = int(places[0]) * record.regions.unit // dtype.itemsize
+                observer.accessed_by(actor, [_cell(allocation, record, label, first) for label in labels], touch)
+            if touch.is_atomic or not touch.writes:
+                self._look_for_garbage(actor, allocation, labels, np.reshape(elements, -1), touch)
+            if touch.writes:
+                self.mark(machine, actor, allocation, labels, dtype, state)
             else:
-                self.mark(actor, allocation, indices, dtype, state)
-            if use == "reduce":
+                self._read_back(actor, allocation, labels, dtype, is_judged=observer is not None)
+            if touch.is_atomic:
+                self.has_atomics = True
                 self.summed.add(dtype)
 
-    def mark(self, actor: Actor, allocation: Allocation, indices: Any, dtype: np.dtype[Any], state: int) -> None:
-        if allocation not in self.states:
-            self.states[allocation] = np.zeros(len(allocation.bytes), np.uint8)
-            self._writers[allocation] = np.full(len(allocation.bytes), -1, np.int32)
-        self.states[allocation][indices], self.dtypes[allocation] = state, dtype
-        self._writers[allocation][indices] = len(self._steps)
-        sites = getattr(actor.op, "sites", ()) if isinstance(actor, Job) else suspended_at(actor.program)
-        self._steps.append(Step(str(actor.role), f"writes {allocation.name}", sites))
+    def touch_word(
+        self, machine: Machine, actor: Actor, allocation: Allocation, idx: int, dtype: Any, reads: bool, state: int
+    ) -> None:
+        """An atomic on one integer, which `reads` if the old value matters. `state` is `UNTOUCHED` for no change."""
+        record, unwritten = self.record(allocation, dtype.itemsize), allocation.unwritten(dtype)
+        [label, *_] = labels = record.regions.of(record.regions.places(np.array([idx]), dtype.itemsize))
+        self.has_atomics, record.is_polled = True, record.is_polled or state == SCRATCH
+        if reads and unwritten is not None and unwritten[idx]:
+            _require_set(machine, actor, f"{allocation.name}[{idx}]", record, label)
+        if state != UNTOUCHED:
+            self.mark(machine, actor, allocation, labels, dtype, state)
 
-    def writer_of(self, allocation: Allocation, byte: int) -> Step | None:
-        return self._steps[idx] if (idx := self._writers[allocation][byte]) >= 0 else None
+    def mark(
+        self, machine: Machine, actor: Actor, allocation: Allocation, labels: list[int], dtype: Any, state: int
+    ) -> None:
+        record, step, observer = self.records[allocation], actor.step(f"writes {allocation.name}"), machine.observer
+        record.dtype, record.is_written, states = dtype, True, record.states
+        first = None
+        if dtype.kind == "i" and isinstance(observer, HappensBefore) and allocation.may_hold_flags:
+            first = observer.stamp(actor)[0]
+        for label in labels:
+            states[label], record.writers[label] = state, step
+            record.first_writes[label] = record.first_writes[label] or first
 
     def publish(self, footprint: Footprint) -> None:
         """A TMA store is known to have reached global memory."""
         for allocation, elements, _ in footprint.pieces():
-            if allocation in self.states:
-                self.states[allocation][_bytes_of(elements, footprint.dtype.itemsize)] = RESULT
+            if record := self.records.get(allocation):
+                for label in record.regions.of(record.regions.places(elements, footprint.dtype.itemsize)):
+                    record.states[label] = RESULT
 
-    def _read_back(self, actor: Actor, allocation: Allocation, indices: Array, dtype: Any, is_judged: bool) -> None:
-        if allocation not in self.states or not (states := self.states[allocation][indices]).any():
+    def _look_for_garbage(
+        self, actor: Actor, allocation: Allocation, labels: list[int], elements: Array, touch: Touch
+    ) -> None:
+        record, dtype = self.records[allocation], touch.place.dtype
+        states = record.states
+        if all(states[label] for label in labels) or (unwritten := allocation.unwritten(dtype)) is None:
             return
-        if is_judged and len(late := indices[states == IN_FLIGHT]):
-            raise Violation(
-                "race",
-                f"{actor} reads {allocation.name} while a TMA store to it may still be on its way",
-                (self._steps[self._writers[allocation][late[0]]], actor.role.step("reads it")),
-                ("A read-only store wait frees the buffer, but does not wait for the write to global memory.",),
-            )
-        self.states[allocation][indices[states != UNTOUCHED]] = SCRATCH
-        self.summed.add(dtype)
+        if not len(elements := elements[unwritten[elements]]):
+            return
+        if any(states[label] for label in labels):
+            elements = elements[record.states_of(elements, dtype.itemsize) == UNTOUCHED]
+        if len(elements) and touch.writes:
+            message = f"an atomic updates element {int(elements[0]):,} of {allocation.name}, which nothing has written"
+            report(Violation("uninitialized", message, (actor.step("updates it"),), (NEVER_WRITTEN,)))
+        elif len(elements) and allocation not in self.garbage_reads:
+            what = f"reads element {int(elements[0]):,} of {allocation.name}"
+            self.garbage_reads[allocation] = actor.step(what), dtype
 
-    def _global_cell(self, allocation: Allocation, label: int, element: int) -> GlobalBuffer:
-        if (cell := self._global_cells.get((allocation, label))) is None:
-            name = f"{allocation.name} from element {element:,}"
-            cell = self._global_cells[allocation, label] = GlobalBuffer(name, 0)
-            cell.value = None
-        return cell
+    def _read_back(self, actor: Actor, allocation: Allocation, labels: list[int], dtype: Any, is_judged: bool) -> None:
+        record = self.records[allocation]
+        states = record.states
+        for label in labels:
+            if is_judged and states[label] == IN_FLIGHT:
+                message = f"{actor} reads {allocation.name} while a TMA store to it may still be on its way"
+                note = "A read-only store wait frees the buffer, but does not wait for the write to global memory."
+                steps = tuple(filter(None, (record.writers[label], actor.step("reads it"))))
+                report(Violation("race", message, steps, (note,)))
+            if states[label] != UNTOUCHED:
+                states[label] = SCRATCH
+                self.summed.add(dtype)
 
 
-def _bytes_of(elements: Array, itemsize: int) -> Array:
-    elements = np.reshape(elements, -1)
-    if (elements[1:] <= elements[:-1]).any():
-        elements = np.unique(elements)
-    indices: Array = (elements[:, None] * itemsize + np.arange(itemsize)).reshape(-1)
-    return indices
+def _require_set(machine: Machine, actor: Actor, word: str, record: Record, label: int) -> None:
+    """Some write must come before this read of a word that began unwritten, in every interleaving."""
+    is_untouched, first, observer = record.states[label] == UNTOUCHED, record.first_writes[label], machine.observer
+    if is_untouched:
+        message = f"an atomic or a poll reads {word}, which nothing has written"
+        report(Violation("uninitialized", message, (actor.step("reads it"),), (NEVER_WRITTEN,)))
+    elif first and isinstance(observer, HappensBefore) and not first.is_in(observer.stamp(actor)[1]):
+        message = f"an atomic or a poll can read {word} before anything has written it"
+        steps = Step(str(first.actor.role), "writes it first"), actor.step("need not wait for that")
+        report(Violation("uninitialized", message, steps, (NEVER_WRITTEN,)))
+
+
+def _cell(allocation: Allocation, record: Record, label: int, element: int) -> GlobalBuffer:
+    if (cell := record.cells.get(label)) is None:
+        cell = record.cells[label] = GlobalBuffer(f"{allocation.name} from element {element:,}", 0)
+    return cell

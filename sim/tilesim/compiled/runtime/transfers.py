@@ -7,6 +7,7 @@ import numpy as np
 
 from tilesim.compiled.runtime.footprints import Footprint, Lanes
 from tilesim.compiled.runtime.numbers import as_scalar, cut, from_own_part, own_part
+from tilesim.compiled.runtime.ownership import Owners, Touch
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Split
 from tilesim.compiled.runtime.state import Warps
@@ -28,6 +29,7 @@ class Access:
     moves: bool
     sites: tuple[Site, ...]
     holds_timings: bool = False
+    owners: Owners | None = None
 
     @property
     def state(self) -> int:
@@ -50,7 +52,7 @@ class Access:
 
 def load(w: Warps, access: Access, lanes: Lanes) -> Any:
     """The data is there at once. Its time is taken by a `Fetch` before its first use, so that loads overlap."""
-    w.run.touch(w.machine, w.role, lanes, "read")
+    w.run.read(w.machine, w.role, lanes, access.owners)
     w.fetches.append(lanes)
     return access.result(w, lanes.read()) if access.moves else None
 
@@ -66,12 +68,14 @@ def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, 
     lanes = access.lanes(w, pointers, mask if everywhere or not w.rank & access.split.copies else False, "writes")
     if values is not None:
         lanes.write(own_part(values, access.split, w.rank))
-    w.run.touch(w.machine, w.role, lanes, "write", access.state)
+    w.run.touch(w.machine, w.role, Touch(lanes, access.owners, True), access.state)
     return Put(lanes.box)
 
 
 class Inbound(BoxLoad):
     """A copy from global to shared memory, with its data."""
+
+    may_outlive = True
 
     def __init__(self, w: Warps, access: Access, footprint: Footprint, view: View, rows: Rows) -> None:
         self.w, self.access, self.footprint, self.view, self.sites = w, access, footprint, view, access.sites
@@ -90,7 +94,7 @@ class Inbound(BoxLoad):
     def move(self, machine: Machine, job: Job) -> None:
         view, footprint, run, chip = self.view, self.footprint, self.w.run, self.w.chip.peer(job.cta.rank)
         if run.tracker:
-            run.touch(machine, job, footprint, "read")
+            run.read(machine, job, footprint)
             chip.touch(machine, job, view, True)
         if self.access.moves:
             chip.array(view)[...] = footprint.read().reshape(view.shape)

@@ -11,14 +11,15 @@ from tilesim.compiled.ttgir import elementwise
 from tilesim.compiled.ttgir.ir import Operation
 
 OPS = ("tt.elementwise_inline_asm", "ttg.inline_asm")
-FENCE = re.compile(r"membar\.(?:gl|sys)|fence(?:\.sc|\.acq_rel|\.acquire|\.release)?\.(?:gpu|sys)")
+FENCE = re.compile(r"membar\.(?:gl|sys|cta)|fence(?:\.sc|\.acq_rel|\.(acquire|release))?\.(?:gpu|sys|cta)")
 VARYING = re.compile(r"%(?:n?smid|clock|globaltimer)")  # registers whose values differ from run to run
+CTA_SCOPE = 2  # Triton's number
 _SUFFIXES = r"(?:\.(?:approx|full|ftz|rn))*\.f32"
 _MATH = {"ex2": "exp2", "lg2": "log2", "div": "fdivide"}
 
 
 class Instruction(NamedTuple):
-    """`detail` is the special register, the function's name, or an access's ordering."""
+    """`detail` is the special register, the function's name, an access's or a fence's ordering, or a fence's memory."""
 
     kind: Literal["register", "nothing", "fence", "proxy-fence", "math", "load", "store", "add"]
     detail: str = ""
@@ -27,7 +28,7 @@ class Instruction(NamedTuple):
 _PATTERNS: tuple[tuple[str, str], ...] = (
     ("register", r"mov\.\w+ \$0, ?%(smid|nsmid|clock|clock64|globaltimer(?:_lo|_hi)?|cluster_ctarank)"),
     ("nothing", r"nanosleep\.u32 \S+|griddepcontrol\.\w+|bar\.sync 0|prefetch\.\S+ \[\$\d\]"),
-    ("proxy-fence", r"fence\.proxy\.async(?:\.\S+)?"),
+    ("proxy-fence", r"fence\.proxy\.async(?:\.(shared|global)\S*)?"),
     ("fence", FENCE.pattern),
     ("math", rf"(tanh|ex2|lg2|rcp|rsqrt|sqrt|sin|cos){_SUFFIXES} \$0, ?\$1|(div){_SUFFIXES} \$0, ?\$1, ?\$2"),
     ("math", r"cvt\.rna\.(tf32)\.f32 \$0, ?\$1|(mov)\.[bfsu]\d+ \$0, ?\$1"),
@@ -47,6 +48,13 @@ def instruction_of(op: Operation) -> Instruction:
             if found := re.fullmatch(pattern, statements[0]):
                 return Instruction(kind, next(filter(None, found.groups()), ""))  # type: ignore[arg-type]
     raise NotModelled(f"the inline assembly {' '.join(text.split())[:80]!r}")
+
+
+def is_narrow(op: Operation) -> bool:
+    """Whether an atomic's or a fence's scope is its own CTA."""
+    if op.name in OPS:
+        return bool(re.search(r"\.cta\b", op.attributes["asm_string"]))
+    return bool(op.attributes.get("scope") == CTA_SCOPE)
 
 
 def function_of(op: Operation, name: str) -> elementwise.Function:

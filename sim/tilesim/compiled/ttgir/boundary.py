@@ -21,16 +21,17 @@ def argument(type_: Type, memory: GlobalMemory, name: str, value: Any) -> Any:
     if type_.kind == "descriptor":
         strides = [stride * type_.dtype.itemsize for stride in value.strides]
         rounds = getattr(value, "round_f32_to_tf32", False)
-        return Descriptor(_pointer(memory, name, value.base), value.shape, strides, value.padding == "nan", rounds)
+        base = _pointer(memory, name, value.base, value.shape, value.strides)
+        return Descriptor(base, value.shape, strides, value.padding == "nan", rounds)
     if type_.element == "ptr":
         return _pointer(memory, name, value)
     return as_scalar(np.array(value, type_.dtype)) if type_.is_float else wrap(int(value), type_.bits)
 
 
-def _pointer(memory: GlobalMemory, name: str, value: Any) -> Pointers:
+def _pointer(memory: GlobalMemory, name: str, value: Any, *extent: Any) -> Pointers:
     if value is None or isinstance(value, int):
         return Pointers(None, value or 0)
-    return Pointers(memory.register(name, value), value.data_ptr())
+    return Pointers(memory.register(name, value, *extent), value.data_ptr())
 
 
 def deriving(op: Operation, ctas: int) -> Callable[[Any], Any]:

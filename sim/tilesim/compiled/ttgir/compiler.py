@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from triton.runtime.cache import get_cache_manager
 
 from tilesim.compiled.runtime.launch import Binary
 from tilesim.compiled.ttgir.ir import Operation, parse_module
+from tilesim.compiled.ttgir.lowering import Barriers, barriers_by_line, with_lines_as_places
 from tilesim.errors import InputError
 
 OLDEST = (3, 6)
@@ -34,6 +35,7 @@ class Compiled(Binary):
 
     module: Operation
     shares_barriers: bool  # whether CTAs that a barrier's layout does not tell apart share their leader's
+    find_barriers: Callable[[], dict[int, Barriers]]  # by `Operation.line`; it takes as long as a compilation
 
 
 def require_supported_release() -> None:
@@ -81,7 +83,7 @@ def load(source: Any, metadata: Any) -> Compiled:
     ttgir, cubin = (cache.get_file(f"{source.name[:150]}.{suffix}") for suffix in ("ttgir", "cubin"))
     if ttgir is None or cubin is None:
         raise InputError(f"Triton's cache has no TTGIR for {source.name}; unset TRITON_STORE_BINARY_ONLY")
-    text = _before_llvm(ttgir, metadata)
+    text, settings = _before_llvm(ttgir, metadata)
     # The cache is keyed by a kernel's text, so it may hold the path of another copy of the file.
     entry = next(op for op in parse_module(text).walk() if op.attributes.get("sym_name") == metadata.name)
     moved = {entry.sites[-1].file: file_of(source)} if file_of(source) and entry.sites else {}
@@ -101,6 +103,7 @@ def load(source: Any, metadata: Any) -> Compiled:
         tmem_columns=metadata.tmem_size or 0,
         is_cooperative=metadata.launch_cooperative_grid,
         shares_barriers=OLDEST < RELEASE,
+        find_barriers=lambda: barriers_by_line(_lowered(with_lines_as_places(text), metadata, settings)),
     )
 
 
@@ -108,17 +111,23 @@ class _Reached(Exception):
     pass
 
 
-def _before_llvm(path: str, metadata: Any) -> str:
-    """Runs the release's own passes up to the lowering to LLVM. They give shared memory its addresses and add the
-    fences and cluster barriers that the hardware will see."""
-    backend, context = make_backend(metadata.target), ir.context()
+def _parsed(path: str, backend: Any) -> Any:
+    context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
     module = ir.parse_mlir_module(path, context)
     module.context = context
-    options = {"enable_fp_fusion": metadata.enable_fp_fusion}
+    return module
 
-    def stop(passes: Any, *_: object) -> None:
+
+def _before_llvm(path: str, metadata: Any) -> tuple[str, list[object]]:
+    """Runs the release's own passes up to the lowering to LLVM. They give shared memory its addresses and add the
+    fences and cluster barriers that the hardware will see. It also gives the settings of that lowering."""
+    backend = make_backend(metadata.target)
+    module, options, settings = _parsed(path, backend), {"enable_fp_fusion": metadata.enable_fp_fusion}, list[object]()
+
+    def stop(passes: Any, *given: object) -> None:
+        settings.extend(given)
         passes.run(module, "tilesim")
         raise _Reached
 
@@ -126,11 +135,22 @@ def _before_llvm(path: str, metadata: Any) -> str:
         backend.make_llir(module, {}, backend.parse_options(options), metadata.target.arch)
     # The bindings cannot ask for the generic form, but the printer falls back to it for a module that does not
     # verify, as one does not with an attribute of no dialect.
-    module.set_attr("generic", ir.builder(context).get_bool_attr(True))
+    module.set_attr("generic", ir.builder(module.context).get_bool_attr(True))
     text = str(module)
     if '"builtin.module"' not in text:
         raise InputError(f"cannot read the IR of Triton {triton.__version__}; releases 3.6 to 3.9 are known to work")
-    return text
+    return text, settings
+
+
+def _lowered(text: str, metadata: Any, settings: list[object]) -> str:
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
+        file.write(re.sub(r"\bgeneric = true, ", "", text))
+        file.flush()
+        module = _parsed(file.name, make_backend(metadata.target))
+    passes = ir.pass_manager(module.context)
+    nvidia.passes.ttgpuir.add_to_llvmir(passes, *settings)
+    passes.run(module, "tilesim")
+    return str(module)
 
 
 def _modernise(op: Operation) -> None:

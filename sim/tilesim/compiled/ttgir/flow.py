@@ -1,5 +1,6 @@
 """What flows where in a kernel: which values are needed, what they derive from, and which loops only wait."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -147,6 +148,13 @@ class Flow:
             if is_bulk(value.type) and (name in _READS or is_read_back):
                 return True
         return False
+
+    def compared_constants(self) -> tuple[int, ...]:
+        """The integers that the kernel compares something loaded with."""
+        loaded = self.derived_from(self.named("tt.load", *_READS))
+        sources = (x.source for op in self.named("arith.cmpi") if op.results[0] in loaded for x in op.operands)
+        texts = (str(op.attributes["value"]) for op in sources if op and op.name == "arith.constant")
+        return tuple(int(found[1]) for text in texts if (found := re.match(r"(?:dense<)?(-?\d+)\b", text)))
 
     def waiting_in(self, blocks: list[Block]) -> tuple[list[Operation], list[Value]]:
         """If the loop does nothing but wait for global memory to change: the ops with which it looks, and what it

@@ -38,7 +38,10 @@ Region = list[Block]
 
 @dataclass(eq=False)
 class Operation:
-    """`sites` are the Python lines that it came from, innermost last, and `names` its variables, innermost first."""
+    """`sites` are the Python lines that it came from, innermost last, and `names` its variables, innermost first.
+
+    `line` is the one of the module's text on which it ends.
+    """
 
     name: str
     operands: list[Value] = field(default_factory=list)
@@ -48,6 +51,7 @@ class Operation:
     successors: list[Block] = field(default_factory=list)
     sites: tuple[Site, ...] = ()
     names: tuple[str, ...] = ()
+    line: int = 0
 
     @property
     def type(self) -> Type:
@@ -85,10 +89,16 @@ class _Parser:
     def __init__(self, text: str, locate: Callable[[str], str | None]) -> None:
         lines = [line.strip() for line in text.split("\n")]
         self.aliases = dict(line.split(" = ", 1) for line in lines if line.startswith("#") and " = " in line)
-        self.lines = (line for line in lines if line and not line.startswith("#"))
+        self.lines, self.at = self._read(lines), 0
         self.locate, self.count = locate, 0
         self.places: dict[str, list[Site | str]] = {}
         self.uses: list[tuple[Operation, list[str], ChainMap[str, Value]]] = []
+
+    def _read(self, lines: list[str]) -> Iterator[str]:
+        for at, line in enumerate(lines):
+            if line and not line.startswith("#"):
+                self.at = at
+                yield line
 
     def module(self) -> Operation:
         module = self._operation(next(self.lines), ChainMap(), {})
@@ -115,7 +125,7 @@ class _Parser:
         results = split_list(types[1:-1] if types.startswith("(") else types)
         names = [name for item in split_list(head[1] or "") for name in _result_names(item)]
         op.results = [self._define(name, type_, scope, op) for name, type_ in zip(names, results, strict=True)]
-        place = self._place(location)
+        place, op.line = self._place(location), self.at
         op.sites = tuple(dict.fromkeys(item for item in reversed(place) if isinstance(item, Site)))
         op.names = tuple(item for item in place if isinstance(item, str))
         return op

@@ -3,6 +3,7 @@
 import ast
 import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -77,7 +78,7 @@ def parse_type(text: str) -> Type:
 @functools.lru_cache(maxsize=4096)
 def split_of(type_: Type, ctas: int) -> Split:
     shape, bits = type_.shape, ctas.bit_length() - 1
-    bases = [[0] * (len(shape) - len(basis)) + basis for basis in _bases(type_.layout)] if bits else []
+    bases = [[0] * (len(shape) - len(basis)) + basis for basis in unwrapped(type_.layout, _bases)] if bits else []
     bases += [[0] * len(shape)] * (bits - len(bases))
     local = []
     for axis, size in enumerate(shape):
@@ -96,13 +97,18 @@ def split_of(type_: Type, ctas: int) -> Split:
     return Split(shape, tuple(local), origins, sum(1 << bit for bit, basis in enumerate(bases) if not any(basis)))
 
 
-def _bases(layout: str) -> list[list[int]]:
-    """For each bit of a CTA's rank, how far it moves the box along each axis."""
+def unwrapped(layout: str, bases_of: Callable[[str], list[list[int]]]) -> list[list[int]]:
+    """The bases of a layout that may be a slice of another, or the operand of a multiply that gives another."""
     if wrapper := re.match(r"#ttg\.(slice<\{dim|dot_op<\{opIdx) = (\d+), parent = ", layout):
-        bases, number = _bases(layout[wrapper.end() :]), int(wrapper[2])
+        bases, number = unwrapped(layout[wrapper.end() :], bases_of), int(wrapper[2])
         if wrapper[1].startswith("slice"):
             return [basis[:number] + basis[number + 1 :] for basis in bases]
         return [[0 if axis == len(basis) - 1 - number else step for axis, step in enumerate(basis)] for basis in bases]
+    return bases_of(layout)
+
+
+def _bases(layout: str) -> list[list[int]]:
+    """For each bit of a CTA's rank, how far it moves the box along each axis."""
     if found := re.search(r"(?:CGALayout| block) = ", layout):
         listed: list[list[int]] = ast.literal_eval("[" + take_group(layout[found.end() :], "[")[0] + "]")
         return listed

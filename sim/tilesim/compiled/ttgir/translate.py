@@ -19,6 +19,7 @@ from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
 from tilesim.compiled.ttgir.instructions import issues_in
 from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
 from tilesim.compiled.ttgir.lookahead import summarise
+from tilesim.compiled.ttgir.lowering import Barriers
 from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
 from tilesim.compiled.ttgir.writer import REPEATABLE, RULES, Writer
 
@@ -28,14 +29,14 @@ _COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
 _RETURNS = ("tt.return", "ttg.warp_yield", "ttg.warp_return", *(f"{name}.return" for name in _COMBINING))
 
 
-def translate(compiled: Compiled, arithmetic: bool) -> Code:
+def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) -> Code:
     """Raises `InputError` with the op's name and line for anything that is not modelled, reachable or not."""
     flow = Flow(compiled.module, _has_effect)
-    out = _Translator(compiled, flow, arithmetic or flow.steers_by_data())
+    out = _Translator(compiled, flow, arithmetic or flow.steers_by_data(), is_checked)
     try:
         for name, function in flow.functions.items():
             out.op = function
-            out.function(out.functions[name], function.regions[0])
+            out.function(out.functions[name], function.regions[0], is_called=name != compiled.name)
         out.summarise_loops()
     except NotModelled as error:
         raise refusal(error, out.op.sites) from None
@@ -55,6 +56,7 @@ def translate(compiled: Compiled, arithmetic: bool) -> Code:
         spins=bool(out.polls),
         reads_clock=bool(out.timings),
         multipliers=max(1, sum(any(op.name in DOTS for op in walk(region)) for region in partitions_of(flow))),
+        compared=flow.compared_constants(),
     )
 
 
@@ -68,8 +70,9 @@ def _has_effect(op: Operation) -> bool:
 
 
 class _Translator(Writer):
-    def __init__(self, compiled: Compiled, flow: Flow, arithmetic: bool) -> None:
-        super().__init__(compiled, flow, arithmetic)
+    def __init__(self, compiled: Compiled, flow: Flow, arithmetic: bool, is_checked: bool) -> None:
+        super().__init__(compiled, flow, arithmetic, is_checked)
+        self.barriers = compiled.find_barriers() if is_checked else {}
         self.functions = {name: f"f{i}" for i, name in enumerate(flow.functions)}
         self.crew = Crew(max((len(workers_of(op)) for op in flow.named("ttg.warp_specialize")), default=0))
         self.fetching: set[Value] = set()
@@ -83,12 +86,12 @@ class _Translator(Writer):
                 if len(polls) == 1 and all(value.type.kind == "scalar" for value in state):
                     self.turns[polls[0]] = state
 
-    def function(self, name: str, region: Region) -> None:
+    def function(self, name: str, region: Region, is_called: bool = False) -> None:
         parameters = [f"v{value.number}" for value in region[0].arguments]
         with self.block(f"def {name}({', '.join(['w', *parameters])})"):
             self.line(f"w.frames.append({self.bind(sys._getframe)}())")
             self.line("barriers, memo, v0, at = w.barriers, w.run.sharing.memo, w.chip.cta.cluster_idx, 0")
-            self.line("yield from ()")
+            self.line("yield from ()", *[f"w.spread({self.warps})"] * (self.is_checked and not is_called))
             if len(region) == 1:
                 self._ops(region[0], region)
             else:
@@ -103,7 +106,8 @@ class _Translator(Writer):
                 if any(op in self.turns for block in region[at : loop.last + 1] for op in block.ops):
                     self.line("w.last_poll = None")
                 with self.block(f"while {at} <= at <= {loop.last}"):
-                    if not self.arithmetic and not any(at < other.first <= loop.last for other in loops):
+                    is_innermost = not any(at < other.first <= loop.last for other in loops)
+                    if is_innermost and not self.arithmetic and not self.is_checked:
                         self.innermost[len(self.source)] = at, region[at : loop.last + 1]
                         self.op = region[at].ops[-1]
                         self.line("")
@@ -131,6 +135,8 @@ class _Translator(Writer):
             if op in issues:
                 self.line(f"yield {self.bind(issues[op])}")
             self._require_awaited(op)
+            meets = self.barriers.get(op.line, Barriers())
+            self.line(*["w.sync()"] * meets.before)
             if op.successors:
                 self.spans[block] = range(start, len(self.source))
                 self._branch(op, region)
@@ -148,6 +154,7 @@ class _Translator(Writer):
                 RULES[op.name](self, op)
             else:
                 self._compute(op)
+            self.line(*["w.sync()"] * meets.after)
             if op.name in ("tt.load", *ATOMICS):
                 self.fetching.update(op.results)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tilesim.compiled.runtime import cancel, views
 from tilesim.compiled.runtime.laps import Pattern
+from tilesim.compiled.runtime.ownership import Owners
 from tilesim.compiled.runtime.shapes import Split
 from tilesim.compiled.runtime.tensor import Dot
 from tilesim.compiled.ttgir import assembly
@@ -14,6 +15,7 @@ from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.flow import REGISTER_DOTS, Flow, data_of, is_bulk
 from tilesim.compiled.ttgir.ir import Block, Operation, Value
 from tilesim.compiled.ttgir.irtypes import Type, split_of
+from tilesim.compiled.ttgir.layouts import EVERY_WARP, owners_of
 from tilesim.compiled.ttgir.naming import buffer_names
 from tilesim.machine.sites import Site
 
@@ -24,9 +26,13 @@ def variables_in(source: str) -> list[str]:
 
 
 class Writer:
-    """`arithmetic` is whether tensors of data are computed and moved. `op` is the one being translated."""
+    """`arithmetic` is whether tensors of data are computed and moved. `op` is the one being translated.
 
-    def __init__(self, compiled: Compiled, flow: Flow, arithmetic: bool) -> None:
+    Code that `is_checked` also says which warps make each access, and where they meet.
+    """
+
+    def __init__(self, compiled: Compiled, flow: Flow, arithmetic: bool, is_checked: bool) -> None:
+        self.is_checked = is_checked
         self.compiled, self.flow, self.arithmetic, self.ctas = compiled, flow, arithmetic, compiled.ctas
         self.source: list[str] = []
         self.lines: list[tuple[Site, ...]] = [()]
@@ -147,6 +153,9 @@ class Writer:
 
     def split(self, value: Value) -> Split:
         return split_of(value.type, self.ctas)
+
+    def owners(self, value: Value, among: int = EVERY_WARP, first_only: bool = False) -> Owners | None:
+        return owners_of(value.type, self.ctas, self.warps, among, first_only) if self.is_checked else None
 
     def sharers(self, barrier: Value) -> int:
         return self.split(barrier).copies if self.compiled.shares_barriers else 0

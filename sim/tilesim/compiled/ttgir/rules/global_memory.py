@@ -3,6 +3,7 @@
 import dataclasses
 
 from tilesim.compiled.runtime import atomics, barriers, cancel, laps, numbers, pointers, probes, tma, transfers
+from tilesim.compiled.runtime.ownership import Owners
 from tilesim.compiled.runtime.shapes import NotModelled, Split
 from tilesim.compiled.runtime.transfers import Access
 from tilesim.compiled.ttgir import assembly
@@ -10,11 +11,12 @@ from tilesim.compiled.ttgir.expressions import expression_of
 from tilesim.compiled.ttgir.flow import ATOMICS, is_poll
 from tilesim.compiled.ttgir.ir import Operation, Value
 from tilesim.compiled.ttgir.irtypes import Type, parse_type
+from tilesim.compiled.ttgir.layouts import acting_warps
 from tilesim.compiled.ttgir.rules.on_chip import drain, slot
 from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.accesses import Fence
 
-ACQUIRE, RELEASE, ACQUIRE_RELEASE = 2, 3, 4  # Triton's numbers
+RELAXED, ACQUIRE, RELEASE, ACQUIRE_RELEASE = 1, 2, 3, 4  # Triton's numbers
 _ORDERS = {"acquire": ACQUIRE, "volatile": ACQUIRE, "release": RELEASE}
 _UPDATES: dict[str, atomics.Update] = {"tt.atomic_cas": atomics.compare_and_swap, "tt.atomic_store": atomics.overwrite}
 MAX_FLAGS = 64
@@ -22,7 +24,15 @@ MAX_FLAGS = 64
 
 def _access(out: Writer, op: Operation, address: Value, moves: bool) -> Access:
     dtype = parse_type(address.type.pointee).dtype
-    return Access(out.split(address), dtype, moves, op.sites, any(value in out.timings for value in op.operands))
+    holds_timings = any(value in out.timings for value in op.operands)
+    return Access(out.split(address), dtype, moves, op.sites, holds_timings, _owners(out, op, address))
+
+
+def _owners(out: Writer, op: Operation, address: Value) -> Owners | None:
+    """Every warp that holds an address loads from it, and the first of them stores to it or does the atomic."""
+    if op.name == "tt.load" and out.is_checked and not is_poll(op):
+        return out.owners(address, acting_warps(out.flow, op.results[0], out.ctas, out.warps))
+    return out.owners(address, first_only=op.name in ("tt.store", *ATOMICS) or not is_poll(op))
 
 
 def _address(out: Writer, address: Value, mask: str) -> str:
@@ -56,7 +66,7 @@ def store(out: Writer, op: Operation) -> None:
     if data.type.element == "ptr":
         raise NotModelled("a store of pointers")
     if out.is_fenced and not data.type.shape and not data.type.is_float:
-        return _atomic(out, op, atomics.overwrite, masks, [data], RELEASE)
+        return _atomic(out, op, atomics.overwrite, masks, [data], RELAXED)
     drain(out, data)
     mask, access = out.optional(masks, "True"), _access(out, op, address, True)
     everywhere = op.attributes.get("ignore_cta", False)
@@ -76,15 +86,16 @@ def copy(out: Writer, op: Operation) -> None:
 
 
 def _spec(out: Writer, op: Operation, address: Value, update: atomics.Update | None, order: int) -> atomics.Atomic:
-    """A kernel with a fence of its own is trusted to have it in the right places."""
-    access, order = _access(out, op, address, True), ACQUIRE_RELEASE if out.is_fenced else order
+    access = _access(out, op, address, True)
     if op.name not in ATOMICS and op.name != "tt.store":  # lowering leaves these to every CTA that holds the address
         access = dataclasses.replace(access, split=dataclasses.replace(access.split, copies=0))
     is_used = op in out.polls or any(value in out.flow.used for value in op.results)
     may_be_polled = op in out.polls or (bool(out.polls) and access.split.elements <= MAX_FLAGS)
     are_flags = access.dtype.kind == "i" and may_be_polled
     acquires, releases = order in (ACQUIRE, ACQUIRE_RELEASE), order in (RELEASE, ACQUIRE_RELEASE)
-    return atomics.Atomic(access, update, acquires, releases, is_used, are_flags)
+    is_volatile = op.name == "tt.load" or ".volatile" in op.attributes.get("asm_string", "")
+    scope = assembly.is_narrow(op), is_volatile and acquires and not out.is_fenced
+    return atomics.Atomic(access, update, acquires, releases, is_used, are_flags, *scope)
 
 
 def _atomic(
@@ -126,9 +137,11 @@ def inline_assembly(out: Writer, op: Operation) -> None:
         return out.assign(f"yield from {reading}")
     if kind in ("load", "store", "add"):
         update = {"store": atomics.overwrite, "add": atomics.READ_MODIFY_WRITES[4]}.get(kind)
-        return _atomic(out, op, update, [], op.operands[1:], _ORDERS.get(detail, 1))
+        return _atomic(out, op, update, [], op.operands[1:], _ORDERS.get(detail, RELAXED))
     if kind == "proxy-fence":
-        out.line(f"yield {out.bind(Fence())}")
+        out.line(f"yield {out.bind(Fence(detail or None))}")  # type: ignore[arg-type]
+    elif kind == "fence" and out.is_checked and not assembly.is_narrow(op):
+        out.line(f"w.fence({detail != 'release'}, {detail != 'acquire'})")
     if op.results:
         dummy = Operation("ub.poison", results=op.results)
         out.assign(str(expression_of(dummy, [], out.bind, False)))
@@ -146,6 +159,8 @@ def make_map(out: Writer, op: Operation) -> None:
     kind = op.attributes["elem_type"], op.attributes["fill_mode"]
     made = out.memoised(out.call(tma.make_map, base, shape, strides, *kind))
     out.line(f"w.chip.maps[{out.use(place)}.base] = {made}")
+    if out.is_checked:
+        out.line(out.call(tma.note_rewrite, "w", place))
 
 
 @rule("ttng.reinterpret_tensor_descriptor", repeats=True)
@@ -183,7 +198,8 @@ def tma_load(out: Writer, op: Operation) -> None:
     out.repeats_unless(access.moves)
     with out.when(out.use(predicate)):
         operands = out.moving(laps.strided, footprint), slot(out, view), out.moving(laps.next_barrier, barrier)
-        out.line("yield " + out.call(tma.TmaLoad, "w", access, *operands, *routing))
+        handle = op.operands[:1] * out.is_checked
+        out.line("yield " + out.call(tma.TmaLoad, "w", access, *operands, *routing, *handle))
 
 
 @rule("ttng.async_tma_copy_local_to_global", "ttng.async_tma_scatter", "ttng.async_tma_reduce")
@@ -193,7 +209,7 @@ def tma_store(out: Writer, op: Operation) -> None:
     if "kind" in op.attributes and update is None:
         raise NotModelled("a TMA reduction that increments or decrements")
     access, footprint = _footprint(out, op, corner, view, "writes")
-    out.line("yield from " + out.call(tma.store, "w", access, footprint, view, update))
+    out.line("yield from " + out.call(tma.store, "w", access, footprint, view, update, op.operands[0]))
 
 
 @rule("tt.print")

@@ -25,7 +25,7 @@ def _store(out: Writer, data: Value, view: Value) -> None:
     drain(out, data)
     if out.split(data).covers(out.split(view)):
         out.repeats_unless(out.moves(data.type) or view.type.kind == "tmem")
-        out.line(out.call(local.store, "w", slot(out, view), data))
+        out.line(out.call(local.store, "w", slot(out, view), data, out.owners(data)))
     else:
         out.unrepeatable.add(out.op)
         out.line("yield from " + out.call(local.store_across, "w", view, data, out.split(data)))
@@ -60,7 +60,7 @@ def load(out: Writer, op: Operation) -> None:
     if view.type.kind == "tmem":
         out.line(f"yield {out.bind(Drain(out.split(result).elements))}")
     if out.split(view).covers(out.split(result)):
-        out.assign(out.call(local.load, "w", slot(out, view), wanted), result)
+        out.assign(out.call(local.load, "w", slot(out, view), wanted, out.owners(result)), result)
     else:
         out.assign("yield from " + out.call(local.load_across, "w", view, out.split(result), wanted), result)
     if "redOp" in attributes and wanted:

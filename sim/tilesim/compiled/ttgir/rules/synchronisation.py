@@ -24,7 +24,7 @@ from tilesim.machine.groups import CommitCopies, CopyWait
     repeats=True,
 )
 def already_holds(out: Writer, op: Operation) -> None:
-    """A partition's warps are one role, launches run one after another, and inits and maps are visible at once."""
+    """Barriers come from `lowering`, launches run one after another, and inits and maps are visible at once."""
 
 
 def _has_one_phase(out: Writer, barrier: Value) -> bool:
@@ -42,7 +42,8 @@ def _has_one_phase(out: Writer, barrier: Value) -> bool:
 @rule("ttng.init_barrier", repeats=True)
 def initialise(out: Writer, op: Operation) -> None:
     out.repeats_unless(not _has_one_phase(out, op.operands[0]))
-    out.line(out.call(barriers.initialise, "w", op.operands[0], op.attributes["count"], out.sharers(op.operands[0])))
+    settings = op.attributes["count"], out.sharers(op.operands[0]), out.compiled.is_gluon
+    out.line(out.call(barriers.initialise, "w", op.operands[0], *settings))
 
 
 @rule("ttng.inval_barrier", repeats=True)
@@ -75,7 +76,7 @@ def arrive(out: Writer, op: Operation) -> None:
 
 @rule("ttng.fence_async_shared", repeats=True)
 def fence(out: Writer, op: Operation) -> None:
-    out.line(f"yield {out.bind(Fence())}")
+    out.line(f"yield {out.bind(Fence('shared'))}")
 
 
 @rule("ttng.cluster_barrier", "ttng.cluster_wait", repeats=True)

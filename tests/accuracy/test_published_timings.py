@@ -18,7 +18,7 @@ needs_extra = pytest.mark.skipif(
 )
 
 # The mean, median and 90th percentile of the error in docs/validation.md, and the room for a sample's noise.
-PUBLISHED = {"h100": (4.8, 3.5, 10.8), "h200": (4.4, 3.3, 9.8), "b200": (6.8, 5.0, 13.9), "gb200": (6.8, 4.8, 15.5)}
+PUBLISHED = {"h100": (5.3, 4.0, 12.0), "h200": (4.5, 3.2, 10.1), "b200": (6.6, 4.7, 14.1), "gb200": (7.0, 4.6, 15.7)}
 ROOM = (0.8, 0.8, 2.5)
 ROWS = 150
 

@@ -5,6 +5,7 @@ import inspect
 import pytest
 import torch
 
+import tilesim
 from ttgir.kernels.dialect import VERSION
 
 RAGGED = 328, 144, 176  # no multiple of any tile; N and K keep rows 16-byte aligned
@@ -35,3 +36,13 @@ def line_of(module, marker):
 
 def places(violation):
     return {tuple(step.site) for step in violation.steps if step.site}
+
+
+def finding(launch, gpu="h100", **settings):
+    """What a check of the launch raises, if anything."""
+    try:
+        with tilesim.simulated_gpu(gpu, check=True, **settings):
+            launch()
+    except tilesim.Violation as violation:
+        return violation
+    return None

@@ -11,6 +11,7 @@ from tilesim.errors import DesignError
 
 _PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _DESIGNS = _PACKAGE + "designs" + os.sep
+TRANSLATED = "<translated "  # how the file name of a compiled kernel's Python begins
 
 
 class Site(NamedTuple):
@@ -55,7 +56,8 @@ def keep_own_frames(error: BaseException) -> None:
     """Takes libraries' frames out of a traceback, in place, since a `with` statement holds on to its head."""
     error.__suppress_context__, kept = True, error.__traceback__
     while kept and (after := kept.tb_next):
-        if _is_library(Site(after.tb_frame.f_code.co_filename, after.tb_lineno)):
+        file = after.tb_frame.f_code.co_filename
+        if file.startswith(TRANSLATED) or _is_library(Site(file, after.tb_lineno)):
             kept.tb_next = after.tb_next
         else:
             kept = after

@@ -12,6 +12,7 @@ VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 clc = getattr(blackwell, "clc", None)
 tma_load = getattr(tma, "async_load", tma.async_copy_global_to_shared)
 tma_store = getattr(tma, "async_store", tma.async_copy_shared_to_global)
+sync_warps = getattr(gl, "barrier", None) or gl.thread_barrier
 copy_async = getattr(async_copy, "async_load", async_copy.async_copy_global_to_shared)
 
 if hasattr(blackwell, "get_tmem_reg_layout"):

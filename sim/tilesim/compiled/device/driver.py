@@ -15,7 +15,7 @@ from triton.backends.compiler import GPUTarget
 from tilesim.compiled.runtime.cancel import UndefinedId
 from tilesim.compiled.runtime.launch import Call, Code
 from tilesim.compiled.runtime.timed import Timed, time_call
-from tilesim.compiled.runtime.verdict import Budget, Check, Checked, explain_hang
+from tilesim.compiled.runtime.verdict import Budget, Check, Checked, with_its_cause
 from tilesim.compiled.ttgir import compiler
 from tilesim.compiled.ttgir.translate import translate
 from tilesim.errors import InputError
@@ -122,10 +122,10 @@ class Device:
                 warn(violation)
                 call.decodes_garbage = True
                 return self._time(call)
-            explain_hang(call, violation)
-            stops = " It is allowed, but the run cannot go on past it." * is_allowed(violation.kind)
-            violation.notes += (f"Found in the timed run of {call.code.compiled.name}.{stops}",)
-            raise
+            found = with_its_cause(call, violation)
+        stops = " It is allowed, but the run cannot go on past it." * is_allowed(found.kind)
+        found.notes += (f"Found in the timed run of {call.code.compiled.name}.{stops}",)
+        raise found
 
     def _notes(self, code: Code, checked: Checked | None) -> Iterator[str]:
         if not code.arithmetic:

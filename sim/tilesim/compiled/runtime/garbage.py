@@ -35,9 +35,24 @@ def require_harmless(call: Call, reads: Reads, rerun: Rerun) -> None:
         except Violation as violation:
             harm = f"the run ends in {violation.kind}: {violation.message}", violation.steps
         if harm:
-            message = f"the kernel depends on what {allocation.name} holds where nothing has written it"
-            notes = f"With {value} there, {harm[0]}.", NEVER_WRITTEN
-            report(Violation("uninitialized", message, (step, *harm[1]), notes))
+            report(_dependence(allocation, f"With {value} there, {harm[0]}.", step, *harm[1]))
+
+
+def blame_garbage(found: Violation, reads: Reads, rerun: Rerun) -> Violation:
+    """What ended a run after these reads, or else their fault, if the run ends properly when they give zeros."""
+    try:
+        rerun({allocation: (dtype, 0) for allocation, (_, dtype) in reads.items()})
+    except Violation:
+        return found
+    allocation, (step, _) = list(reads.items())[-1]
+    return _dependence(
+        allocation, f"With garbage there, the run ends in {found.kind}: {found.message}.", step, *found.steps
+    )
+
+
+def _dependence(allocation: Allocation, harm: str, *steps: Step) -> Violation:
+    message = f"the kernel depends on what {allocation.name} holds where nothing has written it"
+    return Violation("uninitialized", message, steps, (harm, NEVER_WRITTEN))
 
 
 def _fills(dtype: np.dtype[Any], call: Call) -> Iterator[Any]:

@@ -90,6 +90,7 @@ class Call:
         self.region_map = RegionMap(*self.sizes) if is_checked else None
         self._sharing, self._has_run = Sharing(), False
         self.decodes_garbage = False
+        self.latest: Run | None = None
 
     @property
     def assumptions(self) -> frozenset[Assumption]:
@@ -102,7 +103,7 @@ class Call:
         code, crew = self.code, self.code.crew
         self.memory.restore()
         tracker = AccessTracker(self.region_map, code.compiled.is_gluon) if self.region_map else None
-        run = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
+        run = self.latest = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
         run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
         run.decodes_garbage = self.decodes_garbage
         lives: list[Callable[[Warps], Steps]] = [lambda w: crew.lead(w, code.kernel, self.arguments)]

@@ -33,21 +33,19 @@ def time_call(call: Call, options: Options, recording: Recording | None) -> Time
     code, gpu, size = call.code, call.resources.gpu, call.code.compiled.ctas
     if recording and recording.all_roles:
         recording = Recording(recording.zoom_sm or 0)
-    latest: list[Run] = []
 
     def start(engine: str) -> list[Launch]:
         """SimPy runs each loop as it is written, so that a diagnosis has its lines. So does a run with a zoomed SM."""
-        run, launch = call.start(repeats=engine == "core" and not (recording and recording.zoom_sm is not None))
-        latest[:] = [run]
-        return [launch]
+        return [call.start(repeats=engine == "core" and not (recording and recording.zoom_sm is not None))[1]]
 
     run = functools.lru_cache(1)(lambda clock_mhz: run_launches(start, options, clock_mhz, recording))
     filled = min(1.0, call.clusters * size / gpu.num_sms) if code.dots else 0.0
     guess, launch = loaded_clock_mhz(gpu, USUAL_ACTIVITY * filled), call.launch(())
     costs = Costs(launch, options)
     tally, clock_mhz = settle_clock(costs, run, guess, repeats=MAX_REPEATS, reads_clock=code.reads_clock)
-    result = result_of(_summary(call, latest[0], options, tally), launch, options, tally, clock_mhz)
-    return Timed(result, latest[0], tally.resumes)
+    assert call.latest
+    result = result_of(_summary(call, call.latest, options, tally), launch, options, tally, clock_mhz)
+    return Timed(result, call.latest, tally.resumes)
 
 
 def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:

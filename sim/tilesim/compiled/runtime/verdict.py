@@ -10,11 +10,10 @@ from tilesim.checking.choices import Chooser, Scripted
 from tilesim.checking.explain import blame_residency
 from tilesim.checking.log import Log
 from tilesim.compiled.runtime.cancel import UndefinedId
-from tilesim.compiled.runtime.garbage import require_harmless
+from tilesim.compiled.runtime.garbage import blame_garbage, require_harmless
 from tilesim.compiled.runtime.launch import Call
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.outputs import Outcome, changed, left_unwritten, mark_as_written, uncovered
-from tilesim.compiled.runtime.state import Run
 from tilesim.compiled.runtime.timed import Timed
 from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.machine.findings import is_allowed, num_warnings, report
@@ -52,9 +51,7 @@ class Checked:
 
 
 class _Runs:
-    """Starts runs of one call. `latest` is the last one, and `fills` are what its unwritten memory held."""
-
-    latest: Run
+    """Starts runs of one call. `fills` are what their unwritten memory holds."""
 
     def __init__(self, call: Call, max_steps: int) -> None:
         self.call, self.max_steps = call, max_steps
@@ -64,11 +61,11 @@ class _Runs:
 
     @property
     def tracker(self) -> AccessTracker:
-        assert self.latest.tracker
-        return self.latest.tracker
+        assert self.call.latest and self.call.latest.tracker
+        return self.call.latest.tracker
 
     def _start(self) -> Launch:
-        self.latest, launch = self.call.start()
+        _, launch = self.call.start()
         for allocation, (dtype, value) in self.fills.items():
             allocation.will_write()
             allocation.elements(dtype)[allocation.unwritten(dtype)] = value
@@ -82,11 +79,21 @@ class _Runs:
         adversary.tick = lambda: self.tick(adversary)
         return adversary
 
+    def with_fills(self, fills: dict[Allocation, Any]) -> AccessTracker:
+        """Runs one fixed schedule."""
+        self.fills = fills
+        self.adversary(self.call.seats if self.call.code.spins else MAX_SEATS, Scripted(), watch=False).run()
+        return self.tracker
 
-def explain_hang(call: Call, hang: Violation) -> None:
-    """For the timed run's: keeps its hint at residency only if that is the cause."""
-    if hang.unlaunched:
-        blame_residency(hang, _Runs(call, DEFAULT_MAX_STEPS).adversary(call.seats, Scripted()))
+
+def with_its_cause(call: Call, found: Violation) -> Violation:
+    """For what ends the timed run, which may follow from unwritten memory or from a lack of room."""
+    runs = _Runs(call, DEFAULT_MAX_STEPS)
+    if call.region_map and found.kind != "uninitialized" and (reads := runs.tracker.garbage_reads):
+        return blame_garbage(found, reads, runs.with_fills)
+    if found.unlaunched:
+        blame_residency(found, runs.adversary(call.seats, Scripted()))
+    return found
 
 
 class Check:
@@ -98,7 +105,6 @@ class Check:
         self.expected = Outcome(timed.run.tracker, call.memory.snapshot())
         self.runs = _Runs(call, max(DEFAULT_MAX_STEPS, STEPS_PER_RESUME * timed.resumes))
         self.garbage_reads = dict(timed.run.tracker.garbage_reads)
-        self._seats = call.seats if call.code.spins else MAX_SEATS
 
     def run(self, schedules: int, seed: int, full_outputs: bool) -> Checked:
         """Raises `Violation`, or leaves the timed run's results in memory."""
@@ -117,7 +123,7 @@ class Check:
                 seats = call.seats if call.code.spins else 1 + (seed + checked.schedules + 1) % MAX_SEATS
                 self._schedule(seats, seed * schedules + checked.schedules)
                 checked.schedules += 1
-            require_harmless(call, self.garbage_reads, self._with_fills)
+            require_harmless(call, self.garbage_reads, self.runs.with_fills)
         except OutOfTime:
             checked.is_complete = False
         finally:
@@ -133,11 +139,6 @@ class Check:
                 checked.notes.append(f"{lost.message}. With full_outputs, that is a lost-tile.")
         return checked
 
-    def _with_fills(self, fills: dict[Allocation, Any]) -> AccessTracker:
-        self.runs.fills = fills
-        self.runs.adversary(self._seats, Scripted(), watch=False).run()
-        return self.runs.tracker
-
     def _schedule(self, seats: int, seed: int) -> None:
         assert self.call.region_map
         regions, warnings = 0, num_warnings()
@@ -147,7 +148,8 @@ class Check:
                 report(self._explained(found, adversary))
                 self.call.decodes_garbage |= isinstance(found, UndefinedId)
                 return
-        tracker, run = self.runs.tracker, self.runs.latest
+        tracker, run = self.runs.tracker, self.call.latest
+        assert run
         self.garbage_reads = tracker.garbage_reads | self.garbage_reads
         self.checked.assumptions |= run.assumptions | adversary.hardware_assumptions
         has_choices = any(option.kind != "launch" for option in adversary.taken)

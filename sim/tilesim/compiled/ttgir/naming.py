@@ -35,14 +35,17 @@ def role_names(flow: Flow, is_gluon: bool) -> list[str]:
 
 
 def buffer_names(flow: Flow, is_gluon: bool) -> dict[Operation, str]:
-    """An allocation goes by the innermost variable that it does not share with another or, if the compiler made it,
-    by its use."""
+    """An allocation goes by the innermost variable that it does not share with another, which may be a caller's.
+
+    Failing that it goes by two, as in `a_ring.full`, or by its line. One that the compiler made goes by its use.
+    """
     ops = flow.named("ttg.local_alloc", "ttng.tmem_alloc")
-    uses = Counter(name for op in ops for name in set(op.names))
+    candidates = {op: _candidates(op, ops) if is_gluon else [] for op in ops}
+    uses = Counter(name for names in candidates.values() for name in set(names))
 
     def name_of(op: Operation) -> str:
-        if is_gluon and op.names:
-            return next((name for name in op.names if uses[name] == 1), op.names[0])
+        if names := candidates[op]:
+            return next((name for name in names if uses[name] == 1), names[0])
         if op.type.element == "i64":
             return "barrier"
         views = flow.derived_from([op])
@@ -50,6 +53,58 @@ def buffer_names(flow: Flow, is_gluon: bool) -> dict[Operation, str]:
         return next(operands, "staging")
 
     return dict(zip(ops, _numbered([name_of(op) for op in ops]), strict=True))
+
+
+def _candidates(op: Operation, allocations: list[Operation]) -> list[str]:
+    """The IR's own names leave out a caller's variable where a helper's has named the value already."""
+    names: list[str] = []
+    returned_at = None
+    for depth in range(len(op.sites), 0, -1):
+        site, siblings = (
+            op.sites[depth - 1],
+            [other for other in allocations if other.sites[:depth] == op.sites[:depth]],
+        )
+        nodes = [node for function in _functions_at(site)[-1:] for node in ast.walk(function)]
+        targets, is_unpacked = _assigned_at(nodes, site)
+        place = returned_at if is_unpacked else siblings.index(op) * len(targets) // len(siblings)
+        own = targets[place : place + 1] if place is not None else []
+        names, returned_at = names + own, _place_in_return(nodes, site, own)
+    pairs = [f"{outer}.{inner}" for i, inner in enumerate(names) for outer in names[i + 1 :]]
+    names += [*op.names, *pairs]
+    return names and [*names, *(f"{names[0]}@{site.line}" for site in op.sites)]
+
+
+def _assigned_at(nodes: list[ast.AST], site: Site) -> tuple[list[str], bool]:
+    """Where the results of the calls on that line go, in order, and whether one call's result is unpacked."""
+    for node in nodes:
+        if isinstance(node, ast.keyword) and site.code.startswith(f"{node.arg}=") and _calls_at(node.value, site.line):
+            return [str(node.arg)], False
+    for node in nodes:
+        if isinstance(node, ast.Assign) and _spans(node, site.line):
+            target, value = node.targets[0], node.value
+            if not isinstance(target, ast.Tuple):
+                return [ast.unparse(target)], False
+            if not isinstance(value, ast.Tuple):
+                return list(map(ast.unparse, target.elts)), True
+            pairs = zip(target.elts, value.elts, strict=False)
+            return [ast.unparse(name) for name, each in pairs if _calls_at(each, site.line)], False
+    return [], False
+
+
+def _place_in_return(nodes: list[ast.AST], site: Site, names: list[str]) -> int | None:
+    """Where the value stands in a tuple that its function returns."""
+    tuples = (node.value for node in nodes if isinstance(node, ast.Return) and isinstance(node.value, ast.Tuple))
+    items = (item for returned in tuples for item in enumerate(returned.elts))
+    places = [i for i, each in items if ast.unparse(each) in names or _calls_at(each, site.line)]
+    return places[0] if len(places) == 1 else None
+
+
+def _spans(node: ast.stmt | ast.expr | ast.keyword, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or 0)
+
+
+def _calls_at(value: ast.expr, line: int) -> bool:
+    return any(isinstance(node, ast.Call) and _spans(node, line) for node in ast.walk(value))
 
 
 def _numbered(names: list[str]) -> list[str]:
@@ -63,8 +118,12 @@ def _function_called(op: Operation, region: Region) -> str | None:
 
 
 def _function_at(site: Site) -> str | None:
-    functions = reversed(_functions("".join(linecache.getlines(site.file))))
-    return next((f.name for f in functions if f.lineno <= site.line <= (f.end_lineno or 0)), None)
+    return next((function.name for function in reversed(_functions_at(site))), None)
+
+
+def _functions_at(site: Site) -> list[ast.FunctionDef]:
+    """The innermost comes last."""
+    return [f for f in _functions("".join(linecache.getlines(site.file))) if _spans(f, site.line)]
 
 
 @functools.lru_cache(maxsize=16)

@@ -22,6 +22,7 @@ from tilesim.compiled.ttgir.lookahead import summarise
 from tilesim.compiled.ttgir.lowering import Barriers
 from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
 from tilesim.compiled.ttgir.writer import REPEATABLE, RULES, Writer
+from tilesim.machine.sites import TRANSLATED
 
 __all__ = ["rules", "translate"]
 
@@ -40,7 +41,7 @@ def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) ->
         out.summarise_loops()
     except NotModelled as error:
         raise refusal(error, out.op.sites) from None
-    exec(compile("\n".join(out.source), f"<{compiled.name}>", "exec"), out.namespace)
+    exec(compile("\n".join(out.source), f"{TRANSLATED}{compiled.name}>", "exec"), out.namespace)
     kernel: Any = out.namespace[out.functions[compiled.name]]
     parameters = flow.functions[compiled.name].regions[0][0].arguments
     return Code(

@@ -4,6 +4,9 @@ from tilesim.designs.schedulers.split_k import SplitK
 
 
 class Fixed(SplitK):
+    def grid(self):
+        return super().grid() // self.splits * self.splits  # each cluster keeps to one split
+
     def tiles(self, cta, worker):
         space = self.kernel.tiles
         first, split_idx = divmod(cta.cluster_idx, self.splits)

@@ -245,9 +245,9 @@ def test_a_run_keeps_nothing_alive():
 
         return [role]
 
-    assert run_protocol(lambda kernel: declare(kernel, False), grid=9).engine == "core"
+    assert run_protocol(lambda kernel: declare(kernel, False), grid=9, cluster="2x1").engine == "core"
     with pytest.raises(tilesim.Violation, match="deadlock"):
-        run_protocol(lambda kernel: declare(kernel, True), grid=9)
+        run_protocol(lambda kernel: declare(kernel, True), grid=9, cluster="2x1")
     gc.collect()
     assert len(tokens) > 9
     assert not any(token() for token in tokens)

@@ -18,26 +18,29 @@ from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect
+from tilesim.machine.descriptors import SetDescriptor
 from tilesim.machine.groups import MmaWait, StoreWait
 from tilesim.machine.instructions import Instructions, Issue
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption
-from tilesim.machine.named_barriers import ClusterSync, Signal, Sync
+from tilesim.machine.named_barriers import ClusterArrive, ClusterSync, ClusterWait, Signal, Sync
 from tilesim.machine.op import Op
 from tilesim.machine.repeat import Repeat
 from tilesim.machine.state import Cta, Program
 from tilesim.machine.tensor import Commit, Mma, ReadAcc
 from tilesim.machine.tmem import AllocTmem, FreeTmem
 from tilesim.machine.values import Block, Response, Sum
+from tilesim.machine.workspace import FullStoreWait, LoadWorkspace, StoreWorkspace
 from tilesim.work.partition import plan_stream_k, split_range
 from tilesim.work.tiles import Tile, TileSpace, Work
 
 __all__ = [
     "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "Add", "AllocTmem", "Arrive", "ArriveDrop", "Assumption", "AtomicAdd",
-    "AtomicCas", "Block", "ClusterSync", "Commit", "Compute", "Cooperative", "CooperativeConsumer", "Cta", "Epilogue",
-    "EpilogueWorker", "Expect", "Fence", "FreeTmem", "Init", "Instructions", "Issue", "Kernel", "Load", "Mma",
-    "MmaWait", "MmaWorker", "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing", "PingPong",
-    "PingPongConsumer", "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat",
-    "Require", "Response", "RingState", "Scheduler", "Send", "SetFlag", "Signal", "Skip", "SpinUntil", "Store",
-    "StoreDirect", "StoreWait", "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton",
-    "TritonWorker", "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
+    "AtomicCas", "Block", "ClusterArrive", "ClusterSync", "ClusterWait", "Commit", "Compute", "Cooperative",
+    "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker", "Expect", "Fence", "FreeTmem", "FullStoreWait", "Init",
+    "Instructions", "Issue", "Kernel", "Load", "LoadWorkspace", "Mma", "MmaWait", "MmaWorker", "NotApplicable", "Op",
+    "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program",
+    "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat", "Require", "Response", "RingState", "Scheduler", "Send",
+    "SetDescriptor", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "StoreWorkspace",
+    "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton", "TritonWorker", "TryCancel",
+    "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

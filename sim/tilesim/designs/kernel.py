@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any, Protocol
 
 from tilesim.errors import InputError, NotApplicable
@@ -18,12 +19,15 @@ from tilesim.machine.state import (
     Buffer,
     Counter,
     Cta,
+    Descriptor,
     GlobalArray,
-    GlobalBuffer,
     NamedBarrier,
+    Overlap,
     Program,
     Ring,
     Shared,
+    Token,
+    Workspace,
 )
 from tilesim.results.run import RingShape
 from tilesim.work.config import cluster_of, tile_of
@@ -153,32 +157,69 @@ class Kernel:
         """TMEM columns of one accumulator."""
         return ceil_div(self.tile.m, TMEM_LANES) * self.tile.n
 
-    def accumulators(self, name: str, stages: int = 1) -> Shared[list[Accumulator]]:
-        """One tile's accumulator for each stage: in TMEM on Blackwell, in registers on Hopper."""
+    def accumulators(self, name: str, stages: int = 1, overlap: int = 0) -> Shared[list[Accumulator]]:
+        """One tile's accumulator for each stage: in TMEM on Blackwell, in registers on Hopper.
+
+        In TMEM, the last `overlap` columns of each stage are also the first of the next.
+        """
         if self.gpu.is_blackwell:
             self.resources.tmem_columns += _positive(stages, "stages") * self.accumulator_columns
         else:
             self.resources.registers += _positive(stages, "stages") * self.tile.m * self.tile.n
+        if overlap and stages > 1:
+            return self._overlapping(name, stages, overlap)
         return Ring(name, stages, lambda shared, cta, i: Accumulator(shared, cta, i))
 
-    def counter(self, name: str, value: int = 0) -> Counter:
-        """One integer in global memory, which starts at `value`."""
-        return Counter(name, operator.index(value))
+    def _overlapping(self, name: str, stages: int, overlap: int) -> Shared[list[Accumulator]]:
+        columns = self.accumulator_columns
+        if not self.gpu.is_blackwell:
+            raise NotApplicable(f"accumulators can overlap only in TMEM, and {self.gpu.name} is a Hopper GPU")
+        if 2 * _positive(overlap, "an overlap") > columns:
+            raise NotApplicable(f"an overlap of {overlap} is over half of the {columns} columns of tile {self.tile}")
+        self.resources.tmem_columns -= (stages - 1) * overlap
+        self.resources.overlapping_columns += (stages - 1) * overlap
+        share = Fraction(overlap, columns)
+        seams = Ring(name, stages - 1, lambda _, __, i: Token(f"the columns that {name}[{i}] and [{i + 1}] share"))
 
-    def counters(self, name: str) -> GlobalArray[Counter]:
-        """Global integers that start at zero, under any keys."""
-        return GlobalArray(name, Counter)
+        def make(shared: Shared[Any], cta: Cta, i: int) -> Accumulator:
+            acc = Accumulator(shared, cta, i)
+            ends = (i - 1, Fraction(0), share), (i, 1 - share, Fraction(1))
+            acc.overlaps = [
+                Overlap(cta[seams, seam], begin, end) for seam, begin, end in ends if 0 <= seam < stages - 1
+            ]
+            return acc
+
+        return Ring(name, stages, make)
+
+    def descriptor(self, name: str, group: int | None = None) -> Shared[Descriptor]:
+        """A TMA descriptor for each CTA, which points at `group`. With `None`, a role has to `SetDescriptor` first."""
+        first = _index_or_none(group)
+        return Shared(name, lambda shared, cta: Descriptor(shared, cta, None, first))
+
+    def descriptors(self, name: str, stages: int, group: int | None = None) -> Shared[list[Descriptor]]:
+        first = _index_or_none(group)
+        _positive(stages, "stages")
+        return Ring(name, stages, lambda shared, cta, i: Descriptor(shared, cta, i, first))
+
+    def counter(self, name: str, value: int | None = 0) -> Counter:
+        """One integer in global memory, which starts at `value`. With `None`, a `SetFlag` must come before any read."""
+        return Counter(name, _index_or_none(value))
+
+    def counters(self, name: str, value: int | None = 0) -> GlobalArray[Counter]:
+        """Such integers under any keys."""
+        first = _index_or_none(value)
+        return GlobalArray(name, lambda key: Counter(key, first))
 
     @property
     def partial_bytes(self) -> int:
         """One tile's sum in fp32."""
         return 4 * self.tile.m * self.tile.n
 
-    def workspace(self, name: str, nbytes: int | None = None) -> GlobalArray[GlobalBuffer]:
+    def workspace(self, name: str, nbytes: int | None = None) -> GlobalArray[Workspace]:
         """Global buffers under any keys, by default of one tile's fp32 partial sum."""
         size = self.partial_bytes if nbytes is None else _positive(nbytes, "a buffer's bytes")
         self.has_workspace = True
-        return GlobalArray(name, lambda key: GlobalBuffer(key, size))
+        return GlobalArray(name, lambda key: Workspace(key, size))
 
     def launch(self) -> Launch:
         """What the design has declared, checked and ready for the machine."""
@@ -203,6 +244,10 @@ class Kernel:
             self.has_workspace,
             rows=self.rows,
         )
+
+
+def _index_or_none(value: int | None) -> int | None:
+    return None if value is None else operator.index(value)
 
 
 def _positive(value: int, what: str) -> int:

@@ -3,9 +3,11 @@
 import operator
 from typing import Any
 
+from tilesim.machine.findings import report
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, TimedOp, expect
 from tilesim.machine.state import Counter, Role
+from tilesim.machine.violation import Violation
 
 
 class CounterOp(TimedOp):
@@ -31,6 +33,8 @@ class CounterOp(TimedOp):
 
     def resume(self, machine: Machine, role: Role) -> Any:
         counter = self.counter
+        if self.reads and not counter.is_set:
+            report(Violation("uninitialized", f"{role} reads {counter}, which nothing has set"), role.step("reads it"))
         old, new = counter.value, self.updated(counter.value)
         if machine.observer:
             machine.observer.atomic(
@@ -43,7 +47,7 @@ class CounterOp(TimedOp):
                 releases=self.releases,
             )
         if new is not None:
-            counter.value = new
+            counter.value, counter.is_set = new, True
             waiters, counter.waiters = counter.waiters, []
             for waiter in waiters:
                 assert waiter.op is not None

@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+from tilesim.machine.findings import report, warn
 from tilesim.machine.machine import MAX_COUNT, Machine, require_initialised
 from tilesim.machine.op import BLOCKED, AsyncOp, Lap, Op, expect
 from tilesim.machine.sites import Site
@@ -11,7 +12,10 @@ from tilesim.machine.violation import Violation
 
 
 class Init(Op):
-    """`mbarrier.init`, for a barrier that was declared with no count. Every use must be ordered after it."""
+    """`mbarrier.init`, for a barrier that was declared with no count. Every use must be ordered after it.
+
+    A barrier that is live starts afresh, with a warning: PTX asks for an `mbarrier.inval` first.
+    """
 
     def __init__(self, barrier: Barrier, count: int = 1) -> None:
         self.barrier, self.count = expect(barrier, Barrier, "Init's barrier"), check_count(count)
@@ -23,10 +27,22 @@ class Init(Op):
         barrier = self.barrier
         require_local(barrier, role, "initialises")
         if barrier.count:
-            raise Violation("undefined", f"{role} initialises {barrier}, which is live")
+            self._clear(machine, role)
         if machine.observer:
             machine.observer.initialised(role, barrier)
         machine.set_count(barrier, self.count)
+
+    def _clear(self, machine: Machine, role: Role) -> None:
+        barrier = self.barrier
+        machine.invalidate(role, barrier)
+        warn(Violation("undefined", f"{role} initialises {barrier}, which is live"), role.step(f"runs {self}"))
+        if machine.observer:  # like the end of a phase, it must follow the last phase's signals and waits
+            machine.observer.joined(role, barrier)
+            machine.observer.released(barrier, ())
+        barrier.count = barrier.phase = barrier.tx = 0
+        waiters, barrier.waiters = barrier.waiters, []
+        for waiter in waiters:
+            machine.driver.wake(waiter, role)
 
 
 def check_count(count: int) -> int:
@@ -135,6 +151,7 @@ class ArriveDrop(Op):
         require_local(barrier, role, "drops out of")
         require_initialised(barrier, role)
         if barrier.count == 1:
-            raise Violation("undefined", f"{role} drops the last arrival that {barrier} expects")
-        machine.set_count(barrier, barrier.count - 1)
+            message = f"{role} drops the last arrival that {barrier} expects"
+            report(Violation("undefined", message), role.step(f"runs {self}"))
+        machine.set_count(barrier, max(1, barrier.count - 1))
         machine.signal(role, barrier, 1, 0, 0)

@@ -8,12 +8,12 @@ from tilesim.machine.driver import Driver, Observer
 from tilesim.machine.groups import Await
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import Machine
-from tilesim.machine.named_barriers import settle_cluster_sync
+from tilesim.machine.named_barriers import settle_cluster_barrier
 from tilesim.machine.op import BLOCKED, Op
 from tilesim.machine.repeat import expanding
 from tilesim.machine.sites import defined_at, design_error, raised_at, suspended_at
 from tilesim.machine.state import Cluster, Job, Role
-from tilesim.machine.tmem import require_freed
+from tilesim.machine.tmem import leave_tmem
 from tilesim.machine.violation import Step, Violation
 
 
@@ -124,13 +124,13 @@ class Executor(Machine):
         cluster.live_roles -= 1
         if self.observer:
             self.observer.exited(role)
-        if cluster.syncing:
-            settle_cluster_sync(self, cluster, role)
+        if cluster.phase:
+            settle_cluster_barrier(self, role)
         if not cluster.live_roles:
             del self.clusters[cluster.idx]
         if not cta.live_roles:
-            if cta.objects:
-                require_freed(cta)
+            if cta.objects or cta.shares_tmem:
+                leave_tmem(self, role)
             self.driver.exited(cta)
 
     def _blame(self, error: BaseException, role: Role, op: Op | None) -> BaseException:

@@ -7,11 +7,11 @@ from tilesim.errors import NotApplicable
 from tilesim.machine.driver import Driver, Observer
 from tilesim.machine.findings import report
 from tilesim.machine.launch import Launch, LaunchQueue
-from tilesim.machine.op import AsyncOp
+from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.output import Output
 from tilesim.machine.state import Actor, Barrier, Cell, Cta, Job, Role
 from tilesim.machine.values import UNWRITTEN
-from tilesim.machine.violation import Violation
+from tilesim.machine.violation import Step, Violation
 from tilesim.work.tiles import Tile
 
 MAX_COUNT = 2**20 - 1  # of an mbarrier's arrivals and bytes
@@ -29,6 +29,7 @@ class Machine:
         self.output = Output(launch.tiles) if launch.tiles and launch.stores_output else None
         self.empty_ids: set[int] = set()
         self.clusters_launched = self.steals = self.stores = self.resumes = self.jobs_in_flight = 0
+        self._cta_groups: dict[int, Step] = {}  # where each was first used
 
     def signal(self, actor: Actor, barrier: Barrier, arrivals: int, expected: int, delivered: int) -> None:
         """One atomic update of an mbarrier. Bytes may be delivered before they are expected."""
@@ -48,7 +49,8 @@ class Machine:
         if pending or tx:
             barrier.pending = pending
             if not -MAX_COUNT <= tx <= MAX_COUNT:
-                raise Violation("barrier", f"the byte count of {barrier} reaches {tx}, outside +/-{MAX_COUNT}")
+                message = f"the byte count of {barrier} reaches {tx}, outside +/-{MAX_COUNT}"
+                report(Violation("barrier", message), actor.step("counts bytes on it"))
             return
         barrier.pending = barrier.count
         barrier.phase += 1
@@ -66,16 +68,17 @@ class Machine:
     def invalidate(self, role: Role, barrier: Barrier) -> None:
         """Its bytes are to hold something else, or another barrier."""
         if barrier.waiters:
-            raise Violation("barrier", f"{role} resets {barrier} while {barrier.waiters[0]} waits on it")
+            message = f"{role} resets {barrier} while {barrier.waiters[0]} waits on it"
+            report(Violation("barrier", message), role.step("resets it"))
         if barrier.tx:
             message = f"{role} resets {barrier} with {abs(barrier.tx)} bytes outstanding"
             report(Violation("barrier", message), role.step("resets it"))
 
-    def read(self, actor: Actor, cell: Cell) -> Any:
+    def read(self, actor: Actor, cell: Cell, guarded: bool = True) -> Any:
         """What a cell holds. One whose parts differ gives them as a list."""
         parts = cell.parts
         if self.observer:
-            for part in parts:
+            for part in (*parts, *cell.guards) if guarded else parts:
                 self.observer.accessed(actor, part, False)
         value = parts[0].value
         for part in parts:
@@ -86,11 +89,14 @@ class Machine:
                 return [part.value for part in parts]
         return value
 
-    def write(self, actor: Actor, cell: Cell, value: Any) -> None:
+    def write(self, actor: Actor, cell: Cell, value: Any, guarded: bool = True) -> None:
         for part in cell.parts:
             if self.observer:
                 self.observer.accessed(actor, part, True)
             part.value = value
+        if self.observer and guarded:
+            for guard in cell.guards:
+                self.observer.accessed(actor, guard, False)
 
     def start(self, op: AsyncOp, jobs: Sequence[Job]) -> None:
         self.jobs_in_flight += len(jobs)
@@ -121,6 +127,23 @@ class Machine:
     def require_blackwell(self, what: str) -> None:
         if not self.launch.is_blackwell:
             raise NotApplicable(f"{what} needs a Blackwell GPU: b200, gb200 or gb300")
+
+    def require_pair(self, role: Role, what: str) -> Cta:
+        """For an instruction with `.cta_group::2`: the other CTA of the role's pair."""
+        self.require_blackwell(what)
+        ctas, rank = role.cta.cluster.ctas, role.cta.rank ^ 1
+        if rank >= len(ctas):
+            raise Violation("undefined", f"{role} issues {what}, but a cluster of {len(ctas)} gives its CTA no pair")
+        return ctas[rank]
+
+    def use_cta_group(self, role: Role, op: Op, pair: bool) -> None:
+        """All `tcgen05` instructions of a kernel must have the same `.cta_group`."""
+        used, group = self._cta_groups, 2 if pair else 1
+        if group not in used:
+            used[group] = role.step(f"runs {op} with pair={bool(pair)}")
+            if len(used) > 1:
+                message = "the kernel mixes cta_group::1 and ::2; give every Mma, AllocTmem and FreeTmem one `pair`"
+                report(Violation("undefined", message, tuple(used.values())))
 
 
 def require_initialised(barrier: Barrier, actor: Actor) -> None:

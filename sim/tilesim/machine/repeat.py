@@ -17,7 +17,7 @@ class Repeat(Op):
 
     - Every barrier and buffer moves on by `slots` in its ring. One that was declared alone is a ring of one.
     - A `Wait` flips its parity each time that its barrier's ring wraps.
-    - A `Load` moves on by `k` k-steps, and an `Mma` accumulates. The accumulator stays.
+    - A `Load` moves on by `k` k-steps, and an `Mma` accumulates. The accumulator and the descriptor stay.
     - A `ReadAcc` or a `Store` moves on to the next subtile.
 
     A `ReadAcc` that is given as the value of a `Write` or a `StoreDirect` stands for the sum that was last read.

@@ -30,6 +30,7 @@ class Resources:
     registers: int = 0
     warps: int = 0
     named_barriers: int = 0
+    overlapping_columns: int = 0  # of `tmem_columns`, those that lie in two accumulators
 
     def check(self) -> None:
         gpu = self.gpu

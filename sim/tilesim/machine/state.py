@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Sequence
+from fractions import Fraction
 from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
 
+from tilesim.machine.findings import report
 from tilesim.machine.op import AsyncOp, Lap, Op
 from tilesim.machine.sites import suspended_at
 from tilesim.machine.values import UNWRITTEN
@@ -16,6 +18,7 @@ from tilesim.work.tiles import Tile, Work
 
 T = TypeVar("T")
 Program = Generator[Op, Any, None]
+GARBAGE = 2**31 - 1  # ends any spin, so that the adversary can put a spin before the first store
 
 
 class Shared(Generic[T]):
@@ -34,14 +37,24 @@ class Ring(Shared[list[T]]):
         self.make_one = make_one
 
 
+class ClusterPhase:
+    """One phase of the cluster barrier. Each arrival has a flag, which passes on what its role has done."""
+
+    def __init__(self) -> None:
+        self.arrivals: dict[Role, Counter] = {}
+        self.waiters: list[Role] = []
+
+
 class Cluster:
-    __slots__ = ("ctas", "idx", "live_roles", "shape", "syncing")
+    """`phase` is its barrier's running phase, once a role has arrived in that."""
+
+    __slots__ = ("ctas", "idx", "live_roles", "phase", "shape")
 
     def __init__(self, idx: int, shape: ClusterShape) -> None:
         self.idx, self.shape = idx, shape
         self.ctas = [Cta(self, rank) for rank in range(shape.m * shape.n)]
         self.live_roles = 0
-        self.syncing: list[Role] = []
+        self.phase: ClusterPhase | None = None
 
     def __repr__(self) -> str:
         return f"cluster {self.idx}"
@@ -53,14 +66,14 @@ class Cta:
     `cluster_idx` is the id that its cluster was launched with, and `rank` its place in the cluster.
     """
 
-    __slots__ = ("cluster", "cluster_idx", "live_roles", "objects", "rank", "roles", "saw_failure")
+    __slots__ = ("cluster", "cluster_idx", "live_roles", "objects", "rank", "roles", "saw_failure", "shares_tmem")
 
     def __init__(self, cluster: Cluster, rank: int) -> None:
         self.cluster, self.cluster_idx, self.rank = cluster, cluster.idx, rank
         self.objects: dict[object, Any] = {}
         self.roles: list[Role] = []
         self.live_roles = 0
-        self.saw_failure = False
+        self.saw_failure = self.shares_tmem = False
 
     def __repr__(self) -> str:
         return f"cluster {self.cluster_idx}" + (f" CTA {self.rank}" if self.cluster.shape.size > 1 else "")
@@ -100,12 +113,16 @@ class Role:
     """One running program. `send` gives its next op, and `op` is the one that it is blocked on.
 
     `unfinished` counts its async jobs by group, and `copy_groups` has `copies_issued` at each commit of `cp.async`.
+    `arrived_in` is the phase of the cluster barrier that it has yet to wait for, and `open_writes` numbers those of
+    its stores whose writes to workspace it has yet to wait for.
     """
 
     op: Op | None = None
-    exited = False
-    copies_issued = 0
+    exited = awaits_writes = False
+    copies_issued = stores_issued = 0
     copy_groups: tuple[int, ...] = ()
+    open_writes: tuple[int, ...] = ()
+    arrived_in: ClusterPhase | None = None
 
     def __init__(self, name: str, cta: Cta, program: Program) -> None:
         self.name, self.cta, self.program = name, cta, program
@@ -173,7 +190,15 @@ class Placed:
 
 def require_local(placed: Placed, role: Role, verb: str) -> None:
     if placed.cta is not role.cta:
-        raise Violation("undefined", f"{role} {verb} {placed}, which is another CTA's")
+        report(Violation("undefined", f"{role} {verb} {placed}, which is another CTA's"), role.step(f"{verb} it"))
+
+
+def receivers(cta: Cta, ranks: Sequence[int]) -> list[Cta]:
+    """The CTAs in a multicast mask."""
+    ctas = [cta.peer(rank) for rank in ranks]
+    if len(set(ctas)) < len(ctas):
+        raise ValueError(f"a multicast mask has one bit for each CTA, so it cannot name a rank twice: {list(ranks)}")
+    return ctas
 
 
 class Barrier(Placed):
@@ -223,6 +248,24 @@ class _Cell:
     def parts(self) -> tuple[Self, ...]:
         return self.slices or (self,)
 
+    @property
+    def guards(self) -> Sequence[Token]:
+        """Every access also reads these. So an op that writes one conflicts with all accesses, but not with its like,
+        which write others."""
+        return ()
+
+
+class Token(_Cell):
+    """A cell that no op names. The machine accesses it where the hardware asks for an order."""
+
+    needs_proxy_fence = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
 
 class Buffer(Placed, _Cell):
     """Shared memory. Different CTAs may load its `parts`."""
@@ -246,8 +289,30 @@ class Buffer(Placed, _Cell):
         return later if self.part is None or later is self else later.parts[self.part]
 
 
+class Overlap(NamedTuple):
+    """The part of an accumulator from share `begin` to `end` of its columns, which lies in another one too.
+
+    The value of `columns` is the accumulator that wrote them last.
+    """
+
+    columns: Token
+    begin: Fraction
+    end: Fraction
+
+
 class Accumulator(Placed, _Cell):
     """One tile's accumulator: a TMEM stage on Blackwell, registers on Hopper."""
+
+    overlaps: Sequence[Overlap] = ()
+
+    @functools.cached_property
+    def peer_claim(self) -> Token:
+        """What the pair's other CTA writes when it frees the accumulator."""
+        return Token(str(self))
+
+    @property
+    def guards(self) -> Sequence[Token]:
+        return (self.peer_claim,) if self.cta.shares_tmem else ()
 
 
 class GlobalBuffer(_Cell):
@@ -260,13 +325,37 @@ class GlobalBuffer(_Cell):
         return self.name
 
 
+class Workspace(GlobalBuffer):
+    """A design's piece of workspace, which takes TMA reductions. Those need no order among themselves."""
+
+    @functools.cached_property
+    def terms(self) -> list[Token]:
+        """One for each reduction so far, and one for the next."""
+        return [Token(self.name)]
+
+    @property
+    def guards(self) -> Sequence[Token]:
+        return self.terms
+
+
+class Descriptor(Placed, _Cell):
+    """A CTA's own TMA descriptor in global memory. Its value is the group whose matrix it points at."""
+
+    needs_proxy_fence = False  # it has a proxy of its own, whose fences `SetDescriptor` includes
+
+    def __init__(self, shared: Shared[Any], cta: Cta, idx: int | None, group: int | None) -> None:
+        super().__init__(shared, cta, idx)
+        self.value = UNWRITTEN if group is None else group
+
+
 class Counter:
-    """An integer in global memory, for atomics and flags."""
+    """An integer in global memory, for atomics and flags. With `None`, it holds garbage until it `is_set`."""
 
-    __slots__ = ("name", "value", "waiters")
+    __slots__ = ("is_set", "name", "value", "waiters")
 
-    def __init__(self, name: str, value: int = 0) -> None:
-        self.name, self.value = name, value
+    def __init__(self, name: str, value: int | None = 0) -> None:
+        self.name, self.is_set = name, value is not None
+        self.value = GARBAGE if value is None else value
         self.waiters: list[Role] = []
 
     def __repr__(self) -> str:
@@ -284,4 +373,4 @@ class GlobalArray(dict[Hashable, T]):
         return made
 
 
-Cell = Buffer | Accumulator | GlobalBuffer
+Cell = Buffer | Accumulator | GlobalBuffer | Descriptor | Token

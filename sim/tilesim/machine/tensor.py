@@ -1,17 +1,18 @@
 """The tensor core: wgmma on Hopper, tcgen05 on Blackwell."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 from tilesim.machine.launch import MmaShape
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, AsyncOp, Lap, Op, TimedOp, expect
 from tilesim.machine.sites import Site
-from tilesim.machine.state import Accumulator, Barrier, Buffer, Job, Role, require_local
-from tilesim.machine.values import Block, Sum
+from tilesim.machine.state import Accumulator, Actor, Barrier, Buffer, Job, Role, receivers, require_local
+from tilesim.machine.values import UNWRITTEN, Block, Sum
 from tilesim.work.tiles import Tile
 
-_NOWHERE = Tile(-1, -1, -1)
+NOWHERE = Tile(-1, -1, -1)
 
 
 def product(a: Any, b: Any) -> Sum:
@@ -19,7 +20,7 @@ def product(a: Any, b: Any) -> Sum:
     if a.__class__ is Block is b.__class__ and a[0] == "A" and b[0] == "B" and a[1] == b[1] and a[3] == b[3]:
         return Sum(Tile(a[1], a[2], b[2]), 1 << a[3])
     held = (" mixed with ".join(map(str, x)) if isinstance(x, list) else str(x) for x in (a, b))
-    return Sum(_NOWHERE, 0, "an MMA multiplied {} by {}".format(*held))
+    return Sum(NOWHERE, 0, "an MMA multiplied {} by {}".format(*held))
 
 
 def multiply_add(total: Sum, a: Any, b: Any) -> Sum:
@@ -30,6 +31,18 @@ def multiply_add(total: Sum, a: Any, b: Any) -> Sum:
         if a == ("A", group, m, k) and b == ("B", group, n, k) and (steps := total.steps | 1 << k) != total.steps:
             return Sum(total.tile, steps, total.fault)
     return total + product(a, b)
+
+
+def read_sum(machine: Machine, actor: Actor, acc: Accumulator, part: int = 0, parts: int = 1) -> Sum:
+    """What an accumulator holds, which is faulty if another one has taken any column of that subtile."""
+    total: Sum = machine.read(actor, acc)
+    if total is UNWRITTEN:
+        return Sum(NOWHERE, 0, f"nothing had written {acc}")
+    for columns, begin, end in acc.overlaps:
+        is_inside = begin < Fraction(part + 1, parts) and Fraction(part, parts) < end
+        if is_inside and (owner := machine.read(actor, columns)) is not acc:
+            total = Sum(total.tile, total.steps, f"{owner} overwrote the columns that it shares with {acc}")
+    return total
 
 
 class TensorOp(AsyncOp):
@@ -69,8 +82,8 @@ class Mma(TensorOp):
         if self.acc.__class__ is not Accumulator or self.acc.cta is not cta:
             require_local(expect(self.acc, Accumulator, "Mma's accumulator"), role, "accumulates in")
         if self.pair:
-            machine.require_blackwell("a 2-CTA MMA")
-            cta.peer(cta.rank ^ 1)
+            machine.require_pair(role, "a 2-CTA MMA")
+        machine.use_cta_group(role, self, self.pair)
         machine.start(self, [Job(self, role, cta)])
 
     def finish(self, machine: Machine, job: Job) -> None:
@@ -85,8 +98,10 @@ class Mma(TensorOp):
 
     def _multiply(self, machine: Machine, job: Job, acc: Accumulator, a: Buffer, b: object) -> None:
         block = machine.read(job, a)
-        total = multiply_add(machine.read(job, acc), block, b) if self.accumulate else product(block, b)
+        total = multiply_add(read_sum(machine, job, acc), block, b) if self.accumulate else product(block, b)
         machine.write(job, acc, total)
+        for overlap in acc.overlaps:
+            machine.write(job, overlap.columns, acc)
 
 
 class Multiply(TensorOp):
@@ -146,7 +161,7 @@ class Commit(AsyncOp):
     def apply(self, machine: Machine, role: Role) -> None:
         machine.require_blackwell("Commit")
         cta = expect(self.barrier, Barrier, "Commit's barrier").cta
-        targets = [cta.peer(rank) for rank in self.multicast] if self.multicast else [cta]
+        targets = receivers(cta, self.multicast) if self.multicast else [cta]
         machine.start(self, [Job(self, role, target) for target in targets])
 
     def finish(self, machine: Machine, job: Job) -> None:
@@ -201,7 +216,7 @@ class ReadAcc(TimedOp):
 
     def resume(self, machine: Machine, role: Role) -> Any:
         require_local(self.acc, role, "reads")
-        return machine.read(role, self.acc).subtile(self.part, self.parts)
+        return read_sum(machine, role, self.acc, self.part, self.parts).subtile(self.part, self.parts)
 
 
 class Drain(TimedOp):

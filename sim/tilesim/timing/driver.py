@@ -9,6 +9,7 @@ from tilesim.machine.accesses import Access, Add, Hop, Read, Write
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.clc import respond
+from tilesim.machine.descriptors import SetDescriptor
 from tilesim.machine.diagnosis import diagnose_endless
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
@@ -16,6 +17,7 @@ from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.state import Actor, Cluster, Cta, GlobalBuffer, Job, Role
 from tilesim.machine.values import Response, Sum
 from tilesim.machine.watchdog import watchdog
+from tilesim.machine.workspace import LoadWorkspace
 from tilesim.results.run import IDLE_CAUSES
 from tilesim.results.timeline import Mark, Timeline
 from tilesim.timing.costs import Costs, at_clock, load_latency, miss_rate, slowed_share
@@ -124,10 +126,14 @@ class TimingDriver(Engine):
     # The machine's side
 
     def start(self, jobs: Sequence[Job], op: AsyncOp) -> None:
-        """For something that is sent to another SM."""
+        """For a load from workspace, or something that is sent to another SM."""
         cta = jobs[0].role.cta
         grid, _, sms = self.places[cta.cluster]
-        self.at(self.now + self.sm_costs[sms[cta.rank]].gpu.remote_cycles, grid.machine.finish, jobs)
+        sm = sms[cta.rank]
+        if isinstance(op, LoadWorkspace):
+            self.at(self._read_workspace(sm, op.source), grid.machine.finish, jobs)
+        else:
+            self.at(self.now + self.sm_costs[sm].gpu.remote_cycles, grid.machine.finish, jobs)
 
     def cancel(self, role: Role) -> tuple[Response, float]:
         """The response to a `try_cancel`, and when it lands."""
@@ -148,10 +154,12 @@ class TimingDriver(Engine):
             self.pause(role, now + gpu.atomic_cycles + (0 if op.relaxed else gpu.fence_cycles), "epilogue")
         elif isinstance(op, CounterOp):
             self.pause(role, now + gpu.atomic_cycles, "scheduler")
-        elif isinstance(op, Access) and isinstance(op.buffer, GlobalBuffer):
-            if isinstance(op, Write | Add) and isinstance(op.value, Sum):
-                self._partial_sums.add((op.value.tile, op.value.steps.bit_length()))
-            self.pause(role, self._workspace(grid, sm, op, op.buffer), "epilogue")
+        elif isinstance(op, SetDescriptor):
+            self.pause(role, now + gpu.atomic_cycles + gpu.fence_cycles, "scheduler")
+        elif isinstance(op, Read) and isinstance(op.buffer, GlobalBuffer):
+            self.pause(role, self._read_workspace(sm, op.buffer), "epilogue")
+        elif isinstance(op, Write | Add) and isinstance(op.buffer, GlobalBuffer):
+            self.pause(role, self.write_workspace(grid, sm, op.buffer, op.value, isinstance(op, Add)), "epilogue")
         elif isinstance(op, Access | Hop):
             self.pause(role, now + gpu.remote_cycles, "epilogue" if isinstance(op, Hop) else "scheduler")
         elif isinstance(op, AddUp):
@@ -184,19 +192,29 @@ class TimingDriver(Engine):
         nanoseconds = int(1000 * (self.grids[0].costs.launch_us + self.now / self.clock_mhz))
         return nanoseconds >> 32 if name.endswith("hi") else nanoseconds
 
-    def _workspace(self, grid: Grid, sm: int, op: Access, buffer: GlobalBuffer) -> float:
-        """When an access to global workspace ends. A buffer misses when first written, and by its reuse distance."""
-        now, nbytes, gpu, touched = self.now, buffer.nbytes, self.sm_costs[sm].gpu, self.totals().distinct_bytes
-        is_fresh = buffer not in self.written and not isinstance(op, Read)
-        miss = grid.costs.first_miss["C"] if is_fresh else miss_rate(gpu, touched - self.written.get(buffer, touched))
+    def _miss_rate(self, sm: int, buffer: GlobalBuffer) -> float:
+        """By its reuse distance."""
+        touched = self.totals().distinct_bytes
+        rate: float = miss_rate(self.sm_costs[sm].gpu, touched - self.written.get(buffer, touched))
+        return rate
+
+    def _read_workspace(self, sm: int, buffer: GlobalBuffer) -> float:
+        """When it has arrived."""
+        now, nbytes, gpu, miss = self.now, buffer.nbytes, self.sm_costs[sm].gpu, self._miss_rate(sm, buffer)
+        wait = self.request(now, nbytes, nbytes * miss, nbytes * miss)
+        latency: float = load_latency(gpu, slowed_share(miss))
+        return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + latency
+
+    def write_workspace(self, grid: Grid, sm: int, buffer: GlobalBuffer, value: object, adds: bool) -> float:
+        """When it has left the SM. A buffer that is written for the first time misses as the output does."""
+        if isinstance(value, Sum):
+            self._partial_sums.add((value.tile, value.steps.bit_length()))
+        nbytes, gpu, is_fresh = buffer.nbytes, self.sm_costs[sm].gpu, buffer not in self.written
+        miss = grid.costs.first_miss["C"] if is_fresh else self._miss_rate(sm, buffer)
         distinct = nbytes if is_fresh else nbytes * miss
-        if isinstance(op, Read):
-            wait = self.request(now, nbytes, nbytes * miss, distinct)
-            latency: float = load_latency(gpu, slowed_share(miss))
-            return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + latency
-        self.written[buffer] = touched
-        cost, trips = (gpu.l2_write_cost * gpu.l2_atomic_cost, 2) if isinstance(op, Add) else (gpu.l2_write_cost, 1)
-        return self.send(sm, nbytes, self.request(now, nbytes * cost, nbytes * miss * trips, distinct))
+        self.written[buffer] = self.totals().distinct_bytes
+        cost, trips = (gpu.l2_write_cost * gpu.l2_atomic_cost, 2) if adds else (gpu.l2_write_cost, 1)
+        return self.send(sm, nbytes, self.request(self.now, nbytes * cost, nbytes * miss * trips, distinct))
 
     def _add_up(self, grid: Grid, op: AddUp) -> None:
         gpu, read, written = self.gpu, op.read_bytes, op.written_bytes

@@ -10,6 +10,7 @@ from tilesim.machine.op import Op
 from tilesim.machine.repeat import expanding
 from tilesim.machine.state import Buffer, Cluster, Program
 from tilesim.machine.tensor import Mma, Multiply
+from tilesim.machine.workspace import StoreWorkspace
 from tilesim.results.timeline import Mark, Timeline, TrackSpan
 
 
@@ -63,7 +64,7 @@ class Recorder:
         if isinstance(op, Mma | Multiply):
             buffers, kind, label = (op.a, op.b), "mma", "MMA"
         else:
-            assert isinstance(op, Load | BoxLoad | Store | BoxStore)
+            assert isinstance(op, Load | BoxLoad | Store | BoxStore | StoreWorkspace)
             buffers, kind, label = (op.buffer,), "load" if isinstance(op, Load | BoxLoad) else "store", op.label
         for buffer in (buffer for buffer in buffers if buffer and buffer.cta.cluster is self._followed):
             track = f"{buffer.shared.name}[{buffer.idx or 0}]"

@@ -54,7 +54,7 @@ typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
     X(cluster) X(count) X(cta) X(ctas) X(cycles) X(elements) X(group) X(idx) X(is_multicast) X(is_tensor) X(k) X(lap) \
     X(moves) X(multicast) X(nbytes) X(pair) X(parity) X(part) X(parts) X(pending) X(ranks) X(reduces) X(role) \
     X(roles) X(rows) X(saw_failure) X(send) X(shape) X(shared) X(sharers) X(slots) X(tile) X(tx) X(useful) \
-    X(value) X(instructions) X(is_epilogue) X(by_tma) X(_cluster_idx) X(__self__)
+    X(value) X(instructions) X(is_epilogue) X(by_tma) X(descriptor) X(_cluster_idx) X(__self__)
 #define AS_FIELD(name) PyObject *name;
 typedef struct { NAMES(AS_FIELD) } Names;
 extern Names names;
@@ -68,11 +68,11 @@ typedef struct { HOOKS(AS_FIELD) } Hooks;
 
 #define GRID_HOOKS(X) \
     X(execute) X(exit) X(store) X(move) X(empty_ids) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands) \
-    X(rows)
+    X(rows) X(use_cta_group)
 typedef struct {
     GRID_HOOKS(AS_FIELD)
     double mma_elements, roles_per_sm, step_bytes, output_miss, first_miss[MAX_OPERANDS];
-    bool accumulates, is_blackwell;
+    bool accumulates, is_blackwell, has_mma[2]; /* without `pair`, and with it */
 } Grid;
 
 typedef struct { int32_t group, m, n; } Tile;

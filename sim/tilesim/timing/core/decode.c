@@ -83,6 +83,15 @@ static int take_ranks(Role *role, PyObject *ranks, Op *op) {
 static int take_ranks_or(Role *role, PyObject *ranks, int otherwise, Op *op) {
     TRY(take_ranks(role, ranks, op));
     if (!op->num_ranks) add_rank(op, otherwise);
+    for (int i = 0, mask = 0; i < op->num_ranks; mask |= 1 << rank_at(op, i++))
+        REQUIRE(!(mask >> rank_at(op, i) & 1), "a multicast names a rank twice");
+    return 0;
+}
+
+static int take_no_descriptor(PyObject *descriptor) {
+    bool is_none = descriptor == Py_None;
+    TRY(discard(descriptor));
+    REQUIRE(is_none, "a copy goes through a TMA descriptor");
     return 0;
 }
 
@@ -101,6 +110,7 @@ static int take_box(PyObject *object, Box *box) {
 static int take_pair(Role *role, PyObject *flag, Op *op) {
     TAKE_BOOL(flag, op->pair);
     REQUIRE(!op->pair || (role->rank ^ 1) < role->cluster->size, "a CTA has no pair");
+    REQUIRE(!op->pair || role->cluster->grid->is_blackwell, "a pair needs Blackwell");
     return 0;
 }
 
@@ -182,7 +192,8 @@ static int decode_load(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_own(e, role, FIELD(buffer), e->hooks.Buffer, &op->a));
     TRY(take_own(e, role, FIELD(barrier), e->hooks.Barrier, &op->barrier));
     TRY(take_ranks_or(role, FIELD(multicast), role->rank, op));
-    TAKE_BOOL(FIELD(pair), op->pair);
+    TRY(take_pair(role, FIELD(pair), op));
+    TRY(take_no_descriptor(FIELD(descriptor)));
     PyObject *block = FIELD(block);
     int status = !block ? -1 : is_a(block, e->hooks.Block) ? block_of(grid, block, &op->block) : give_up("not a block");
     Py_XDECREF(block);
@@ -218,9 +229,14 @@ static int decode_mma(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_own(e, role, FIELD(acc), e->hooks.Accumulator, &op->acc));
     TAKE_BOOL(FIELD(accumulate), op->accumulate);
     TRY(take_pair(role, FIELD(pair), op));
-    REQUIRE(!op->pair || role->cluster->grid->is_blackwell, "a pair's MMA needs Blackwell");
+    Grid *grid = role->cluster->grid;
+    if (!grid->has_mma[op->pair]) {
+        PyObject *pair = op->pair ? Py_True : Py_False;
+        TRY(discard(PyObject_CallFunctionObjArgs(grid->use_cta_group, role->object, source, pair, NULL)));
+        grid->has_mma[op->pair] = true;
+    }
     op->group = MMAS;
-    return cost_multiply(role->sm, role->cluster->grid->mma, op);
+    return cost_multiply(role->sm, grid->mma, op);
 }
 
 static int decode_multiply(Engine *e, Role *role, PyObject *source, Op *op) {
@@ -357,6 +373,7 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
     case STORE:
         op->group = STORES;
         TRY(take_own(e, role, FIELD(buffer), hooks->Buffer, &op->a));
+        TRY(take_no_descriptor(FIELD(descriptor)));
         TRY(take_tile(e, role, FIELD(tile), op));
         return read_subtile(source, op);
     case STORE_DIRECT:

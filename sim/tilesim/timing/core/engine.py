@@ -96,6 +96,7 @@ def _described(grid: Grid) -> object:
         exit=machine.exit,
         store=machine.store_at,
         move=machine.move,
+        use_cta_group=machine.use_cta_group,
         empty_ids=machine.empty_ids,
         mma=mma,
         mma_elements=mma.m * mma.n if mma else 0,

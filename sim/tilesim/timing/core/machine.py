@@ -9,8 +9,9 @@ from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import MAX_JOBS_IN_FLIGHT
 from tilesim.machine.op import AsyncOp, Op
-from tilesim.machine.state import Actor, Address, Barrier, Buffer, Cell, Cta, GlobalBuffer, Job, Placed, Role
+from tilesim.machine.state import Accumulator, Actor, Address, Barrier, Buffer, Cell, Cta, Job, Placed, Role
 from tilesim.machine.values import Sum, step_range
+from tilesim.machine.workspace import FullStoreWait, StoreWorkspace
 from tilesim.timing.core._core import Engine
 from tilesim.work.tiles import Tile
 
@@ -21,6 +22,7 @@ _NATIVE = (
     *(clc.TryCancel, control.Skip, instructions.Issue),
     *(tensor.Multiply, tensor.Commit, tensor.OrderedCommit, tensor.ReadAcc, tensor.Drain, tensor.TensorCopy),
 )
+_SIMPY_ONLY = (StoreWorkspace, FullStoreWait)  # they count among a role's stores, which the core keeps to itself
 _MEANING = ("apply", "resume", "finish", "advanced", "perform", "allowed", "expand")
 
 
@@ -28,6 +30,8 @@ class CoreMachine(Executor):
     max_jobs = MAX_JOBS_IN_FLIGHT // 2  # and as many in the core, which leaves the verdict to SimPy
 
     def __init__(self, launch: Launch, driver: Driver, engine: Engine) -> None:
+        if launch.resources.overlapping_columns:
+            raise NotImplementedError("the design's accumulators overlap")
         super().__init__(launch, driver, expands=False)
         self.engine = engine
         vars(self).update(signal=engine.signal, invalidate=engine.invalidate, unfinished=engine.unfinished)
@@ -36,14 +40,14 @@ class CoreMachine(Executor):
         self.engine.set_count(barrier, count)
         barrier.count = count
 
-    def read(self, actor: Actor, cell: Cell) -> Any:
-        return super().read(actor, cell) if isinstance(cell, GlobalBuffer) else self.engine.read(cell)
+    def read(self, actor: Actor, cell: Cell, guarded: bool = True) -> Any:
+        return self.engine.read(cell) if isinstance(cell, Buffer | Accumulator) else super().read(actor, cell)
 
-    def write(self, actor: Actor, cell: Cell, value: Any) -> None:
-        if isinstance(cell, GlobalBuffer):
-            cell.value = value
-        else:
+    def write(self, actor: Actor, cell: Cell, value: Any, guarded: bool = True) -> None:
+        if isinstance(cell, Buffer | Accumulator):
             self.engine.write(cell, value)
+        else:
+            cell.value = value
 
     def store_at(self, role: Role, value: object, tile: tuple[int, int, int], part: int, parts: int) -> None:
         self.store(role, value, tuple.__new__(Tile, tile), part, parts)
@@ -55,6 +59,8 @@ class CoreMachine(Executor):
 @functools.lru_cache(maxsize=256)
 def kind_of(cls: type) -> str:
     """The class that the core runs it as, or "Op" for one that Python runs, which must keep to `Machine`'s methods."""
+    if issubclass(cls, _SIMPY_ONLY):
+        raise NotImplementedError(f"it has no {cls.__name__}")
     native = next((base for base in cls.__mro__ if base in _NATIVE), None)
     if native and all(getattr(cls, name, None) is getattr(native, name, None) for name in _MEANING):
         return native.__name__

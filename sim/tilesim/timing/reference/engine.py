@@ -15,6 +15,7 @@ from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.repeat import expanding
 from tilesim.machine.state import Actor, Cluster, Cta, Job, Role
 from tilesim.machine.tensor import Commit, Drain, Mma, Multiply, OrderedCommit, ReadAcc, TensorCopy, TensorOp, product
+from tilesim.machine.workspace import FullStoreWait, StoreWorkspace
 from tilesim.results.timeline import Timeline
 from tilesim.timing.dispatch import Grid
 from tilesim.timing.driver import WATCH_RESUMES, Account, TimingDriver, Totals
@@ -26,7 +27,7 @@ from tilesim.timing.reference.transfers import Transfers
 from tilesim.work.options import Options
 
 _OPERANDS = (Load, BoxLoad, CopyArrive, TensorOp)  # their latency includes the waiter's, and is no cause of its own
-_RESULTS = (Commit, OrderedCommit, Store, BoxStore)
+_RESULTS = (Commit, OrderedCommit, Store, BoxStore, StoreWorkspace)
 
 
 class Reference(TimingDriver):
@@ -136,6 +137,10 @@ class Reference(TimingDriver):
             self.pause(role, self.transfers.send_subtile(state, op.tile, op.sum.parts), "epilogue")
         elif isinstance(op, Put):
             self.pause(role, self.transfers.send_box(state, op.box, op.reduces), "epilogue")
+        elif isinstance(op, FullStoreWait):
+            sent = state.stores_sent_at
+            written_at = sent[-1 - op.pending] + state.gpu.load_latency_cycles if op.pending < len(sent) else now
+            self.pause(role, max(now, written_at), "epilogue")
         elif isinstance(op, Fetch):
             until, cause = self.transfers.fetch(state, op), "loads" if op.is_tensor else "scheduler"
             if not launch.mma:
@@ -166,6 +171,11 @@ class Reference(TimingDriver):
             self.events.at(max(done, state.multicast_done_at), state.finish, jobs)
         elif isinstance(op, Store | BoxStore):
             self.transfers.store(state, jobs, op)
+        elif isinstance(op, StoreWorkspace):
+            sm = state.sm
+            sent = self.write_workspace(state.cluster.grid, sm.idx, op.target, op.buffer.parts[0].value, op.reduce)
+            sm.written_at = max(sm.written_at, sent + state.gpu.load_latency_cycles)
+            self.transfers.finish_store(state, jobs, sent)
         elif isinstance(op, CopyArrive):
             self.transfers.after_copies(state, jobs)
         elif isinstance(op, TryCancel):

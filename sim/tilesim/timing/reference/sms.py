@@ -1,5 +1,6 @@
 """The state of an SM, a cluster and a role in time, and the account of each tensor core's time."""
 
+from collections import deque
 from collections.abc import Sequence
 
 from tilesim.machine.instructions import Instructions
@@ -9,6 +10,8 @@ from tilesim.timing.dispatch import Grid
 from tilesim.timing.reference.cache import Pass
 from tilesim.timing.reference.memory import Memory
 from tilesim.timing.speeds import SmCosts
+
+MAX_STORE_GROUPS = 64  # a role's newest, whose times are kept
 
 
 class ClusterState:
@@ -35,6 +38,7 @@ class RoleState:
         self.waits: dict[str, float] = {}  # for each cause of idle time, when the role last got past it
         self.drains = False  # whether it reads accumulators, so that waiting for it is waiting for the epilogue
         self.mmas_done_at = self.multicast_done_at = self.copies_done_at = self.stores_done_at = 0.0
+        self.stores_sent_at: deque[float] = deque(maxlen=MAX_STORE_GROUPS)
         self.woken_at = -1.0
         self.mainloops: Sequence[Mainloop] = ()
         self.passes: dict[str, Pass] = {}  # by operand

@@ -126,10 +126,15 @@ class Transfers:
             sent = self.send_subtile(state, op.tile, op.parts)
         else:
             sent = self.send_box(state, op.box, op.reduces)
+        self.finish_store(state, jobs, sent)
+
+    def finish_store(self, state: RoleState, jobs: Sequence[Job], sent: float) -> None:
+        """A role's stores free their buffers in order."""
         done = state.cluster.worked_until = state.stores_done_at = max(state.stores_done_at, sent)
+        state.stores_sent_at.append(done)
         self.events.at(done, state.finish, jobs)
         if self.recorder:
-            self.recorder.used(op, state.sm.idx, self.clock.now, done)
+            self.recorder.used(jobs[0].op, state.sm.idx, self.clock.now, done)
 
     def send_subtile(self, state: RoleState, tile: Tile, parts: int) -> float:
         costs = state.cluster.grid.costs

@@ -22,6 +22,7 @@ BUGS = {
     "named-barrier-overrun": ("barrier", None),
     "partial-count": ("race", "wrong-tile"),
     "padding-mismatch": ("lost-tile", None),
+    "early-dealloc": ("race", None),
 }
 STORY = SCENARIOS / "padded-story"
 

@@ -21,13 +21,13 @@ from tilesim.machine.state import (
     Cta,
     Descriptor,
     GlobalArray,
+    GlobalBuffer,
     NamedBarrier,
     Overlap,
     Program,
     Ring,
     Shared,
     Token,
-    Workspace,
 )
 from tilesim.results.run import RingShape
 from tilesim.work.config import cluster_of, tile_of
@@ -179,7 +179,7 @@ class Kernel:
         self.resources.tmem_columns -= (stages - 1) * overlap
         self.resources.overlapping_columns += (stages - 1) * overlap
         share = Fraction(overlap, columns)
-        seams = Ring(name, stages - 1, lambda _, __, i: Token(f"the columns that {name}[{i}] and [{i + 1}] share"))
+        seams = Ring(name, stages - 1, lambda _, cta, i: Token(f"the overlap of {name}[{i}] and {name}[{i + 1}]", cta))
 
         def make(shared: Shared[Any], cta: Cta, i: int) -> Accumulator:
             acc = Accumulator(shared, cta, i)
@@ -215,11 +215,11 @@ class Kernel:
         """One tile's sum in fp32."""
         return 4 * self.tile.m * self.tile.n
 
-    def workspace(self, name: str, nbytes: int | None = None) -> GlobalArray[Workspace]:
+    def workspace(self, name: str, nbytes: int | None = None) -> GlobalArray[GlobalBuffer]:
         """Global buffers under any keys, by default of one tile's fp32 partial sum."""
         size = self.partial_bytes if nbytes is None else _positive(nbytes, "a buffer's bytes")
         self.has_workspace = True
-        return GlobalArray(name, lambda key: Workspace(key, size))
+        return GlobalArray(name, lambda key: GlobalBuffer(key, size))
 
     def launch(self) -> Launch:
         """What the design has declared, checked and ready for the machine."""

@@ -18,6 +18,16 @@ MAX_COUNT = 2**20 - 1  # of an mbarrier's arrivals and bytes
 MAX_JOBS_IN_FLIGHT = 300_000
 
 
+class _Update:
+    """An atomic access, as the observer takes it."""
+
+    writes = is_atomic = True
+    is_narrow = is_by_first_warp = False
+
+    def conflict(self, later: Any) -> None:
+        return None
+
+
 class Machine:
     """Ops reach the state of barriers and cells only through its methods, so that the core can keep that itself."""
 
@@ -74,29 +84,39 @@ class Machine:
             message = f"{role} resets {barrier} with {abs(barrier.tx)} bytes outstanding"
             report(Violation("barrier", message), role.step("resets it"))
 
-    def read(self, actor: Actor, cell: Cell, guarded: bool = True) -> Any:
+    def read(self, actor: Actor, cell: Cell) -> Any:
         """What a cell holds. One whose parts differ gives them as a list."""
         parts = cell.parts
         if self.observer:
-            for part in (*parts, *cell.guards) if guarded else parts:
+            for part in parts:
                 self.observer.accessed(actor, part, False)
         value = parts[0].value
         for part in parts:
             if part.value is UNWRITTEN:
-                message = f"{actor} reads {part}, which nothing has written"
-                report(Violation("uninitialized", message), actor.step("reads it"))
+                self.require_written(actor, part)
             if part.value is not value and part.value != value:
                 return [part.value for part in parts]
         return value
 
-    def write(self, actor: Actor, cell: Cell, value: Any, guarded: bool = True) -> None:
+    def require_written(self, actor: Actor, cell: Cell) -> None:
+        if cell.value is UNWRITTEN:
+            message = f"{actor} reads {cell}, which nothing has written"
+            report(Violation("uninitialized", message), actor.step("reads it"))
+
+    def write(self, actor: Actor, cell: Cell, value: Any) -> None:
         for part in cell.parts:
             if self.observer:
                 self.observer.accessed(actor, part, True)
             part.value = value
-        if self.observer and guarded:
-            for guard in cell.guards:
-                self.observer.accessed(actor, guard, False)
+
+    def update(self, actor: Actor, cells: Sequence[Cell]) -> None:
+        """An access that conflicts with reads and writes, but needs no order with others of its kind."""
+        if self.observer:
+            self.observer.accessed_by(actor, cells, _Update())
+
+    def spoil(self, cell: Cell) -> None:
+        """What it held is lost, as part of an `update`."""
+        cell.value = UNWRITTEN
 
     def start(self, op: AsyncOp, jobs: Sequence[Job]) -> None:
         self.jobs_in_flight += len(jobs)

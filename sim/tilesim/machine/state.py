@@ -248,20 +248,14 @@ class _Cell:
     def parts(self) -> tuple[Self, ...]:
         return self.slices or (self,)
 
-    @property
-    def guards(self) -> Sequence[Token]:
-        """Every access also reads these. So an op that writes one conflicts with all accesses, but not with its like,
-        which write others."""
-        return ()
-
 
 class Token(_Cell):
     """A cell that no op names. The machine accesses it where the hardware asks for an order."""
 
     needs_proxy_fence = False
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, cta: Cta) -> None:
+        self.name, self.cta = name, cta
 
     def __repr__(self) -> str:
         return self.name
@@ -305,15 +299,6 @@ class Accumulator(Placed, _Cell):
 
     overlaps: Sequence[Overlap] = ()
 
-    @functools.cached_property
-    def peer_claim(self) -> Token:
-        """What the pair's other CTA writes when it frees the accumulator."""
-        return Token(str(self))
-
-    @property
-    def guards(self) -> Sequence[Token]:
-        return (self.peer_claim,) if self.cta.shares_tmem else ()
-
 
 class GlobalBuffer(_Cell):
     """A piece of global workspace, which starts unwritten."""
@@ -323,19 +308,6 @@ class GlobalBuffer(_Cell):
 
     def __repr__(self) -> str:
         return self.name
-
-
-class Workspace(GlobalBuffer):
-    """A design's piece of workspace, which takes TMA reductions. Those need no order among themselves."""
-
-    @functools.cached_property
-    def terms(self) -> list[Token]:
-        """One for each reduction so far, and one for the next."""
-        return [Token(self.name)]
-
-    @property
-    def guards(self) -> Sequence[Token]:
-        return self.terms
 
 
 class Descriptor(Placed, _Cell):

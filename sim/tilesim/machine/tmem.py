@@ -34,7 +34,7 @@ class _Tmem(Counter):
         self._made: dict[int, Token] = {}
 
     def made(self, ordinal: int) -> Token:
-        return self._made.setdefault(ordinal, Token(f"the TMEM allocation of {self.cta}"))
+        return self._made.setdefault(ordinal, Token(f"the TMEM allocation of {self.cta}", self.cta))
 
 
 TMEM: Shared[_Tmem] = Shared("TMEM", lambda _, cta: _Tmem(cta))
@@ -145,9 +145,11 @@ class FreeTmem(_Allocator):
             return True
         for acc in self.accumulators:
             require_local(acc, role, "frees")
-            if self.pair and machine.observer:
-                machine.observer.accessed(role, acc.at(role.cta.rank ^ 1).peer_claim, True)
-            machine.write(role, acc, UNWRITTEN, guarded=False)  # the two halves need no order
+            if self.pair:
+                machine.update(role, (acc, acc.at(acc.cta.rank ^ 1)))
+                machine.spoil(acc)
+            else:
+                machine.write(role, acc, UNWRITTEN)
         if self.pair and machine.observer:
             machine.observer.accessed(role, _peer_of(role.cta).made(freed.ordinal), False)
         tmem.live.remove(freed)

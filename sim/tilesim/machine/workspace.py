@@ -7,14 +7,14 @@ from typing import Any
 from tilesim.machine.groups import StoreWait
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, AsyncOp, expect
-from tilesim.machine.state import Barrier, Buffer, Job, Role, Token, Workspace, require_local
+from tilesim.machine.state import Barrier, Buffer, GlobalBuffer, Job, Role, require_local
 from tilesim.machine.tensor import NOWHERE
-from tilesim.machine.values import Sum
+from tilesim.machine.values import UNWRITTEN, Sum
 
 BULK_GRANULE_BYTES = 16
 
 
-def _check_sizes(buffer: Buffer, piece: Workspace) -> None:
+def _check_sizes(buffer: Buffer, piece: GlobalBuffer) -> None:
     if buffer.nbytes != piece.nbytes:
         raise ValueError(
             f"a copy takes whole buffers, but {buffer} has {buffer.nbytes} bytes and {piece} {piece.nbytes}"
@@ -26,10 +26,10 @@ def _check_sizes(buffer: Buffer, piece: Workspace) -> None:
 class LoadWorkspace(AsyncOp):
     """A TMA load of a piece of workspace into `buffer`, which then delivers the buffer's bytes to `barrier`."""
 
-    def __init__(self, buffer: Buffer, barrier: Barrier, source: Workspace) -> None:
+    def __init__(self, buffer: Buffer, barrier: Barrier, source: GlobalBuffer) -> None:
         self.buffer = expect(buffer, Buffer, "LoadWorkspace's buffer")
         self.barrier = expect(barrier, Barrier, "LoadWorkspace's barrier")
-        self.source = expect(source, Workspace, "LoadWorkspace's source")
+        self.source = expect(source, GlobalBuffer, "LoadWorkspace's source")
         _check_sizes(buffer, source)
 
     def __repr__(self) -> str:
@@ -55,9 +55,9 @@ class StoreWorkspace(AsyncOp):
     lane = group = "stores"
     _write: Job
 
-    def __init__(self, buffer: Buffer, target: Workspace, *, reduce: bool = False) -> None:
+    def __init__(self, buffer: Buffer, target: GlobalBuffer, *, reduce: bool = False) -> None:
         self.buffer = expect(buffer, Buffer, "StoreWorkspace's buffer")
-        self.target, self.reduce = expect(target, Workspace, "StoreWorkspace's target"), reduce
+        self.target, self.reduce = expect(target, GlobalBuffer, "StoreWorkspace's target"), reduce
         _check_sizes(buffer, target)
 
     def __repr__(self) -> str:
@@ -85,12 +85,11 @@ class StoreWorkspace(AsyncOp):
             machine.observer.finishing(write)
         if not self.reduce:
             machine.write(write, target, value)
-            del target.terms[:-1]  # what is ordered after this write is ordered after them
             return
-        target.value = _add(machine.read(write, target, guarded=False), value)
-        if machine.observer:
-            machine.observer.accessed(write, target.terms[-1], True)
-            target.terms.append(Token(target.name))
+        machine.update(write, (target,))
+        machine.require_written(write, target)
+        if target.value is not UNWRITTEN:
+            target.value = _add(target.value, value)
 
 
 def _add(total: object, term: object) -> Sum:

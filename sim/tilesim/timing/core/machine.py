@@ -10,7 +10,7 @@ from tilesim.machine.launch import Launch
 from tilesim.machine.machine import MAX_JOBS_IN_FLIGHT
 from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.state import Accumulator, Actor, Address, Barrier, Buffer, Cell, Cta, Job, Placed, Role
-from tilesim.machine.values import Sum, step_range
+from tilesim.machine.values import UNWRITTEN, Sum, step_range
 from tilesim.machine.workspace import FullStoreWait, StoreWorkspace
 from tilesim.timing.core._core import Engine
 from tilesim.work.tiles import Tile
@@ -40,14 +40,18 @@ class CoreMachine(Executor):
         self.engine.set_count(barrier, count)
         barrier.count = count
 
-    def read(self, actor: Actor, cell: Cell, guarded: bool = True) -> Any:
+    def read(self, actor: Actor, cell: Cell) -> Any:
         return self.engine.read(cell) if isinstance(cell, Buffer | Accumulator) else super().read(actor, cell)
 
-    def write(self, actor: Actor, cell: Cell, value: Any, guarded: bool = True) -> None:
+    def write(self, actor: Actor, cell: Cell, value: Any) -> None:
         if isinstance(cell, Buffer | Accumulator):
             self.engine.write(cell, value)
         else:
             cell.value = value
+
+    def spoil(self, cell: Cell) -> None:
+        assert isinstance(cell, Accumulator)
+        self.engine.write(cell, UNWRITTEN)
 
     def store_at(self, role: Role, value: object, tile: tuple[int, int, int], part: int, parts: int) -> None:
         self.store(role, value, tuple.__new__(Tile, tile), part, parts)

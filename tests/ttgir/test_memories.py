@@ -41,7 +41,6 @@ def test_slices_of_a_buffer_are_read_and_written_apart():
     [
         ("invalidated", "barrier", "# arms"),
         ("no such slot", "undefined", "# arms"),
-        ("leaves early", "undefined", "# loads"),
         ("no wait", "uninitialized race undefined", None),
     ],
 )
@@ -54,6 +53,11 @@ def test_mistake_is_reported_at_its_line(mistake, kinds, marker):
 
 def test_a_launch_that_is_not_checked_waits_for_a_forgotten_load_and_says_so():
     assert "outlasts the TMA loads" in swap("leaves early")[1].assumptions[0]
+
+
+def test_a_check_warns_of_a_forgotten_load_at_its_line():
+    [warning] = swap("leaves early", check=True)[1].warnings
+    assert (warning.kind, places(warning)) == ("undefined", {line_of(memories, "# loads")})
 
 
 def test_a_missing_proxy_fence_is_reported_only_where_the_compiler_does_not_add_it():

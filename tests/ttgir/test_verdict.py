@@ -55,7 +55,8 @@ def test_a_grid_barrier_passes_if_the_grid_fits_and_hangs_if_it_cannot():
     out = torch.zeros(2, 8, dtype=torch.int32)
     with tilesim.simulated_gpu(check=True) as gpu:
         small.grid_barrier[(8,)](counter(), out)
-    assert (out[1].tolist(), gpu.launches[0].assumptions) == ([1, 2, 3, 4, 5, 6, 7, 0], (RESIDENT,))
+    volatile, resident = gpu.launches[0].assumptions
+    assert (out[1].tolist(), resident, volatile[:15]) == ([1, 2, 3, 4, 5, 6, 7, 0], RESIDENT, "a volatile load")
     with pytest.raises(tilesim.Violation, match="cannot launch until") as caught, tilesim.simulated_gpu(busy_sms=131):
         small.grid_barrier[(20,)](counter(), torch.zeros(40, dtype=torch.int32))
     assert places(caught.value) == {line_of(small, "waits for all")}

@@ -14,6 +14,7 @@ from tilesim.machine.clc import answer
 from tilesim.machine.diagnosis import diagnose_hang
 from tilesim.machine.findings import report
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Launch
+from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Counter, Role
 from tilesim.machine.violation import Violation
 from tilesim.machine.watchdog import watchdog
@@ -119,6 +120,11 @@ class Adversary(Stepper):
         can_launch = bool(pending) and len(machine.clusters) < self.seats
         ids, is_last = self._ids() if can_launch or self.requests else [], pending == 1
         options = list(filter(None, map(self._atomic_option, self.atomics)))
+        options += [
+            option._replace(kind="early test", fact=("early", option.fact))
+            for option in options
+            if self._may_miss(option)
+        ]
         for who, jobs in self.requests:
             options += [Option("grant", (who, idx), idx, is_last, jobs) for idx in ids]
         options += [Option("fail", who, request=jobs) for who, jobs in self.requests]
@@ -148,13 +154,21 @@ class Adversary(Stepper):
     def _atomic_option(self, role: Role, is_last_try: bool = False) -> Option | None:
         op, spin = role.op, self.roles[role].spin
         assert isinstance(op, CounterOp)
-        fact = (self.who(role), op.counter.name, self.versions.get(op.counter, 0))
+        is_test = isinstance(op, TestWait)
+        fact = (self.who(role), op.counter.name, op.counter.value if is_test else self.versions.get(op.counter, 0))
         if isinstance(op, SpinUntil):
             return Option("atomic", fact, role=role) if op.counter.value >= op.value else None
         if not spin or not spin.repeats(role, op, self._effects(role)):
-            return Option("atomic", fact, role=role)
+            return Option("test" if is_test else "atomic", fact, role=role)
         may_end = not spin.was_allowed and (is_last_try or spin.counts_its_polls(role, op))
         return Option("spin", fact, role=role) if may_end else None
+
+    def _may_miss(self, option: Option) -> bool:
+        """Whether a test that passes now could have come before the phase ended. Once for each phase is enough."""
+        if option.kind != "test" or not (self.observer and option.role and isinstance(op := option.op, TestWait)):
+            return False
+        has_missed = self.roles[option.role].early_tests.get(op.barrier) == op.barrier.phase
+        return op.passes and not has_missed and not self.observer.has_seen_end(option.role, op.barrier)
 
     def _effects(self, role: Role) -> int:
         return self.observer.threads[role].effects if self.observer else 0
@@ -169,6 +183,10 @@ class Adversary(Stepper):
             self.requests = [request for request in self.requests if request[1] is not option.request]
             answer(self.machine, option.request, option.idx if option.kind == "grant" else None)
             self.runnable.extend(option.request)
+        elif option.kind == "early test" and option.role and isinstance(op := option.op, TestWait):
+            op.is_early, self.roles[option.role].early_tests[op.barrier] = True, op.barrier.phase
+            self.atomics.remove(option.role)
+            self.move(option.role, 1)
         elif option.role:
             self._do_atomic(option.role, persist=option.kind == "spin")
 
@@ -179,7 +197,7 @@ class Adversary(Stepper):
             op = role.op
             assert isinstance(op, CounterOp)
             spin.record(role, op, self._effects(role))
-            if self.observer:
+            if self.observer and not isinstance(op, TestWait):
                 self.contention.record(op, *self.observer.stamp(role))
             if op.updated(op.counter.value) is not None:
                 self.versions[op.counter] = self.versions.get(op.counter, 0) + 1

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from tilesim.machine.atomics import CounterOp
+from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Job, Role
 
 Request = Sequence[Job]  # an open `try_cancel`, with a job for each CTA that gets the response
@@ -13,10 +14,11 @@ Request = Sequence[Job]  # an open `try_cancel`, with a job for each CTA that ge
 class Option(NamedTuple):
     """One thing that may happen next. Two runs that took the same set of `fact`s, in any order, are in the same state.
 
-    `idx` is a cluster id, `is_last` whether no other is left, and `role` the one that does an atomic or spins.
+    `idx` is a cluster id, `is_last` whether no other is left, and `role` the one that does an atomic, spins or
+    tests a barrier.
     """
 
-    kind: Literal["launch", "grant", "fail", "atomic", "spin"]
+    kind: Literal["launch", "grant", "fail", "atomic", "spin", "test", "early test"]
     fact: Hashable
     idx: int = -1
     is_last: bool = False
@@ -37,6 +39,9 @@ class Option(NamedTuple):
             return f"{describe_request(self.request)} fails, although ids are still pending"
         if self.kind == "spin":
             return f"{self.role} keeps polling, and nothing else moves"
+        if isinstance(op := self.op, TestWait):
+            outcome = "too early" if self.kind == "early test" else "and it passes" if op.passes else "and it fails"
+            return f"{self.role} does {op} {outcome}"
         return f"{self.role} does {self.op} and finds {self.op.counter.value}"
 
 

@@ -1,9 +1,10 @@
 """What a run exercised: which rings wrapped, and how many pieces a tile was reduced from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tilesim.checking.exchanges import Exchanges
 from tilesim.checking.happens_before import HappensBefore
+from tilesim.machine.driver import WarpAccess
 from tilesim.machine.state import Actor, Barrier, Cell, Cluster, GlobalBuffer, Placed
 from tilesim.machine.values import Sum
 from tilesim.work.tiles import Tile
@@ -39,6 +40,11 @@ class CoveringObserver(HappensBefore):
         super().accessed(actor, cell, write)
         if isinstance(cell, GlobalBuffer):
             self._count_pieces(actor, cell, write)
+
+    def accessed_by(self, actor: Actor, cells: Sequence[Cell], access: WarpAccess) -> None:
+        super().accessed_by(actor, cells, access)
+        if access.is_atomic and isinstance(cells[0], GlobalBuffer) and isinstance(cells[0].value, Sum):
+            self._count_pieces(actor, cells[0], write=True)
 
     def _count_pieces(self, actor: Actor, cell: GlobalBuffer, write: bool) -> None:
         """A tile's pieces are the clusters whose partial sums of it were read, and those that read them."""

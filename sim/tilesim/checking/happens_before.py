@@ -1,5 +1,6 @@
 """Watches a run, and reports a `Hazard` where it could have gone another way with the same choices."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -26,9 +27,7 @@ class _ByPlace(dict[Any, T]):
         self.places: dict[Cluster, list[object]] = defaultdict(list)
 
     def __missing__(self, place: Any) -> T:
-        if isinstance(place, Cluster):
-            self.places[place].append(place)
-        elif cta := getattr(place, "cta", None):
+        if cta := getattr(place, "cta", None):
             self.places[cta.cluster].append(place)
         made = self[place] = self.make()
         return made
@@ -46,7 +45,7 @@ class HappensBefore:
         self.origin: Origin = None
         self.threads: dict[Role, Thread] = {}
         self.phases, self.shadows = _ByPlace(Phases), _ByPlace(Shadow)
-        self._counters: dict[Counter, int] = {}  # the clock that a read acquires
+        self._counters = weakref.WeakKeyDictionary[Counter, int]()  # the clock that a read acquires
         self._reaching: dict[Cta, list[Event]] = defaultdict(list)  # the events that need it alive
         self._in_flight: dict[Job, tuple[int, int, Origin]] = {}  # its clock, and how many went before it in its lane
         self._arrivals = 0  # the bits of all plain arrivals, once some can change places
@@ -81,7 +80,7 @@ class HappensBefore:
                 lane.keep(mask, needed.get((role, name), lane.finished))
         for phases in self.phases.values():
             phases.keep(mask)
-        self._counters = {counter: clock & mask for counter, clock in self._counters.items()}
+        self._counters.update([(counter, clock & mask) for counter, clock in self._counters.items()])
         self._arrivals &= mask
 
     def forget(self, cluster: Cluster) -> None:
@@ -205,6 +204,9 @@ class HappensBefore:
         else:
             thread.clock |= phases.released | SEEN << event.bit
 
+    def tested(self, role: Role, barrier: Barrier) -> None:
+        self.phases[barrier].test(barrier, *self.stamp(role))
+
     def has_seen_end(self, role: Role, barrier: Barrier) -> bool:
         """Whether the role must find the barrier's last phase ended, in every interleaving."""
         last = self.phases[barrier].last
@@ -216,9 +218,6 @@ class HappensBefore:
 
     def released(self, place: object, waiters: Sequence[Role]) -> None:
         phases = self._flip(place)
-        if isinstance(place, Cluster):  # it has also waited for the roles that returned
-            for role in (role for cta in place.ctas for role in cta.roles if role.exited):
-                phases.released |= self.threads[role].clock
         for role in waiters:
             self.threads[role].clock |= phases.released
 

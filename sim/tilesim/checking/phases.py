@@ -43,7 +43,7 @@ class Phase:
 
 
 class Phases:
-    """One barrier's recent signals and waits. Named and cluster barriers use `signal` and `flip` too."""
+    """One barrier's recent signals and waits. Named barriers use `signal` and `flip` too."""
 
     __slots__ = ("before_last", "init", "last", "older", "released", "running", "total", "waits")
 
@@ -104,12 +104,19 @@ class Phases:
             report(hazard("barrier", text, barrier, (self.last.signals[-1].event, "ends the phase"), late))
 
     def wait(self, barrier: Barrier, event: Event, clock: int) -> None:
-        if self.before_last and (due := self.before_last.unknown_to(clock)):
-            phase = barrier.phase - 1
+        self._require_begun(barrier, barrier.phase - 1, self.before_last, event, clock)
+        self.waits.append(event)
+
+    def test(self, barrier: Barrier, event: Event, clock: int) -> None:
+        """One that fails."""
+        self.require_init(barrier, event, clock)
+        self._require_begun(barrier, barrier.phase, self.last, event, clock)
+
+    def _require_begun(self, barrier: Barrier, phase: int, before: Phase | None, event: Event, clock: int) -> None:
+        if before and (due := before.unknown_to(clock)):
             text = f"a wait for phase {phase} of {barrier} can pass two phases early, on the same parity"
             early = due[0].event, f"counts for phase {phase - 1}"
             report(hazard("barrier", text, barrier, early, (event, "waits, and may get there first")))
-        self.waits.append(event)
 
     def flip(self, barrier: object, end: Event, lost: int = 0) -> None:
         """`lost` is what the phase can end without, where its arrivals can change places."""

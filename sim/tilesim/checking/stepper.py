@@ -14,18 +14,19 @@ from tilesim.machine.diagnosis import diagnose_endless
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import BLOCKED, AsyncOp, Op
-from tilesim.machine.state import Actor, Cta, Job, Role
+from tilesim.machine.state import Actor, Barrier, Cta, Job, Role
 
 STEPS_PER_TICK = 256
 
 
 class _Progress:
-    __slots__ = ("lanes", "ops", "spin", "value")
+    __slots__ = ("early_tests", "lanes", "ops", "spin", "value")
 
     def __init__(self) -> None:
         self.value: object = None  # to send into the program
         self.ops = 0
         self.spin: Spin | None = None
+        self.early_tests: dict[Barrier, int] = {}  # the phase whose end a test has last missed
         self.lanes: dict[str, deque[Job]] = {}  # unfinished jobs that must keep their order
 
 

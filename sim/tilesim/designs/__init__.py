@@ -24,6 +24,7 @@ from tilesim.machine.instructions import Instructions, Issue
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption
 from tilesim.machine.named_barriers import ClusterArrive, ClusterSync, ClusterWait, Signal, Sync
 from tilesim.machine.op import Op
+from tilesim.machine.peeks import TestWait
 from tilesim.machine.repeat import Repeat
 from tilesim.machine.state import Cta, Program
 from tilesim.machine.tensor import Commit, Mma, ReadAcc
@@ -41,6 +42,6 @@ __all__ = [
     "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program",
     "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat", "Require", "Response", "RingState", "Scheduler", "Send",
     "SetDescriptor", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "StoreWorkspace",
-    "Sum", "Sync", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton", "TritonWorker", "TryCancel",
-    "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
+    "Sum", "Sync", "TestWait", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton", "TritonWorker",
+    "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

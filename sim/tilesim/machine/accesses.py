@@ -5,7 +5,7 @@ from typing import Any, Literal
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, Lap, Op, TimedOp, expect
 from tilesim.machine.state import Buffer, GlobalBuffer, Role
-from tilesim.machine.values import Response, Sum
+from tilesim.machine.values import UNWRITTEN, Response, Sum
 
 
 class Access(Op):
@@ -62,13 +62,18 @@ class Write(Access):
 
 
 class Add(Access):
-    """Adds a sum to the one in a piece of workspace, with an atomic for each element. It orders nothing."""
+    """Adds a sum to the one in a piece of workspace, with an atomic for each element. It orders nothing.
+
+    Several need no order among themselves.
+    """
 
     def __init__(self, buffer: GlobalBuffer, value: Sum) -> None:
         self.buffer, self.value = expect(buffer, GlobalBuffer, "Add's buffer"), expect(value, Sum, "what is added")
 
     def perform(self, machine: Machine, role: Role) -> None:
-        machine.write(role, self.buffer, machine.read(role, self.buffer) + self.value)
+        machine.update(role, [self.buffer])
+        machine.require_written(role, self.buffer)
+        self.buffer.value = self.value if self.buffer.value is UNWRITTEN else self.buffer.value + self.value
 
 
 def _advanced(buffer: Buffer | GlobalBuffer, lap: Lap) -> Buffer | GlobalBuffer:

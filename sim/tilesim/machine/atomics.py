@@ -7,7 +7,7 @@ from tilesim.machine.findings import report
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import BLOCKED, TimedOp, expect
 from tilesim.machine.state import Counter, Role
-from tilesim.machine.violation import Violation
+from tilesim.machine.violation import Step, Violation
 
 
 class CounterOp(TimedOp):
@@ -25,6 +25,9 @@ class CounterOp(TimedOp):
 
     def updated(self, old: int) -> int | None:
         return None
+
+    def last_write(self, role: Role) -> Step | None:
+        return self.counter.last_write
 
     def explain(self, role: Role) -> str:
         value = self.counter.value
@@ -47,7 +50,7 @@ class CounterOp(TimedOp):
                 releases=self.releases,
             )
         if new is not None:
-            counter.value, counter.is_set = new, True
+            counter.value, counter.is_set, counter.last_write = new, True, role.step(f"changes it from {old} to {new}")
             waiters, counter.waiters = counter.waiters, []
             for waiter in waiters:
                 assert waiter.op is not None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import Wait
 from tilesim.machine.named_barriers import ClusterSync, Sync
+from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Cluster, Role
 from tilesim.machine.violation import Step, Violation
 
@@ -48,7 +49,7 @@ def _spins(role: Role) -> bool:
 
 def _last_write(role: Role) -> list[str]:
     assert isinstance(role.op, CounterOp)
-    if (step := getattr(role.op, "last_write", lambda _: None)(role)) is None:
+    if (step := role.op.last_write(role)) is None:
         return [f"Nothing in this launch has set {role.op.counter}."]
     return [f"The last write to {role.op.counter}:", *step.lines()]
 
@@ -101,7 +102,7 @@ def _could_wake(role: Role, roles: Sequence[Role]) -> list[Role]:
     """The roles that have signalled this role's barrier, or another stage of it, in any cluster so far."""
     if isinstance(role.op, ClusterSync):
         return [other for other in roles if not isinstance(other.op, ClusterSync)]
-    if not isinstance(role.op, Wait | Sync):
+    if not isinstance(role.op, Wait | Sync | TestWait):
         return []
     names = role.op.barrier.shared.signallers
     others = [other for other in roles if other.name in names and other is not role]

@@ -73,6 +73,9 @@ class Observer(Protocol):
     def waited(self, role: Role, barrier: Barrier, parity: int) -> None:
         """A wait passes."""
 
+    def tested(self, role: Role, barrier: Barrier) -> None:
+        """A test of the running phase fails."""
+
     def awaited(self, role: Role, what: str, pending: int) -> None:
         """A role knows that all but its newest `pending` jobs in that lane are done."""
 

@@ -323,11 +323,12 @@ class Descriptor(Placed, _Cell):
 class Counter:
     """An integer in global memory, for atomics and flags. With `None`, it holds garbage until it `is_set`."""
 
-    __slots__ = ("is_set", "name", "value", "waiters")
+    __slots__ = ("__weakref__", "is_set", "last_write", "name", "value", "waiters")
 
     def __init__(self, name: str, value: int | None = 0) -> None:
         self.name, self.is_set = name, value is not None
         self.value = GARBAGE if value is None else value
+        self.last_write: Step | None = None
         self.waiters: list[Role] = []
 
     def __repr__(self) -> str:

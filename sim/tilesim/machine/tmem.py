@@ -47,7 +47,7 @@ class _Allocator(CounterOp):
     counter: _Tmem
     spins = False
 
-    def __init__(self, columns: int, pair: bool = False) -> None:
+    def __init__(self, columns: int, pair: bool | None = None) -> None:
         if columns not in (32, 64, 128, 256, 512):
             raise ValueError(f"TMEM comes in powers of two from 32 to {COLUMNS} columns, not {columns}")
         self.value, self.pair, self.relaxed = columns, pair, True
@@ -59,7 +59,8 @@ class _Allocator(CounterOp):
         machine.require_blackwell("TMEM")
         if self.pair:
             role.cta.shares_tmem = machine.require_pair(role, f"a 2-CTA {type(self).__name__}").shares_tmem = True
-        machine.use_cta_group(role, self, self.pair)
+        if self.pair is not None:
+            machine.use_cta_group(role, self, self.pair)
         self.counter, self._is_done = role.cta[TMEM], False
         return super().apply(machine, role)
 
@@ -101,6 +102,7 @@ class AllocTmem(_Allocator):
     """`tcgen05.alloc`: blocks until that many of the CTA's 512 columns are free. They must be freed before it exits.
 
     No allocation may be larger than an earlier one of its CTA. With `pair`, a role in each CTA of a pair issues it.
+    If `pair` is not given, each CTA allocates alone, whatever its MMAs are.
     """
 
     def updated(self, old: int) -> int | None:
@@ -128,7 +130,7 @@ class FreeTmem(_Allocator):
     With `pair`, a role in each CTA of a pair issues it, after the peer's `AllocTmem` and the peer's uses too.
     """
 
-    def __init__(self, columns: int, accumulators: Sequence[Accumulator] = (), pair: bool = False) -> None:
+    def __init__(self, columns: int, accumulators: Sequence[Accumulator] = (), pair: bool | None = None) -> None:
         super().__init__(columns, pair)
         self.accumulators = [expect(acc, Accumulator, "what is freed") for acc in accumulators]
 

@@ -14,6 +14,7 @@ from tilesim.machine.diagnosis import diagnose_endless
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.op import AsyncOp, Op
+from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Actor, Cluster, Cta, GlobalBuffer, Job, Role
 from tilesim.machine.values import Response, Sum
 from tilesim.machine.watchdog import watchdog
@@ -112,6 +113,7 @@ class TimingDriver(Engine):
         self.ended_at = self._clc_free = 0.0
         self._progress: tuple[int, ...] = ()
         self._progressed_at, self._reads_clock = 0, False
+        self._poll_cycles = self.gpu.atomic_cycles
 
     def run(self) -> Tally:
         """Raises `Violation` if a kernel has no proper end."""
@@ -150,7 +152,10 @@ class TimingDriver(Engine):
         grid, _, sms = self.places[role.cta.cluster]
         sm, now = sms[role.cta.rank], self.now
         gpu = self.sm_costs[sm].gpu
-        if isinstance(op, CounterOp) and grid.launch.has_workspace:
+        if isinstance(op, TestWait):
+            self._poll_cycles = max(1.0, gpu.barrier_cycles)
+            self.pause(role, now + self._poll_cycles, "loads")
+        elif isinstance(op, CounterOp) and grid.launch.has_workspace:
             self.pause(role, now + gpu.atomic_cycles + (0 if op.relaxed else gpu.fence_cycles), "epilogue")
         elif isinstance(op, CounterOp):
             self.pause(role, now + gpu.atomic_cycles, "scheduler")
@@ -262,7 +267,7 @@ class TimingDriver(Engine):
         if launch.tiles is None:
             patience = (KERNEL_PATIENCE + ctas * CTA_PATIENCE) * (CLOCK_PATIENCE if self._reads_clock else 1)
             return patience + 3 * self._progressed_at
-        polls = 2 * grid.costs.mma_cycles * launch.resources.occupancy / self.gpu.atomic_cycles
+        polls = 2 * grid.costs.mma_cycles * launch.resources.occupancy / self._poll_cycles
         return DESIGN_PATIENCE + ctas * max(launch.tiles.k_steps) * (8 + polls)
 
     def tally(self) -> Tally:

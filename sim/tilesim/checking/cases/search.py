@@ -1,5 +1,6 @@
 """Looking for a failing case: by generating and shrinking, or by enumerating."""
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Callable, Iterator
@@ -74,6 +75,7 @@ class Search:
         except (AssertionError, OutOfTime, hypothesis.errors.Flaky):
             if self.failing is None:
                 raise
+            self._halve_sizes(space)
             self._simplify_choices()
 
     def enumerate(self, space: Space, max_clusters: int, max_tiles: int) -> None:
@@ -123,6 +125,19 @@ class Search:
         except (Violation, DesignError):
             return case.with_choices(run.adversary.script if run else ())
         return None
+
+    def _halve_sizes(self, space: Space) -> None:
+        """Hypothesis does not always get from a long side to the short ones, which it draws in another way."""
+        for name in (name for name in ("m", "n") if name not in space.sizes):
+            while self.failing and isinstance(size := self.failing.parameters.get(name), int) and size > 1:
+                smaller = dataclasses.replace(self.failing, parameters=self.failing.parameters | {name: size // 2})
+                try:
+                    failing = _size(smaller) < _size(self.failing) and self._explore(smaller, RUNS_WHILE_SHRINKING)
+                except InputError:
+                    break
+                if not failing:
+                    break
+                self.failing = failing
 
     def _simplify_choices(self) -> None:
         """Makes every choice that the failure does not need the ordinary one."""

@@ -25,6 +25,7 @@ MAX_SEATS = 3
 MAX_IDS = 16  # of a large grid's pending ids, offered at each choice
 STEPS_PER_RESUME = 50
 SIMPLIFY_SECONDS = 5.0
+LONG_RUN_STEPS = 2000  # a shorter run costs so little that it gets all its schedules, needed or not
 
 
 class OutOfTime(BaseException):
@@ -153,7 +154,8 @@ class Check:
         self.garbage_reads = tracker.garbage_reads | self.garbage_reads
         self.checked.assumptions |= run.assumptions | adversary.hardware_assumptions
         has_choices = any(option.kind != "launch" for option in adversary.taken)
-        self.checked.all_there_are = not (has_choices or tracker.has_atomics or run.has_cancelled or run.has_probed)
+        has_choices |= tracker.has_atomics or run.has_cancelled or run.has_probed
+        self.checked.all_there_are = not has_choices and adversary.steps > LONG_RUN_STEPS
         if num_warnings() > warnings:  # again, for their lines
             self._failure(self.runs.adversary(seats, Scripted(adversary.script), Log()))
 

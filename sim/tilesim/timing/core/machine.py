@@ -9,6 +9,7 @@ from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import MAX_JOBS_IN_FLIGHT
 from tilesim.machine.op import AsyncOp, Op
+from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Accumulator, Actor, Address, Barrier, Buffer, Cell, Cta, Job, Placed, Role
 from tilesim.machine.values import UNWRITTEN, Sum, step_range
 from tilesim.machine.workspace import FullStoreWait, StoreWorkspace
@@ -22,7 +23,7 @@ _NATIVE = (
     *(clc.TryCancel, control.Skip, instructions.Issue),
     *(tensor.Multiply, tensor.Commit, tensor.OrderedCommit, tensor.ReadAcc, tensor.Drain, tensor.TensorCopy),
 )
-_SIMPY_ONLY = (StoreWorkspace, FullStoreWait)  # they count among a role's stores, which the core keeps to itself
+_SIMPY_ONLY = (StoreWorkspace, FullStoreWait, TestWait)  # the core keeps a role's stores and the phases to itself
 _MEANING = ("apply", "resume", "finish", "advanced", "perform", "allowed", "expand")
 
 

@@ -98,3 +98,4 @@ def _live(w: Warps, life: Steps) -> Steps:
                 warn(Violation("undefined", f"{w.chip.cta} exits while a TMA load is in flight"), w.role.step("exits"))
     yield Await("commits")
     yield Await("remote")
+    w.end()

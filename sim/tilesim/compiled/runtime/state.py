@@ -111,6 +111,9 @@ class Chip:
         self._memories: dict[bool, Array] = {}
         self._arrays: dict[View, Array] = {}
 
+    def clear(self) -> None:
+        self._memories, self._arrays, self.captures = {}, {}, ()
+
     def peer(self, rank: int) -> Chip:
         return self if rank == self.cta.rank else self.cta.peer(rank)[self.run.chips]
 
@@ -140,6 +143,7 @@ class Warps:
     machine: Machine
     role: Role
     gi_yieldfrom = None
+    last_sites: tuple[Site, ...] = ()
 
     def __init__(self, run: Run, cta: Cta, lines: list[tuple[Site, ...]], life: Callable[[Warps], Steps]) -> None:
         self.run, self.chip, self.rank, self.lines = run, cta[run.chips], cta.rank, lines
@@ -173,8 +177,16 @@ class Warps:
         if observer := self.machine.observer:
             observer.ordered(self.role, acquires, releases)
 
+    def end(self) -> None:
+        """Lets go of the kernel's variables and, as its cluster's last role, of the memory on chip. Both are large,
+        and lie in cycles that are seldom collected."""
+        self.last_sites, self.frames, self.fetches = self.sites, [], []
+        if (cluster := self.chip.cta.cluster).live_roles == 1:
+            for cta in cluster.ctas:
+                cta[self.run.chips].clear()
+
     def close(self) -> None:
-        """Its cluster has exited. Lets go of the CTA's memory and of the kernel's variables."""
+        """Its cluster has exited, and events in global memory still name its role."""
         vars(self).clear()
         self.frames = []
 
@@ -185,7 +197,8 @@ class Warps:
 
     @property
     def sites(self) -> tuple[Site, ...]:
-        return tuple(dict.fromkeys(site for frame in self.frames for site in self.lines[frame.f_lineno]))
+        sites = (site for frame in self.frames for site in self.lines[frame.f_lineno])
+        return tuple(dict.fromkeys(sites)) or self.last_sites
 
 
 def place(machine: Machine, actor: Actor) -> None:

@@ -18,6 +18,7 @@ def integers(n):
 
 
 def hand_over(steps=("",) * 5, sem="release", scope="gpu", n=512, **options):
+    steps = tuple(map(hazards.STEP_NAMES.index, steps))
     return finding(
         lambda: hazards.hand_over[(2,)](integers(n), integers(1), integers(n), n, steps, sem, scope, **options)
     )
@@ -37,7 +38,7 @@ def test_no_barrier_is_needed_where_the_first_warp_stores_it_all():
 
 def test_the_barrier_before_a_release_atomic_is_the_installed_compilers():
     with tilesim.simulated_gpu():
-        kernel = hazards.hand_over[(2,)](integers(512), integers(1), integers(512), 512, ("",) * 5, "release", "gpu")
+        kernel = hazards.hand_over[(2,)](integers(512), integers(1), integers(512), 512, (0,) * 5, "release", "gpu")
     lines = [line for line in kernel.asm["ptx"].splitlines() if "bar.sync" in line or ".global" in line]
     has_barrier = "bar.sync" in lines[next(i for i, line in enumerate(lines) if ".exch" in line) - 1]
     assert (hand_over() is None) == has_barrier

@@ -8,22 +8,20 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from ttgir.kernels.dialect import sync_warps, tma_load, tma_store
 
+STEP_NAMES = "", "barrier", "gpu", "cta"  # the last two are fences of that scope
 ROWS = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
 COLUMNS = gl.constexpr(gl.BlockedLayout([8, 1], [8, 4], [1, 4], [0, 1]))
 SHARED = gl.constexpr(gl.NVMMASharedLayout(128, 16, 2))
 
 
 @triton.jit
-def fence(SCOPE: tl.constexpr):
-    tl.inline_asm_elementwise(f"fence.acq_rel.{SCOPE};", "=r", [], tl.int32, False, 1)
-
-
-@triton.jit
-def step(HOW: tl.constexpr):
-    if HOW == "barrier":
+def step(STEPS: tl.constexpr, AT: tl.constexpr):
+    if STEPS[AT] == 1:
         tl.debug_barrier()
-    elif HOW != "":
-        fence(HOW)
+    elif STEPS[AT] == 2:
+        tl.inline_asm_elementwise("fence.acq_rel.gpu;", "=r", [], tl.int32, False, 1)
+    elif STEPS[AT] == 3:
+        tl.inline_asm_elementwise("membar.cta;", "=r", [], tl.int32, False, 1)
 
 
 @triton.jit
@@ -32,18 +30,18 @@ def hand_over(data, flag, out, N: tl.constexpr, STEPS: tl.constexpr, SEM: tl.con
     at = tl.arange(0, N)
     if tl.program_id(0) == 1:
         tl.store(data + at, at)  # hands over
-        step(STEPS[0])
-        step(STEPS[1])
+        step(STEPS, 0)
+        step(STEPS, 1)
         if SEM == "st.release":
             tl.inline_asm_elementwise("st.release.gpu.b32 [$1], $2;", "=r,l,r", [flag, 1], tl.int32, False, 1)
         else:
             tl.atomic_xchg(flag, 1, sem=SEM, scope=SCOPE)
-        step(STEPS[2])
+        step(STEPS, 2)
     else:
-        step(STEPS[3])
+        step(STEPS, 3)
         while tl.atomic_add(flag, 0, sem="relaxed" if SEM == "relaxed" else "acquire") == 0:
             pass
-        step(STEPS[4])
+        step(STEPS, 4)
         tl.store(out + at, tl.load(data + at))  # takes over
 
 

@@ -25,7 +25,7 @@ MAX_SEATS = 3
 MAX_IDS = 16  # of a large grid's pending ids, offered at each choice
 STEPS_PER_RESUME = 50
 SIMPLIFY_SECONDS = 5.0
-LONG_RUN_STEPS = 2000  # a shorter run costs so little that it gets all its schedules, needed or not
+SMALL_GRID, SHORT_RUN_STEPS = 128, 20_000  # such a run is cheap, and gets all its schedules, needed or not
 
 
 class OutOfTime(BaseException):
@@ -155,7 +155,8 @@ class Check:
         self.checked.assumptions |= run.assumptions | adversary.hardware_assumptions
         has_choices = any(option.kind != "launch" for option in adversary.taken)
         has_choices |= tracker.has_atomics or run.has_cancelled or run.has_probed
-        self.checked.all_there_are = not has_choices and adversary.steps > LONG_RUN_STEPS
+        is_cheap = self.call.clusters <= SMALL_GRID and adversary.steps <= SHORT_RUN_STEPS
+        self.checked.all_there_are = not has_choices and not is_cheap
         if num_warnings() > warnings:  # again, for their lines
             self._failure(self.runs.adversary(seats, Scripted(adversary.script), Log()))
 

@@ -1,6 +1,7 @@
 """Everything that leans on Triton's internals, and everything that differs between its releases."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -90,6 +91,9 @@ def load(source: Any, metadata: Any) -> Compiled:
     module = parse_module(text, lambda file: None if file.startswith(_LIBRARY) else moved.get(file, file))
     for op in module.walk():
         _modernise(op)
+    barriers = functools.cache(lambda: barriers_by_line(_lowered(with_lines_as_places(text), metadata, settings)))
+    if not hasattr(nvidia.passes.ttgpuir, "add_membar"):
+        _insert_barriers(module, barriers())
     registers, spilled_bytes = resources_of(Path(cubin).read_bytes())
     return Compiled(
         name=metadata.name,
@@ -103,7 +107,7 @@ def load(source: Any, metadata: Any) -> Compiled:
         tmem_columns=metadata.tmem_size or 0,
         is_cooperative=metadata.launch_cooperative_grid,
         shares_barriers=OLDEST < RELEASE,
-        find_barriers=lambda: barriers_by_line(_lowered(with_lines_as_places(text), metadata, settings)),
+        find_barriers=barriers,
     )
 
 
@@ -151,6 +155,17 @@ def _lowered(text: str, metadata: Any, settings: list[object]) -> str:
     nvidia.passes.ttgpuir.add_to_llvmir(passes, *settings)
     passes.run(module, "tilesim")
     return str(module)
+
+
+def _insert_barriers(module: Operation, barriers: dict[int, Barriers]) -> None:
+    """Older releases guard shared memory only as they lower it. Those barriers take time too, so they become ops."""
+    for block in [block for op in module.walk() for region in op.regions for block in region]:
+        ops, block.ops = block.ops, []
+        for op in ops:
+            is_guarded = op.name.startswith(("ttg.local_", "ttg.async_")) or op.name == "ttng.warp_group_dot"
+            before, after = barriers.get(op.line, Barriers()) if is_guarded else Barriers()
+            barrier = Operation("ttg.barrier", sites=op.sites)
+            block.ops += [*[barrier] * before, op, *[dataclasses.replace(barrier)] * after]
 
 
 def _modernise(op: Operation) -> None:

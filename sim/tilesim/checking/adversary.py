@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Collection
 from typing import Any
 
-from tilesim.checking.choices import Choice, Chooser, Option, Scripted, describe_request
+from tilesim.checking.choices import Choice, Chooser, LaunchingLast, Option, Scripted, describe_request
 from tilesim.checking.counters import MAX_FRUITLESS_POLLS, Contention, Spin
 from tilesim.checking.exchanges import Exchanges
 from tilesim.checking.log import Log
@@ -98,7 +98,7 @@ class Adversary(Stepper):
         if not options:
             return bool(runnable)
         if self.steps > self.max_steps // 2:  # an unfair chooser must not be the cause of a livelock
-            idx = next((i for i, option in enumerate(options) if option.kind != "launch"), 0) * (len(self.taken) % 2)
+            idx = LaunchingLast().choose(options) * (len(self.taken) % 2)
         else:
             idx = self.chooser.choose(options)
             if len(options) > 1:

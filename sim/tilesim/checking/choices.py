@@ -66,6 +66,13 @@ class Chooser(Protocol):
         """The index of the option to take. The first is what idle hardware would most likely do."""
 
 
+class LaunchingLast:
+    """Lets the resident clusters get as far as they can before another one launches."""
+
+    def choose(self, options: Sequence[Option]) -> int:
+        return next((i for i, option in enumerate(options) if option.kind != "launch"), 0)
+
+
 class Scripted:
     """Takes the given indices in turn wherever there is a choice, then random ones if it has a seed, else the first."""
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tilesim.checking.adversary import Adversary
-from tilesim.checking.choices import Scripted
+from tilesim.checking.choices import LaunchingLast
 from tilesim.checking.clocks import Hazard
 from tilesim.checking.log import Entry, subject_key
 from tilesim.checking.witness import find_witness
@@ -17,6 +17,7 @@ from tilesim.results.check import Finding, TraceStep
 
 RECENT_STEPS = 8
 MAX_TRACE_STEPS = 2000
+MAX_RESIDENT = 10_000
 HANGS = ("deadlock", "livelock")
 SEATS_TAKEN = "Another kernel holds the other SMs. A design that rules this out assumes ALL_RESIDENT."
 
@@ -45,11 +46,11 @@ def explain(found: Finding, shown: Adversary) -> Finding:
 
 def blame_residency(hang: Violation, stuck: Adversary) -> None:
     """Keeps a spin's hint at residency only if the same launch ends when all its clusters are resident."""
-    if not hang.unlaunched:
-        return
     grid, assumptions = stuck.machine.launch.grid, {*stuck.assumptions, ALL_RESIDENT}
+    if not hang.unlaunched or grid > MAX_RESIDENT:
+        return
     try:
-        stuck.again(Scripted(), seats=grid, assumptions=assumptions, watch=False).run()
+        stuck.again(LaunchingLast(), seats=grid, assumptions=assumptions, watch=False).run()
     except (Violation, DesignError):
         hang.notes = tuple(note for note in hang.notes if note != NO_ROOM.format(hang.unlaunched))
     else:

@@ -154,4 +154,4 @@ def wait_for_stores(w: Warps, pending: int, read_only: bool) -> Steps:
     w.unawaited_stores = min(w.unawaited_stores, pending)
     if w.run.tracker and not read_only:
         while len(w.unpublished) > pending:
-            w.run.tracker.publish(w.unpublished.pop(0))
+            w.run.tracker.publish(w.machine, w.role, w.unpublished.pop(0))

@@ -24,12 +24,16 @@ NEVER_WRITTEN = "It comes from torch.empty or its like, and neither the host nor
 
 
 class Record:
-    """What one run has done to one allocation, by region. `first_writes` is kept for words that began unwritten."""
+    """What one run has done to one allocation, by region.
+
+    `first_writes` is kept for words that began unwritten, and `waits` has the wait that completed a TMA store.
+    """
 
     def __init__(self, regions: Regions) -> None:
         self.regions, self.dtype = regions, np.dtype[Any](np.uint8)
         self._states, self.writers = [UNTOUCHED], list[Step | None]([None])
-        self.first_writes: list[Event | None] = [None]
+        self.first_writes: list[tuple[Event, Step] | None] = [None]
+        self.waits: list[Event | None] = [None]
         self.cells: dict[int, GlobalBuffer] = {}
         self.is_written = self.is_polled = False
 
@@ -37,7 +41,7 @@ class Record:
     def states(self) -> list[int]:
         """A region that has been split off is as its parent was."""
         for parent in self.regions.parents[len(self._states) :]:
-            for known in (self._states, self.writers, self.first_writes):
+            for known in (self._states, self.writers, self.first_writes, self.waits):
                 known.append(known[parent])  # type: ignore[arg-type]
         return self._states
 
@@ -123,7 +127,7 @@ class AccessTracker:
             if touch.writes:
                 self.mark(machine, actor, allocation, labels, dtype, state)
             else:
-                self._read_back(actor, allocation, labels, dtype, is_judged=observer is not None)
+                self._read_back(machine, actor, allocation, labels, dtype)
             if touch.is_atomic:
                 self.has_atomics = True
                 self.summed.add(dtype)
@@ -147,17 +151,18 @@ class AccessTracker:
         record.dtype, record.is_written, states = dtype, True, record.states
         first = None
         if dtype.kind == "i" and isinstance(observer, HappensBefore) and allocation.may_hold_flags:
-            first = observer.stamp(actor)[0]
+            first = observer.stamp(actor)[0], step
         for label in labels:
-            states[label], record.writers[label] = state, step
+            states[label], record.writers[label], record.waits[label] = state, step, None
             record.first_writes[label] = record.first_writes[label] or first
 
-    def publish(self, footprint: Footprint) -> None:
+    def publish(self, machine: Machine, actor: Actor, footprint: Footprint) -> None:
         """A TMA store is known to have reached global memory."""
+        wait = observer.stamp(actor)[0] if isinstance(observer := machine.observer, HappensBefore) else None
         for allocation, elements, _ in footprint.pieces():
             if record := self.records.get(allocation):
                 for label in record.regions.of(record.regions.places(elements, footprint.dtype.itemsize)):
-                    record.states[label] = RESULT
+                    record.states[label], record.waits[label] = RESULT, wait
 
     def _look_for_garbage(
         self, actor: Actor, allocation: Allocation, labels: list[int], elements: Array, touch: Touch
@@ -177,11 +182,11 @@ class AccessTracker:
             what = f"reads element {int(elements[0]):,} of {allocation.name}"
             self.garbage_reads[allocation] = actor.step(what), dtype
 
-    def _read_back(self, actor: Actor, allocation: Allocation, labels: list[int], dtype: Any, is_judged: bool) -> None:
+    def _read_back(self, machine: Machine, actor: Actor, allocation: Allocation, labels: list[int], dtype: Any) -> None:
         record = self.records[allocation]
         states = record.states
         for label in labels:
-            if is_judged and states[label] == IN_FLIGHT:
+            if (machine.observer and states[label] == IN_FLIGHT) or _can_follow(machine, record.waits[label], actor):
                 message = f"{actor} reads {allocation.name} while a TMA store to it may still be on its way"
                 note = "A read-only store wait frees the buffer, but does not wait for the write to global memory."
                 steps = tuple(filter(None, (record.writers[label], actor.step("reads it"))))
@@ -191,15 +196,21 @@ class AccessTracker:
                 self.summed.add(dtype)
 
 
+def _can_follow(machine: Machine, event: Event | None, actor: Actor) -> bool:
+    """Whether an event that has come before what the actor does now need not have."""
+    observer = machine.observer
+    return event is not None and isinstance(observer, HappensBefore) and not event.is_in(observer.stamp(actor)[1])
+
+
 def _require_set(machine: Machine, actor: Actor, word: str, record: Record, label: int) -> None:
     """Some write must come before this read of a word that began unwritten, in every interleaving."""
-    is_untouched, first, observer = record.states[label] == UNTOUCHED, record.first_writes[label], machine.observer
+    is_untouched, first = record.states[label] == UNTOUCHED, record.first_writes[label]
     if is_untouched:
         message = f"an atomic or a poll reads {word}, which nothing has written"
         report(Violation("uninitialized", message, (actor.step("reads it"),), (NEVER_WRITTEN,)))
-    elif first and isinstance(observer, HappensBefore) and not first.is_in(observer.stamp(actor)[1]):
+    elif first and _can_follow(machine, first[0], actor):
         message = f"an atomic or a poll can read {word} before anything has written it"
-        steps = Step(str(first.actor.role), "writes it first"), actor.step("need not wait for that")
+        steps = first[1], actor.step("need not wait for that")
         report(Violation("uninitialized", message, steps, (NEVER_WRITTEN,)))
 
 

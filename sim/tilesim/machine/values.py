@@ -40,6 +40,8 @@ class Sum:
     def __add__(self, other: "Sum | None") -> "Sum":
         if other is None:
             return self
+        if other is UNWRITTEN:  # a run that is allowed to go on past the read
+            return Sum(self.tile, self.steps, "it adds what nothing had written", self.part, self.parts)
         fault = self.fault or other.fault
         if not fault and self.tile != other.tile:
             fault = f"{other} were added to {self}"

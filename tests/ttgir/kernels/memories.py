@@ -95,6 +95,7 @@ def publish_by_tma(x, y, flag, out, READ_ONLY: gl.constexpr):
         tma_store(y, [0, 0], staging)  # publishes
         tma.store_wait(0, read_only=READ_ONLY)
         gl.atomic_xchg(flag, 1)
+        tma.store_wait(0, read_only=False)  # too late for the reader
     else:
         gl.atomic_poll(flag, 1)
         gl.store(out + gl.arange(0, 64, layout), gl.load(x + gl.arange(0, 64, layout)))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import tilesim
-from helpers import NO_OUTPUT, protocol
+from helpers import NO_OUTPUT, protocol, run_protocol, toy
 from tilesim import designs as d
 from tilesim.checking.cases.case import Case, Run
 
@@ -110,6 +110,10 @@ def test_a_spin_shows_the_last_write_and_blames_residency_only_if_that_is_the_ca
     report = str(check(declare, grid=3))
     assert "The last write to count:\n  meet of cluster 0 changes it from 0 to 1" in report
     assert ("cannot launch until" in report) == is_room
+    with pytest.raises(tilesim.Violation) as timed:
+        run_protocol(declare, grid=3, gpu=toy(warps_per_sm=1), busy_sms=2)
+    assert "changes it from 1 to 2" in str(timed.value)
+    assert ("cannot launch until" in str(timed.value)) == is_room
 
 
 def test_a_failed_assert_shows_the_finding_and_its_line():

@@ -45,7 +45,7 @@ def test_what_tutorials_do_is_only_a_warning(how, marker):
     assert (gpu.verdict, warning.kind, places(warning)) == ("pass", "undefined", {line_of(hazards, marker)})
 
 
-@pytest.mark.parametrize(("which", "name"), list(enumerate(["ready", "freed", "spare", "landed", "a_slot"])))
+@pytest.mark.parametrize(("which", "name"), list(enumerate(["ready", "freed", "spare", "landed", "a_slot", "ring.2"])))
 def test_a_barrier_goes_by_the_variable_at_its_caller(which, name):
     assert f"waits on {name}[0] for parity 0" in str(finding(lambda: hazards.wait_for_nothing[(1,)](which)))
 

@@ -69,6 +69,11 @@ def test_an_atomic_of_cta_scope_races_with_another_ctas():
     assert finding(lambda: hazards.add_up[(2,)](torch.zeros(128), xs, "gpu")) is None
 
 
+def test_a_counter_may_be_reset_only_after_every_update():
+    assert finding(lambda: hazards.count_and_reset[(3,)](integers(1), "last to arrive")) is None
+    assert "so one can be lost" in finding(lambda: hazards.count_and_reset[(3,)](integers(1), "last id")).message
+
+
 @pytest.mark.parametrize(("shift", "syncs", "races"), [(0, False, False), (128, False, True), (128, True, False)])
 def test_a_warp_may_read_back_only_its_own_stores(shift, syncs, races):
     found = finding(lambda: hazards.read_back[(1,)](integers(512), integers(512), shift, syncs))

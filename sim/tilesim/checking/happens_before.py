@@ -2,39 +2,20 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
 
 from tilesim.checking.clocks import SEEN, SEEN_BY_SOME, Clocks, Event, Origin, hazard
 from tilesim.checking.exchanges import Exchanges, not_guaranteed
 from tilesim.checking.phases import Phases, Signal
+from tilesim.checking.places import ByPlace
 from tilesim.checking.races import ATOMIC, NARROW_ATOMIC, READ, WRITE, Shadow
 from tilesim.checking.threads import Lane, Thread
 from tilesim.machine.driver import WarpAccess
 from tilesim.machine.findings import report, warn
 from tilesim.machine.state import Actor, Barrier, Cell, Cluster, Counter, Cta, GlobalBuffer, Job, Role
 
-T = TypeVar("T")
 WARPGROUP = 4
 EARLY_ARRIVALS = "an arrival counts even if no wait has seen the barrier's last phase end, as PTX asks that one has"
-
-
-class _ByPlace(dict[Any, T]):
-    """State that is made on first use, and can be dropped with the cluster that its place lies in."""
-
-    def __init__(self, make: Callable[[], T]) -> None:
-        self.make = make
-        self.places: dict[Cluster, list[object]] = defaultdict(list)
-
-    def __missing__(self, place: Any) -> T:
-        if cta := getattr(place, "cta", None):
-            self.places[cta.cluster].append(place)
-        made = self[place] = self.make()
-        return made
-
-    def drop(self, cluster: Cluster) -> None:
-        for place in self.places.pop(cluster, ()):
-            del self[place]
 
 
 class HappensBefore:
@@ -44,7 +25,7 @@ class HappensBefore:
         self.clocks, self.exchanges = Clocks(), exchanges
         self.origin: Origin = None
         self.threads: dict[Role, Thread] = {}
-        self.phases, self.shadows = _ByPlace(Phases), _ByPlace(Shadow)
+        self.phases, self.shadows = ByPlace(Phases), ByPlace(Shadow)
         self._counters = weakref.WeakKeyDictionary[Counter, int]()  # the clock that a read acquires
         self._reaching: dict[Cta, list[Event]] = defaultdict(list)  # the events that need it alive
         self._in_flight: dict[Job, tuple[int, int, Origin]] = {}  # its clock, and how many went before it in its lane
@@ -270,28 +251,15 @@ class HappensBefore:
         access: WarpAccess | None = None,
     ) -> None:
         """A read-modify-write adds to what a later read acquires; a store starts anew."""
-        thread, released, only_happened = self.threads[role], self._counters.get(counter, 0), self.clocks.only_happened
+        thread, released = self.threads[role], self._counters.get(counter, 0)
         is_by_first = thread.warps > 1 and access is not None and access.is_by_first_warp
         if access:
             self.shadows[counter].access(counter, *self.stamp(role), _use_of(access))
         if writes:
-            own = thread.clock | thread.first if is_by_first else thread.clock | thread.first | thread.some
-            if relaxed or not releases:
-                own = only_happened(own) | thread.fenced | (0 if is_by_first else thread.fenced_by_some)
+            own = thread.release(self.clocks, is_by_first, relaxed or not releases)
             self._counters[counter] = own | released if reads else own
-        if not reads:
-            return
-        if relaxed or not acquires:
-            thread.clock |= only_happened(released)
-            if is_by_first:
-                thread.unacquired_by_first |= released
-            elif access:
-                thread.unacquired |= released
-        elif is_by_first:
-            thread.clock |= self.clocks.partly(released)
-            thread.first |= released
-        else:
-            thread.clock |= released
+        if reads:
+            thread.acquire(self.clocks, released, is_by_first, relaxed or not acquires)
 
 
 def _use_of(access: WarpAccess) -> str:

@@ -1,6 +1,6 @@
 """What a role has synchronised with, and which of its warps know that."""
 
-from tilesim.checking.clocks import Event
+from tilesim.checking.clocks import Clocks, Event
 
 KEPT_IN_LANE = 256  # finished jobs, which is more than a wait can leave pending
 
@@ -52,6 +52,24 @@ class Thread:
         for event in self.unsynced:
             event.warps = None
         self.unsynced.clear()
+
+    def release(self, clocks: Clocks, is_by_first: bool, is_relaxed: bool) -> int:
+        """What an atomic write by its first warp, or by each warp, passes on."""
+        known = self.clock | self.first if is_by_first else self.clock | self.first | self.some
+        if not is_relaxed:
+            return known
+        return clocks.only_happened(known) | self.fenced | (0 if is_by_first else self.fenced_by_some)
+
+    def acquire(self, clocks: Clocks, released: int, is_by_first: bool, is_relaxed: bool) -> None:
+        if is_relaxed and is_by_first:
+            self.clock |= clocks.only_happened(released)
+            self.unacquired_by_first |= released
+        elif is_relaxed:
+            self.clock |= clocks.only_happened(released)
+            self.unacquired |= released
+        else:
+            self.clock |= clocks.partly(released) if is_by_first else released
+            self.first |= released if is_by_first else 0
 
     def fence(self, acquires: bool, releases: bool) -> None:
         if acquires:

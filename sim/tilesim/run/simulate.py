@@ -3,6 +3,9 @@
 import dataclasses
 import functools
 
+from tilesim.checking.adversary import Adversary
+from tilesim.checking.choices import Scripted
+from tilesim.checking.explain import blame_residency
 from tilesim.designs.build import Recipe
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.designs.kernel import Kernel
@@ -13,6 +16,7 @@ from tilesim.estimate.plan import even_plan
 from tilesim.estimate.result import estimate
 from tilesim.estimate.scope import why_unknown
 from tilesim.machine.launch import Launch
+from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
 from tilesim.run.extrapolation import Sample, cut_short, extend_roughly, falling_back, plan_sample, run_sampled
 from tilesim.timing.clock import loaded_clock_mhz
@@ -22,6 +26,8 @@ from tilesim.timing.recorder import Recording
 from tilesim.timing.settle import settle_clock
 from tilesim.timing.tally import Tally, result_of
 from tilesim.work.problem import ceil_div
+
+MAX_RETRIED_STEPS = 50_000  # k-steps of a kernel that is run again, op by op, to see why it hangs
 
 MAX_TILES = 1_000_000
 MAX_K_STEPS = 65_536
@@ -52,7 +58,12 @@ def _run(recipe: Recipe, recording: Recording | None) -> Result:
             own, first = recipe.build() if num_work is None else cut_short(recipe, kernel, num_work)
             return [first, *adding_slices(own, first)]
 
-        return run_launches(start, options, clock_mhz, recording)
+        try:
+            return run_launches(start, options, clock_mhz, recording)
+        except Violation as hang:
+            if hang.unlaunched and kernel.tiles.total_k_steps * kernel.cluster.size <= MAX_RETRIED_STEPS:
+                blame_residency(hang, Adversary(lambda: recipe.build()[1], 1, (), Scripted()))
+            raise
 
     def rough(clock_mhz: float) -> Tally:
         assert sample

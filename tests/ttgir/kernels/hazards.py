@@ -77,6 +77,13 @@ def add_up(total, xs, SCOPE: tl.constexpr):
 
 
 @triton.jit
+def count_and_reset(count, WHO: tl.constexpr):
+    ticket = tl.atomic_add(count, 1, sem="relaxed")
+    if (ticket if WHO == "last to arrive" else tl.program_id(0)) == tl.num_programs(0) - 1:
+        tl.store(count, 0)
+
+
+@triton.jit
 def padded_sum(xs, out, n, HOW: tl.constexpr):
     at = tl.arange(0, 128)
     values = tl.load(xs + at, mask=at < n, other=0) if HOW == "mask" else tl.load(xs + at)  # reads padding
@@ -194,6 +201,5 @@ def wait_for_nothing(WHICH: gl.constexpr):
     freed, spare = barrier(), barrier()
     _, landed = slot()
     a_slot = slot()
-    mbarrier.wait((ready, freed, spare, landed, a_slot[1])[WHICH], 0)
-    for each in gl.static_range(5):
-        mbarrier.invalidate((ready, freed, spare, landed, a_slot[1])[each])
+    ring = WHICH, barrier(), barrier()
+    mbarrier.wait((ready, freed, spare, landed, a_slot[1], ring[2])[WHICH], 0)

@@ -13,7 +13,7 @@ from tilesim.compiled.runtime.ownership import Touch
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Array
 from tilesim.compiled.runtime.state import Steps, Warps, place, warps_of
-from tilesim.compiled.runtime.tracker import RESULT, SCRATCH, UNTOUCHED
+from tilesim.compiled.runtime.tracker import WordUse
 from tilesim.compiled.runtime.transfers import Access
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import Put
@@ -118,9 +118,10 @@ class WordOp(CounterOp):
         changes = new not in (None, old)
         if run.tracker:  # first, so that what a poll acquires is not taken to precede it
             place(machine, role)
-            uses_old = atomic.is_used or atomic.update not in (overwrite, exchange)
-            state = SCRATCH if atomic.is_used else RESULT if changes else UNTOUCHED
-            run.tracker.touch_word(machine, role, self.allocation, self.idx, cell.dtype, uses_old, state)
+            is_blind = atomic.update in (overwrite, exchange)
+            counts = not is_blind and atomic.update is not compare_and_swap
+            use = WordUse(cell.dtype, atomic.is_used, atomic.is_used or not is_blind, counts, changes)
+            run.tracker.touch_word(machine, role, self.allocation, self.idx, use)
             if atomic.is_volatile:
                 run.assume(VOLATILE_ACQUIRES)
         if old == self.stuck_at and not changes:

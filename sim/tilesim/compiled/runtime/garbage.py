@@ -13,7 +13,8 @@ import numpy as np
 from tilesim.compiled.runtime.launch import Call
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.outputs import Outcome, changed, uncovered
-from tilesim.compiled.runtime.tracker import NEVER_WRITTEN, AccessTracker
+from tilesim.compiled.runtime.records import NEVER_WRITTEN
+from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.machine.findings import report
 from tilesim.machine.violation import Step, Violation
 

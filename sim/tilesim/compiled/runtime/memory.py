@@ -40,11 +40,6 @@ class Allocation:
             self._unwritten[dtype] = unwritten.find(self.bytes if self.initial is None else self.initial, dtype)
         return self._unwritten[dtype]
 
-    @property
-    def may_hold_flags(self) -> bool:
-        """Whether integers have been read from it, and it began with some unwritten."""
-        return any(dtype.kind == "i" and found is not None for dtype, found in self._unwritten.items())
-
     def will_write(self) -> None:
         if self.initial is None:
             self.initial = self.bytes.copy()

@@ -8,8 +8,9 @@ import numpy as np
 
 from tilesim.compiled.runtime import unwritten
 from tilesim.compiled.runtime.memory import Allocation, Extent
+from tilesim.compiled.runtime.records import IN_FLIGHT, RESULT, SCRATCH, UNTOUCHED, Record
 from tilesim.compiled.runtime.shapes import Array
-from tilesim.compiled.runtime.tracker import IN_FLIGHT, RESULT, SCRATCH, UNTOUCHED, AccessTracker, Record
+from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.machine.violation import Step, Violation
 
 # How far a float sum may move with its order, against the largest value in its tensor: in units of the last place of
@@ -38,7 +39,7 @@ def uncovered(expected: AccessTracker, found: AccessTracker) -> Iterator[Differe
     for allocation, record in expected.records.items():
         lost = np.isin(record.states, (RESULT, IN_FLIGHT))
         if other := found.records.get(allocation):
-            lost &= np.array(other.states) == UNTOUCHED
+            lost &= other.states == UNTOUCHED
         if lost.any():
             regions, size = record.regions, record.dtype.itemsize
             byte, count = int(lost[regions.labels].argmax()) * regions.unit, np.array(regions.sizes)[lost].sum() // size
@@ -101,7 +102,7 @@ def mark_as_written(tracker: AccessTracker) -> None:
 def left_unwritten(tracker: AccessTracker) -> Iterator[Violation]:
     """Each tensor that the run writes only a part of. One that it polls or reads back is workspace."""
     for allocation, record in tracker.records.items():
-        is_missing = np.array(record.states) == UNTOUCHED
+        is_missing = record.states == UNTOUCHED
         if record.is_polled or SCRATCH in record.states or not is_missing.any():
             continue
         for extent in allocation.extents if record.is_written else ():
@@ -109,7 +110,8 @@ def left_unwritten(tracker: AccessTracker) -> Iterator[Violation]:
             if 0 < (count := np.count_nonzero(missing)) < missing.size:
                 first = [int(at) for at in np.unravel_index(missing.argmax(), missing.shape)]
                 message = f"{count:,} of the {missing.size:,} elements of {extent.name} are never written, from {first}"
-                yield Violation("lost-tile", message, tuple(filter(None, record.writers))[:1])
+                writers = tuple(region.writer for region in record.by_label if region.writer)
+                yield Violation("lost-tile", message, writers[:1])
 
 
 def _by_element(by_unit: Array, unit: int, extent: Extent) -> Array:

@@ -14,8 +14,9 @@ from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Lanes
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
 from tilesim.compiled.runtime.ownership import Owners, Touch
+from tilesim.compiled.runtime.records import RESULT
 from tilesim.compiled.runtime.shapes import Array, Shape
-from tilesim.compiled.runtime.tracker import RESULT, AccessTracker
+from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op

@@ -8,9 +8,9 @@ from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Window, s
 from tilesim.compiled.runtime.numbers import spread
 from tilesim.compiled.runtime.ownership import Touch
 from tilesim.compiled.runtime.pointers import Pointers
+from tilesim.compiled.runtime.records import IN_FLIGHT
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.compiled.runtime.state import Steps, Warps, place, warps_of
-from tilesim.compiled.runtime.tracker import IN_FLIGHT
 from tilesim.compiled.runtime.transfers import Access, Inbound
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.boxes import BoxStore

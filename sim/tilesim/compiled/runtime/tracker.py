@@ -1,15 +1,14 @@
 """For a checked launch: reports its accesses to the machine as cells, and notes which bytes are its results."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.checking.clocks import Event
-from tilesim.checking.happens_before import HappensBefore
 from tilesim.compiled.runtime.footprints import Footprint
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.ownership import Owners, Touch
-from tilesim.compiled.runtime.regions import RegionMap, Regions
+from tilesim.compiled.runtime.records import NEVER_WRITTEN, RESULT, SCRATCH, UNTOUCHED, Act, Record, Region
+from tilesim.compiled.runtime.regions import RegionMap
 from tilesim.compiled.runtime.shapes import Array
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.findings import report
@@ -18,38 +17,15 @@ from tilesim.machine.state import Accumulator, Actor, Buffer, Cta, GlobalBuffer
 from tilesim.machine.values import UNWRITTEN
 from tilesim.machine.violation import Step, Violation
 
-# The state of a region of global memory. Scratch has been read back since it was written, or holds a clock's reading.
-UNTOUCHED, RESULT, SCRATCH, IN_FLIGHT = range(4)
-NEVER_WRITTEN = "It comes from torch.empty or its like, and neither the host nor an earlier launch has written there."
 
+class WordUse(NamedTuple):
+    """An atomic on one integer. It `counts` if it builds on the old value, and `is_used` if the kernel takes that."""
 
-class Record:
-    """What one run has done to one allocation, by region.
-
-    `first_writes` is kept for words that began unwritten, and `waits` has the wait that completed a TMA store.
-    """
-
-    def __init__(self, regions: Regions) -> None:
-        self.regions, self.dtype = regions, np.dtype[Any](np.uint8)
-        self._states, self.writers = [UNTOUCHED], list[Step | None]([None])
-        self.first_writes: list[tuple[Event, Step] | None] = [None]
-        self.waits: list[Event | None] = [None]
-        self.cells: dict[int, GlobalBuffer] = {}
-        self.is_written = self.is_polled = False
-
-    @property
-    def states(self) -> list[int]:
-        """A region that has been split off is as its parent was."""
-        for parent in self.regions.parents[len(self._states) :]:
-            for known in (self._states, self.writers, self.first_writes, self.waits):
-                known.append(known[parent])  # type: ignore[arg-type]
-        return self._states
-
-    def states_of(self, elements: Array, itemsize: int) -> Array:
-        return self.regions.at(np.array(self.states, np.uint8), elements, itemsize)
-
-    def writer_of(self, byte: int) -> Step | None:
-        return self.writers[self.regions.labels[byte // self.regions.unit]] if self.states else None
+    dtype: np.dtype[Any]
+    is_used: bool
+    reads: bool
+    counts: bool
+    changes: bool
 
 
 class AccessTracker:
@@ -110,111 +86,79 @@ class AccessTracker:
             self.touch_global(machine, actor, Touch(footprint, owners, False))
 
     def touch_global(self, machine: Machine, actor: Actor, touch: Touch, state: int = RESULT) -> None:
-        footprint, observer = touch.place, machine.observer
+        footprint = touch.place
         assert isinstance(footprint, Footprint)
         dtype = footprint.dtype
         for allocation, elements, _ in footprint.pieces():
             if not touch.writes and not self._matters(allocation, dtype):
                 continue
-            record = self.record(allocation, dtype.itemsize)
-            places = record.regions.places(elements, dtype.itemsize)
-            labels = record.regions.of(places)
-            if observer:
-                first = int(places[0]) * record.regions.unit // dtype.itemsize
-                observer.accessed_by(actor, [_cell(allocation, record, label, first) for label in labels], touch)
+            regions, name = self.record(allocation, dtype.itemsize).holding(elements, dtype.itemsize), allocation.name
+            if machine.observer:
+                machine.observer.accessed_by(actor, [_cell(region, name, elements) for region in regions], touch)
             if touch.is_atomic or not touch.writes:
-                self._look_for_garbage(actor, allocation, labels, np.reshape(elements, -1), touch)
-            if touch.writes:
-                self.mark(machine, actor, allocation, labels, dtype, state)
-            else:
-                self._read_back(machine, actor, allocation, labels, dtype)
+                self._look_for_garbage(actor, allocation, regions, np.reshape(elements, -1), touch)
             if touch.is_atomic:
                 self.has_atomics = True
                 self.summed.add(dtype)
+            if touch.writes:
+                act = self._mark(machine, actor, allocation, regions, dtype, state)
+                for region in regions if act and not touch.is_atomic else ():
+                    region.require_no_lost_update(machine, actor, name, counts=False)
+                    region.last_store, region.last_count = act, None
+                continue
+            for region in (region for region in regions if region.state != UNTOUCHED):
+                region.require_landed(machine, actor, name)
+                region.state = SCRATCH
+                self.summed.add(dtype)
 
-    def touch_word(
-        self, machine: Machine, actor: Actor, allocation: Allocation, idx: int, dtype: Any, reads: bool, state: int
-    ) -> None:
-        """An atomic on one integer, which `reads` if the old value matters. `state` is `UNTOUCHED` for no change."""
-        record, unwritten = self.record(allocation, dtype.itemsize), allocation.unwritten(dtype)
-        [label, *_] = labels = record.regions.of(record.regions.places(np.array([idx]), dtype.itemsize))
-        self.has_atomics, record.is_polled = True, record.is_polled or state == SCRATCH
-        if reads and unwritten is not None and unwritten[idx]:
-            _require_set(machine, actor, f"{allocation.name}[{idx}]", record, label)
-        if state != UNTOUCHED:
-            self.mark(machine, actor, allocation, labels, dtype, state)
+    def touch_word(self, machine: Machine, actor: Actor, allocation: Allocation, idx: int, word: WordUse) -> None:
+        record, unwritten = self.record(allocation, word.dtype.itemsize), allocation.unwritten(word.dtype)
+        [region, *_] = regions = record.holding(np.array([idx]), word.dtype.itemsize)
+        self.has_atomics, record.is_polled = True, record.is_polled or word.is_used
+        if word.reads and unwritten is not None and unwritten[idx]:
+            region.require_set(machine, actor, f"{allocation.name}[{idx}]")
+        if word.is_used or word.changes:
+            act = self._mark(machine, actor, allocation, regions, word.dtype, SCRATCH if word.is_used else RESULT)
+            if word.changes and word.counts:
+                region.require_no_lost_update(machine, actor, f"{allocation.name}[{idx}]", counts=True)
+                region.last_store, region.last_count = None, act
 
-    def mark(
-        self, machine: Machine, actor: Actor, allocation: Allocation, labels: list[int], dtype: Any, state: int
-    ) -> None:
-        record, step, observer = self.records[allocation], actor.step(f"writes {allocation.name}"), machine.observer
-        record.dtype, record.is_written, states = dtype, True, record.states
-        first = None
-        if dtype.kind == "i" and isinstance(observer, HappensBefore) and allocation.may_hold_flags:
-            first = observer.stamp(actor)[0], step
-        for label in labels:
-            states[label], record.writers[label], record.waits[label] = state, step, None
-            record.first_writes[label] = record.first_writes[label] or first
+    def _mark(
+        self, machine: Machine, actor: Actor, allocation: Allocation, regions: list[Region], dtype: Any, state: int
+    ) -> Act | None:
+        record, step = self.records[allocation], actor.step(f"writes {allocation.name}")
+        record.dtype, record.is_written = dtype, True
+        act = Act.now(machine, actor, step) if dtype.kind == "i" else None
+        for region in regions:
+            region.state, region.writer, region.wait, region.first_write = state, step, None, region.first_write or act
+        return act
 
     def publish(self, machine: Machine, actor: Actor, footprint: Footprint) -> None:
         """A TMA store is known to have reached global memory."""
-        wait = observer.stamp(actor)[0] if isinstance(observer := machine.observer, HappensBefore) else None
+        wait = Act.now(machine, actor, actor.step("waits for it"))
         for allocation, elements, _ in footprint.pieces():
             if record := self.records.get(allocation):
-                for label in record.regions.of(record.regions.places(elements, footprint.dtype.itemsize)):
-                    record.states[label], record.waits[label] = RESULT, wait
+                for region in record.holding(elements, footprint.dtype.itemsize):
+                    region.state, region.wait = RESULT, wait
 
     def _look_for_garbage(
-        self, actor: Actor, allocation: Allocation, labels: list[int], elements: Array, touch: Touch
+        self, actor: Actor, allocation: Allocation, regions: list[Region], elements: Array, touch: Touch
     ) -> None:
-        record, dtype = self.records[allocation], touch.place.dtype
-        states = record.states
-        if all(states[label] for label in labels) or (unwritten := allocation.unwritten(dtype)) is None:
+        dtype, written = touch.place.dtype, [region.state != UNTOUCHED for region in regions]
+        if all(written) or (not touch.writes and allocation in self.garbage_reads):
             return
-        if not len(elements := elements[unwritten[elements]]):
-            return
-        if any(states[label] for label in labels):
-            elements = elements[record.states_of(elements, dtype.itemsize) == UNTOUCHED]
+        elements = elements[:0] if (unwritten := allocation.unwritten(dtype)) is None else elements[unwritten[elements]]
+        if len(elements) and any(written):
+            elements = elements[self.records[allocation].states_of(elements, dtype.itemsize) == UNTOUCHED]
         if len(elements) and touch.writes:
             message = f"an atomic updates element {int(elements[0]):,} of {allocation.name}, which nothing has written"
             report(Violation("uninitialized", message, (actor.step("updates it"),), (NEVER_WRITTEN,)))
-        elif len(elements) and allocation not in self.garbage_reads:
+        elif len(elements):
             what = f"reads element {int(elements[0]):,} of {allocation.name}"
             self.garbage_reads[allocation] = actor.step(what), dtype
 
-    def _read_back(self, machine: Machine, actor: Actor, allocation: Allocation, labels: list[int], dtype: Any) -> None:
-        record = self.records[allocation]
-        states = record.states
-        for label in labels:
-            if (machine.observer and states[label] == IN_FLIGHT) or _can_follow(machine, record.waits[label], actor):
-                message = f"{actor} reads {allocation.name} while a TMA store to it may still be on its way"
-                note = "A read-only store wait frees the buffer, but does not wait for the write to global memory."
-                steps = tuple(filter(None, (record.writers[label], actor.step("reads it"))))
-                report(Violation("race", message, steps, (note,)))
-            if states[label] != UNTOUCHED:
-                states[label] = SCRATCH
-                self.summed.add(dtype)
 
-
-def _can_follow(machine: Machine, event: Event | None, actor: Actor) -> bool:
-    """Whether an event that has come before what the actor does now need not have."""
-    observer = machine.observer
-    return event is not None and isinstance(observer, HappensBefore) and not event.is_in(observer.stamp(actor)[1])
-
-
-def _require_set(machine: Machine, actor: Actor, word: str, record: Record, label: int) -> None:
-    """Some write must come before this read of a word that began unwritten, in every interleaving."""
-    is_untouched, first = record.states[label] == UNTOUCHED, record.first_writes[label]
-    if is_untouched:
-        message = f"an atomic or a poll reads {word}, which nothing has written"
-        report(Violation("uninitialized", message, (actor.step("reads it"),), (NEVER_WRITTEN,)))
-    elif first and _can_follow(machine, first[0], actor):
-        message = f"an atomic or a poll can read {word} before anything has written it"
-        steps = first[1], actor.step("need not wait for that")
-        report(Violation("uninitialized", message, steps, (NEVER_WRITTEN,)))
-
-
-def _cell(allocation: Allocation, record: Record, label: int, element: int) -> GlobalBuffer:
-    if (cell := record.cells.get(label)) is None:
-        cell = record.cells[label] = GlobalBuffer(f"{allocation.name} from element {element:,}", 0)
-    return cell
+def _cell(region: Region, name: str, elements: Array) -> GlobalBuffer:
+    if region.cell is None:
+        region.cell = GlobalBuffer(f"{name} from element {int(elements.min()):,}", 0)
+    return region.cell

@@ -9,9 +9,9 @@ from tilesim.compiled.runtime.footprints import Footprint, Lanes
 from tilesim.compiled.runtime.numbers import as_scalar, cut, from_own_part, own_part
 from tilesim.compiled.runtime.ownership import Owners, Touch
 from tilesim.compiled.runtime.pointers import Pointers
+from tilesim.compiled.runtime.records import RESULT, SCRATCH
 from tilesim.compiled.runtime.shapes import Split
 from tilesim.compiled.runtime.state import Warps
-from tilesim.compiled.runtime.tracker import RESULT, SCRATCH
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.boxes import BoxCopy, BoxLoad, Fetch, Put
 from tilesim.machine.launch import Rows

@@ -82,12 +82,12 @@ def _assigned_at(nodes: list[ast.AST], site: Site) -> tuple[list[str], bool]:
     for node in nodes:
         if isinstance(node, ast.Assign) and _spans(node, site.line):
             target, value = node.targets[0], node.value
-            if not isinstance(target, ast.Tuple):
-                return [ast.unparse(target)], False
+            names = list(map(ast.unparse, target.elts if isinstance(target, ast.Tuple) else [target]))
             if not isinstance(value, ast.Tuple):
-                return list(map(ast.unparse, target.elts)), True
-            pairs = zip(target.elts, value.elts, strict=False)
-            return [ast.unparse(name) for name, each in pairs if _calls_at(each, site.line)], False
+                return names, isinstance(target, ast.Tuple)
+            if not isinstance(target, ast.Tuple):
+                names = [f"{names[0]}.{i}" for i in range(len(value.elts))]
+            return [name for name, each in zip(names, value.elts, strict=False) if _calls_at(each, site.line)], False
     return [], False
 
 

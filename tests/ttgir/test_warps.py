@@ -8,7 +8,7 @@ import triton
 import tilesim
 from tilesim.compiled.ttgir.irtypes import parse_type
 from tilesim.compiled.ttgir.layouts import holders_of
-from ttgir.gemms import finding, line_of, places
+from ttgir.gemms import after_3_6, finding, line_of, places
 from ttgir.kernels import hazards
 from ttgir.kernels.dialect import VERSION, describe
 
@@ -64,9 +64,14 @@ def test_relaxed_atomics_order_only_between_fences_in_the_right_places(steps, is
 def test_an_atomic_of_cta_scope_races_with_another_ctas():
     assert "that scope does not reach another CTA" in str(hand_over(("barrier", "", "", "", ""), scope="cta"))
     xs = torch.ones(2, 128)
-    assert "of CTA scope" in str(finding(lambda: hazards.add_up[(2,)](torch.zeros(128), xs, "cta")))
+    assert "a CTA-scoped atomic" in str(finding(lambda: hazards.add_up[(2,)](torch.zeros(128), xs, "cta")))
     assert finding(lambda: hazards.add_up[(1,)](torch.zeros(128), xs, "cta")) is None
     assert finding(lambda: hazards.add_up[(2,)](torch.zeros(128), xs, "gpu")) is None
+
+
+@after_3_6
+def test_a_release_by_a_cluster_covers_all_its_ctas():
+    assert hand_over(num_ctas=2, n=1024) is None
 
 
 def test_a_counter_may_be_reset_only_after_every_update():

@@ -4,9 +4,9 @@ from tilesim.checking.clocks import FENCED, RELEASED, VISIBLE, Event, hazard
 from tilesim.machine.findings import report
 from tilesim.machine.state import Buffer, GlobalBuffer, Job
 
-READ, WRITE, ATOMIC, NARROW_ATOMIC = "a read", "a write", "an atomic", "an atomic of CTA scope"
+READ, WRITE, ATOMIC, NARROW_ATOMIC = "a read", "a write", "an atomic", "a CTA-scoped atomic"
 FIRST_PRUNING = 16
-_VERBS = {READ: "reads", WRITE: "writes", ATOMIC: "updates", NARROW_ATOMIC: "updates"}
+_VERBS = {READ: "reads", WRITE: "writes", ATOMIC: "has an atomic on", NARROW_ATOMIC: "has an atomic on"}
 # Beside the last write. An atomic's scope matters only towards other CTAs.
 _CONFLICTS = {
     READ: (ATOMIC, NARROW_ATOMIC),

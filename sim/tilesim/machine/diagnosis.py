@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import Wait
 from tilesim.machine.named_barriers import ClusterSync, Sync
+from tilesim.machine.op import RUNNING
 from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Cluster, Role
 from tilesim.machine.violation import Step, Violation
@@ -59,8 +60,8 @@ def diagnose_endless(clusters: Iterable[Cluster], steps_taken: int) -> Violation
     roles = [role for cluster in list(clusters)[:2] for role in live_roles(cluster)]
     return Violation(
         "livelock",
-        f"the kernel does not end: in {steps_taken:,} steps no tile was stored, and no cluster launched or cancelled",
-        _own_first(role.step(role.op.explain(role) if role.op else "is running") for role in roles),
+        f"the kernel does not end: in {steps_taken:,} steps nothing new was stored, and no id launched or cancelled",
+        _own_first(role.step(role.op.explain(role) if role.op else RUNNING) for role in roles),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple, TypeVar
 
 BLOCKED: Any = object()
+RUNNING = "is running"
 T = TypeVar("T")
 
 
@@ -51,6 +52,9 @@ class TimedOp(Op):
 
     def resume(self, machine: Any, role: Any) -> Any:
         return None
+
+    def explain(self, role: Any) -> str:
+        return RUNNING
 
 
 class AsyncOp(Op):

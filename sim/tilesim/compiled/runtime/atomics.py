@@ -144,6 +144,8 @@ class WordOp(CounterOp):
         return warps_of(role).run.last_writes.get(self.address)
 
     def explain(self, role: Role) -> str:
+        if self.updated(self.counter.value) not in (None, self.counter.value):
+            return f"updates {self.counter} again, which is at {self.counter.value}"
         return f"spins on {self.counter}, which stays at {self.counter.value}"
 
 

@@ -38,7 +38,7 @@ class Crew:
         self.workers = workers
         self.start, self.join = (
             Shared(name, lambda shared, cta: NamedBarrier(shared, cta, None, workers + 1))
-            for name in ("the start of warp_specialize", "the end of warp_specialize")
+            for name in ("the next warp_specialize or the kernel's end", "the end of warp_specialize")
         )
 
     def specialize(self, w: Warps, default: Body, partitions: tuple[Body, ...], captures: tuple[Any, ...]) -> Steps:

@@ -91,7 +91,7 @@ def load(source: Any, metadata: Any) -> Compiled:
     module = parse_module(text, lambda file: None if file.startswith(_LIBRARY) else moved.get(file, file))
     for op in module.walk():
         _modernise(op)
-    barriers = functools.cache(lambda: barriers_by_line(_lowered(with_lines_as_places(text), metadata, settings)))
+    barriers = functools.cache(lambda: barriers_by_line(text, _lowered(with_lines_as_places(text), metadata, settings)))
     if not hasattr(nvidia.passes.ttgpuir, "add_membar"):
         _insert_barriers(module, barriers())
     registers, spilled_bytes = resources_of(Path(cubin).read_bytes())
@@ -163,7 +163,7 @@ def _insert_barriers(module: Operation, barriers: dict[int, Barriers]) -> None:
         ops, block.ops = block.ops, []
         for op in ops:
             is_guarded = op.name.startswith(("ttg.local_", "ttg.async_")) or op.name == "ttng.warp_group_dot"
-            before, after = barriers.get(op.line, Barriers()) if is_guarded else Barriers()
+            before, after, _ = barriers.get(op.line, Barriers()) if is_guarded else Barriers()
             barrier = Operation("ttg.barrier", sites=op.sites)
             block.ops += [*[barrier] * before, op, *[dataclasses.replace(barrier)] * after]
 

@@ -13,13 +13,19 @@ _EFFECT = re.compile(
     r"inline_asm|llvm\.(?:load|store|atomicrmw|cmpxchg)\b|nvg(?:pu)?\.(?:wgmma|ld)"
     r"|nvvm\.(?:cp\.|mbarrier|fence|tcgen05|stmatrix|ldmatrix|clusterlaunch)"
 )
+_CLUSTER_BARRIER = re.compile(r"nvvm\.cluster\.|barrier\.cluster|mbarrier\.")
+_ATOMIC = re.compile(r"\b(?:atom|red|ld|st)\.[\w.]*global|llvm\.(?:atomicrmw|cmpxchg|\w+ .*atomic)|ld_acquire")
 
 
 class Barriers(NamedTuple):
-    """Whether a partition's warps meet before an op touches memory, and after it has."""
+    """Whether a partition's warps meet before an op touches memory, and after it has.
+
+    Before an atomic that one CTA does for its cluster, the `cluster` may meet too.
+    """
 
     before: bool = False
     after: bool = False
+    cluster: bool = False
 
 
 def with_lines_as_places(text: str) -> str:
@@ -27,7 +33,8 @@ def with_lines_as_places(text: str) -> str:
     return "\n".join(_PLACE.sub(f' loc("op":{i}:0)', line) if line.startswith(" ") else line for i, line in lines)
 
 
-def barriers_by_line(lowered: str) -> dict[int, Barriers]:
+def barriers_by_line(text: str, lowered: str) -> dict[int, Barriers]:
+    atomics = {i for i, line in enumerate(text.split("\n")) if '"tt.atomic_' in line}
     lines = dict(re.findall(r'^(#loc\d*) = loc\("op":(\d+)', lowered, re.MULTILINE))
     found, has_acted = defaultdict[int, Barriers](Barriers), set[int]()
     for instruction in lowered.split("\n"):
@@ -35,6 +42,8 @@ def barriers_by_line(lowered: str) -> dict[int, Barriers]:
             line = int(lines[place[1]])
             if _BARRIER.search(instruction):
                 found[line] = found[line]._replace(**{"after" if line in has_acted else "before": True})
-            elif _EFFECT.search(instruction):
+            elif line in atomics and line not in has_acted and _CLUSTER_BARRIER.search(instruction):
+                found[line] = found[line]._replace(cluster=True)
+            elif (_ATOMIC if line in atomics else _EFFECT).search(instruction):
                 has_acted.add(line)
     return dict(found)

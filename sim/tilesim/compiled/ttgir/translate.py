@@ -138,6 +138,8 @@ class _Translator(Writer):
             self._require_awaited(op)
             meets = self.barriers.get(op.line, Barriers())
             self.line(*["w.sync()"] * meets.before)
+            if meets.cluster:  # the timed run leaves it out, so that a check does not change the time
+                self.line("if w.machine.observer: yield from " + self.call(barriers.meet, "w"))
             if op.successors:
                 self.spans[block] = range(start, len(self.source))
                 self._branch(op, region)

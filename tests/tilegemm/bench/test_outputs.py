@@ -43,7 +43,7 @@ def test_every_variant_can_run_and_so_can_its_twin(gpu, tmp_path):
                     config = tilegemm.Config(**each.config).columns()
                 journal.outcomes[job.key(each)] = timed(1, config)
     write_outputs(replace(journal, jobs=[job for job in journal.jobs if job.suite != "probes"]))
-    tasks = prepare(read_table(tmp_path / "timings.csv"), skip_bad=False)
+    tasks, _ = prepare(read_table(tmp_path / "timings.csv"), skip_bad=False)
     assert len(tasks) == sum(len(job.variants) for job in jobs if job.problem), "no two variants share a key"
     for task, (job, each, _) in zip(tasks, journal.entries(), strict=True):
         options, problem = task.options, job.problem

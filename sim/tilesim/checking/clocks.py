@@ -5,8 +5,6 @@ what it wrote or read is visible; and that it is visible to the async proxy as w
 more gives its bits back, so a clock is as long as the state of the machine, and not as the run.
 """
 
-import numpy as np
-
 from tilesim.checking.log import Entry
 from tilesim.machine.driver import WarpAccess
 from tilesim.machine.state import Actor, Job
@@ -88,9 +86,10 @@ class Clocks:
         """Frees the bits of ended events. Every clock must be `&`-ed with the result before the next event."""
         ended = self._ended[:]
         del self._ended[: len(ended)]
-        kept = np.ones((self.num_bits // WIDTH, WIDTH), np.bool_)
-        kept[np.array(ended, np.int64) // WIDTH] = False
-        keep = int.from_bytes(np.packbits(kept, bitorder="little").tobytes(), "little")
+        kept = bytearray(b"f") * (self.num_bits // WIDTH)  # a hexadecimal digit for each event, the lowest first
+        for bit in ended:
+            kept[bit // WIDTH] = ord("0")
+        keep = int(kept[::-1] or b"0", 1 << WIDTH)
         self._free = sorted(self._free + ended, reverse=True)  # the lowest first, which keeps clocks short
         self._sweep_at = max(MIN_EVENTS_BETWEEN_SWEEPS, len(kept) - len(self._free))
         self.in_global, self.has_swept = self.in_global & keep, True

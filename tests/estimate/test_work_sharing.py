@@ -27,6 +27,7 @@ def nameless(result):
 @pytest.mark.parametrize("name", SCHEDULERS)
 @pytest.mark.parametrize("case", [PADDED | {"detail": "estimate"}, MANY_WAVES | {"extrapolate": True}])
 def test_a_trivial_subclass_of_a_scheduler_gets_its_parents_result(name, case):
+    case = case | {"split_order": "by-tile"} if name == "split-k" and "extrapolate" in case else case
     parent, child = (tilesim.simulate(**case, scheduler=each) for each in (name, same(catalogue.SCHEDULERS[name])))
     assert child.extrapolated or child.detail == "estimate"
     assert nameless(child) == nameless(parent)

@@ -6,7 +6,7 @@ from helpers import SCHEDULERS, toy
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
 def test_it_matches_the_full_run(scheduler):
-    case = {"gpu": toy(), "shape": "12800x1280x1024", "scheduler": scheduler}
+    case = {"gpu": toy(), "shape": "12800x1280x1024", "scheduler": scheduler, "split_order": "by-tile"}
     full, short = tilesim.simulate(**case), tilesim.simulate(**case, extrapolate=True)
     assert (full.extrapolated, short.extrapolated) == (False, True)
     assert "extrapolated" in short.notes[0]
@@ -40,6 +40,7 @@ def test_a_grid_past_the_size_limit():
         {"m": 128 * 400, "busy_sms": 1},
         {"m": 128 * 400, "timeline": True},
         {"m": 128 * 400, "scheduler": "clc"},
+        {"m": 128 * 400, "scheduler": "split-k", "split_order": "by-split"},
     ],
 )
 def test_few_waves_irregular_grids_and_timelines_run_in_full(case):

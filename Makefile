@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 # Triton's kernel tests run on the newest release and on the oldest that is supported, which lies beside it.
 OLDEST_TRITON := 3.6.0
 OLDEST := $(VENV)/triton-$(OLDEST_TRITON)
@@ -12,6 +13,9 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Werror
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -O1
 SANITIZED := $(abspath build/sanitized)
 
+# Packages are installed without bytecode, so the first import has to keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo quick test test-triton test-sanitized lint bench bench-triton
 
 demo: $(VENV)/.installed
@@ -20,14 +24,14 @@ demo: $(VENV)/.installed
 quick: $(VENV)/.core-built
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	$(ONE_THREAD) $(BIN)/pytest -q -n auto -m 'not slow' --ignore tests/ttgir --ignore tests/tilegemm
+	$(ONE_THREAD) $(PYTEST) -q -m 'not slow' --ignore tests/ttgir --ignore tests/tilegemm
 
 test: lint test-triton test-sanitized
-	$(BIN)/pytest -n auto --ignore tests/ttgir --ignore tests/tilegemm
+	$(ONE_THREAD) $(PYTEST) --ignore tests/ttgir --ignore tests/tilegemm
 
 test-triton: $(VENV)/.kernel-installed $(VENV)/.core-built
-	$(ONE_THREAD) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm
-	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(BIN)/pytest -n auto tests/ttgir tests/tilegemm/test_*.py \
+	$(ONE_THREAD) $(PYTEST) tests/ttgir tests/tilegemm
+	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(PYTEST) tests/ttgir tests/tilegemm/test_*.py \
 		tests/tilegemm/bench/test_probes.py
 
 # Python is not built with the sanitizers, so their library has to be loaded first. It frees little at its exit.
@@ -37,7 +41,7 @@ test-sanitized: $(VENV)/.kernel-installed
 	$(ONE_THREAD) PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		sh -ec '$(BIN)/python -c "import tilesim.timing.core._core as c; assert \"sanitized\" in c.__file__"; \
-		$(BIN)/pytest -n auto tests/timing/test_engines.py tests/timing/test_pinned.py tests/machine tests/designs \
+		$(PYTEST) tests/timing/test_engines.py tests/timing/test_pinned.py tests/machine tests/designs \
 		tests/ttgir/test_loops.py'
 
 lint: $(VENV)/.dev-installed
@@ -69,7 +73,7 @@ $(VENV)/.dev-installed: pyproject.toml
 
 # Where torch is a CUDA build it pins a Triton of its own, so the newest is asked for afterwards.
 $(VENV)/.kernel-installed: $(VENV)/.dev-installed
-	$(PIP) --no-compile torch==$(TORCH) --editable '.[kernel]'
-	$(PIP) --no-compile --no-deps --upgrade triton
-	$(PIP) --no-compile --no-deps --upgrade --target $(OLDEST) triton==$(OLDEST_TRITON)
+	$(PIP) torch==$(TORCH) --editable '.[kernel]'
+	$(PIP) --no-deps --upgrade triton
+	$(PIP) --no-deps --upgrade --target $(OLDEST) triton==$(OLDEST_TRITON)
 	touch $@

@@ -185,15 +185,15 @@ def show_harmless(mutant: Mutant, drawn: list[Case], max_tiles: int) -> None:
                 raise AssertionError(f"{mutant.name}: {result.verdict}")
 
 
-def fates() -> Iterator[tuple[Mutant, list[Case], str]]:
+def fates(chosen: list[Mutant]) -> Iterator[tuple[Mutant, list[Case], str]]:
     drawn = {id(designs): list(cases(designs, NUM_CASES)) for designs in TARGETS.values()}
-    for mutant in list(mutants()):
+    for mutant in chosen:
         yield mutant, drawn[id(mutant.designs)], fate(mutant, drawn[id(mutant.designs)])
 
 
 def main() -> None:
     found = []
-    for mutant, drawn, outcome in fates():
+    for mutant, drawn, outcome in fates(list(mutants())):
         found.append(outcome)
         if outcome == "survives":
             show_harmless(mutant, drawn, max_tiles=3)

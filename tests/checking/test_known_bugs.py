@@ -57,7 +57,7 @@ def test_the_story_timed():
     assert tilesim.simulate(STORY / "1-slow.toml").time_us > 1.1 * tilesim.simulate(STORY / "4-right.toml").time_us
     for name in ("2-deadlock", "3-wrong-tiles"):
         with pytest.raises(tilesim.Violation):
-            tilesim.simulate(STORY / f"{name}.toml")
+            tilesim.simulate(STORY / f"{name}.toml", k=512)
 
 
 @pytest.mark.parametrize("step", [2, 3, 4])

@@ -4,7 +4,7 @@ from helpers import benchmark
 
 pytestmark = pytest.mark.slow
 
-# Why each survivor is no bug. benchmarks/mutants.py also passes each exhaustively.
+# Why each survivor is no bug. benchmarks/mutants.py runs these too, and passes each exhaustively.
 HARMLESS = {
     "OperandProducer.tail: drop `state.advance(": "the role ends there",
     "TileResult.store: swap `*self.release`": "it only frees the accumulator later",
@@ -19,10 +19,9 @@ HARMLESS = {
 
 def test_mutants_of_the_built_in_designs_die():
     mutants = benchmark("mutants")
-    fates = [(mutant, drawn, fate) for mutant, drawn, fate in mutants.fates() if fate != "invalid"]
-    survivors = [(mutant, drawn) for mutant, drawn, fate in fates if fate == "survives"]
-    assert len(fates) > 150
-    assert len(survivors) <= 0.05 * len(fates)
-    for mutant, drawn in survivors:
-        assert mutant.name.startswith(tuple(HARMLESS)), mutant.name
-        mutants.show_harmless(mutant, drawn[:20], max_tiles=2)
+    everyone = list(mutants.mutants())
+    harmful = [mutant for mutant in everyone if not mutant.name.startswith(tuple(HARMLESS))]
+    assert len(everyone) - len(harmful) == len(HARMLESS)
+    fates = [(mutant.name, fate) for mutant, _, fate in mutants.fates(harmful) if fate != "invalid"]
+    assert len(fates) > 200
+    assert [name for name, fate in fates if fate == "survives"] == []

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
-PYTEST := $(BIN)/pytest -n auto --dist worksteal
+PYTEST := $(BIN)/pytest -n auto --dist worksteal -m 'not long'
 # Triton's kernel tests run on the newest release and on the oldest that is supported, which lies beside it.
 OLDEST_TRITON := 3.6.0
 OLDEST := $(VENV)/triton-$(OLDEST_TRITON)
@@ -16,7 +16,7 @@ SANITIZED := $(abspath build/sanitized)
 # Packages are installed without bytecode, so the first import has to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-triton test-sanitized lint bench bench-triton
+.PHONY: demo quick test test-long test-triton test-sanitized lint bench bench-triton
 
 demo: $(VENV)/.installed
 	$(BIN)/tilesim compare scenarios/padded-grid.toml --plot out/padded-grid.png
@@ -24,10 +24,13 @@ demo: $(VENV)/.installed
 quick: $(VENV)/.core-built
 	$(BIN)/ruff check .
 	$(BIN)/mypy
-	$(ONE_THREAD) $(PYTEST) -q -m 'not slow' --ignore tests/ttgir --ignore tests/tilegemm
+	$(ONE_THREAD) $(PYTEST) -q -m 'not slow and not long' --ignore tests/ttgir --ignore tests/tilegemm
 
 test: lint test-triton test-sanitized
 	$(ONE_THREAD) $(PYTEST) --ignore tests/ttgir --ignore tests/tilegemm
+
+test-long: $(VENV)/.kernel-installed $(VENV)/.core-built
+	$(ONE_THREAD) $(PYTEST) -m long
 
 test-triton: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(PYTEST) tests/ttgir tests/tilegemm

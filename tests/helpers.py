@@ -1,6 +1,8 @@
 import importlib.util
 from pathlib import Path
 
+import pytest
+
 import tilesim
 
 ROOT = Path(__file__).parents[1]
@@ -47,3 +49,8 @@ NO_OUTPUT = {"groups": [0], "n": 128, "k": 64}
 
 def run_protocol(declare, grid=1, gpu=None, **parameters):
     return tilesim.simulate(gpu=gpu or toy(), scheduler=protocol(declare, grid), **NO_OUTPUT, **parameters)
+
+
+def mostly_long(cases, but):
+    """A test's parameters, of which `make test` runs only those in `but`."""
+    return [case if case in but else pytest.param(case, marks=pytest.mark.long) for case in cases]

@@ -6,7 +6,7 @@ import importlib.metadata
 import pytest
 
 import tilesim
-from helpers import ROOT
+from helpers import ROOT, mostly_long
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ ROWS = 150
 
 
 @needs_extra
-@pytest.mark.parametrize("gpu", PUBLISHED)
+@pytest.mark.parametrize("gpu", mostly_long(PUBLISHED, but=("h100", "b200")))
 def test_library_kernels(gpu):
     validation = tilesim.validate(f"aiconfigurator:{gpu}", held_out=True, sample=ROWS, seed=0, jobs=1)
     errors = validation.overall.errors

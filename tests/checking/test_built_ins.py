@@ -3,7 +3,7 @@
 import pytest
 
 import tilesim
-from helpers import SCHEDULERS
+from helpers import SCHEDULERS, mostly_long
 from tilesim.checking.cases.case import Case
 from tilesim.checking.cases.exhaustive import all_runs
 from tilesim.designs import MmaWait, Triton, TritonWorker
@@ -31,7 +31,7 @@ def test_generated_cases_pass_and_reach_what_matters(scheduler):
     assert (covered.most_pieces >= 3) == (scheduler in ("split-k", "stream-k"))
 
 
-@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize("scheduler", mostly_long(SCHEDULERS, but=("atomic", "stream-k", "clc-drain")))
 def test_exhaustively(scheduler):
     result = tilesim.check(scheduler=scheduler, exhaustive=True, max_tiles=2 if scheduler == "atomic" else 3)
     assert result.verdict == "pass"

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import tilesim
+from helpers import mostly_long
 from ttgir.kernels.dialect import VERSION
 from variants import Variant, check_barriers, check_code, check_results, compile_for, times_us
 
@@ -35,6 +36,7 @@ SMALL = [
     Variant("h100", "split-k", "k", "tn", "64x32x128", more=(("stages", 2),)),
     Variant("h100", "atomic", "", "tn", "256x64x32", more=(("clc_stages", 1), ("clc_throttle", False))),
 ]
+TIMED = HOPPER[1], HOPPER[4], BLACKWELL[1], NEWER[5]
 SKEWED = 1500, 0, 300, 77, 900, 20, 128, 400
 
 
@@ -52,7 +54,7 @@ def test_a_missing_barrier_between_warps_would_be_seen(after):
         check_barriers(re.sub(rf"({after}.*?)bar\.sync", r"\1", ptx, flags=re.DOTALL))
 
 
-@pytest.mark.parametrize("variant", LARGE if VERSION >= (3, 8) else HOPPER[1:2], ids=str)
+@pytest.mark.parametrize("variant", mostly_long(LARGE, but=TIMED) if VERSION >= (3, 8) else HOPPER[1:2], ids=str)
 def test_its_simulated_time_is_near_its_twins(variant):
     """A twin reads a partial sum at once and issues no instructions, so a reduction is dearer in the kernel."""
     sizes = {"": (2048, 3072, 2048), "m": (8192, 2048, 4096), "k": (2048, 2048, 8192)}[variant.axis]

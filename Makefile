@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
-PYTEST := $(BIN)/pytest -n auto --dist worksteal -m 'not long'
+PYTEST := $(BIN)/pytest -n auto --dist worksteal -m "not long"
 # Triton's kernel tests run on the newest release and on the oldest that is supported, which lies beside it.
 OLDEST_TRITON := 3.6.0
 OLDEST := $(VENV)/triton-$(OLDEST_TRITON)

@@ -40,6 +40,7 @@ def test_b200_mainloops():
     assert tilesim.validate(FOLDER / "b200_mainloop.csv", held_out=True, jobs=1).mape < 6
 
 
+@pytest.mark.long
 @needs_folder
 def test_h100_schedulers():
     assert tilesim.validate(FOLDER / "h100_schedulers.csv", held_out=True, sample=24, jobs=1).mape < 9
@@ -50,6 +51,7 @@ def test_gb300_padding_in_sample():
     assert tilesim.validate(FOLDER / "gb300_clc_padding.csv", where={"capacity": 131072}, jobs=1).mape < 10
 
 
+@pytest.mark.long
 @needs_folder
 def test_a_triton_gemm_as_the_built_in_pipeline():
     errors = tilesim.validate(FOLDER / "h100_triton.csv", held_out=True, sample=40, jobs=1).overall.errors
@@ -57,6 +59,7 @@ def test_a_triton_gemm_as_the_built_in_pipeline():
     assert errors.rank_correlation > 0.98
 
 
+@pytest.mark.long
 @needs_folder
 def test_cublas_on_the_same_card():
     assert tilesim.validate(FOLDER / "h100_triton_cublas.csv", held_out=True, sample=40, jobs=1).mape < 12

@@ -36,11 +36,12 @@ SMALL = [
     Variant("h100", "split-k", "k", "tn", "64x32x128", more=(("stages", 2),)),
     Variant("h100", "atomic", "", "tn", "256x64x32", more=(("clc_stages", 1), ("clc_throttle", False))),
 ]
+CHECKED = *HOPPER[:2], HOPPER[4], BLACKWELL[1], NEWER[0], NEWER[3], *NEWER[5:], *SMALL  # every scheduler at least once
 TIMED = HOPPER[1], HOPPER[4], BLACKWELL[1], NEWER[5]
 SKEWED = 1500, 0, 300, 77, 900, 20, 128, 400
 
 
-@pytest.mark.parametrize("variant", LARGE + SMALL, ids=str)
+@pytest.mark.parametrize("variant", mostly_long(LARGE + SMALL, but=CHECKED), ids=str)
 def test_its_code_is_as_meant_and_its_results_are_right_under_the_checker(variant):
     check_code(variant)
     check_results(variant, examples=4, schedules=2)

@@ -25,3 +25,12 @@ def test_mutants_of_the_built_in_designs_die():
     fates = [(mutant.name, fate) for mutant, _, fate in mutants.fates(harmful) if fate != "invalid"]
     assert len(fates) > 200
     assert [name for name, fate in fates if fate == "survives"] == []
+
+
+@pytest.mark.long
+def test_the_survivors_are_harmless():
+    mutants = benchmark("mutants")
+    harmless = [mutant for mutant in mutants.mutants() if mutant.name.startswith(tuple(HARMLESS))]
+    for mutant, drawn, fate in mutants.fates(harmless):
+        assert fate == "survives", mutant.name
+        mutants.show_harmless(mutant, drawn[:20], max_tiles=2)

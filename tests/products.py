@@ -4,7 +4,6 @@ import itertools
 from dataclasses import dataclass
 
 import torch
-from hypothesis import strategies as st
 
 import tilegemm
 
@@ -50,7 +49,9 @@ class Case:
     def operands(self):
         generator = torch.Generator().manual_seed(self.m + self.n + self.k)
         a, b = (
-            framed(shape, self.dtype, letter == "t", self.misaligned)[0].copy_(torch.randn(shape, generator=generator))
+            framed(shape, self.dtype, letter == "t", self.misaligned)[0].copy_(
+                torch.randn(shape, generator=generator, device="cpu")
+            )
             for shape, letter in zip(self.shapes, self.layout, strict=True)
         )
         used = sum(self.groups)
@@ -85,7 +86,7 @@ class Case:
         return expected
 
     def check(self, **fields):
-        """Multiplies into a poisoned output, on the simulated GPU that is in use."""
+        """Multiplies into a poisoned output, on the default device."""
         a, b, offsets = self.operands()
         expected = self.reference(a, b)
         out, frame = framed(expected.shape, self.dtype, misaligned=self.misaligned)
@@ -108,17 +109,5 @@ def multiply(a, b, offsets, **named):
 
 def assert_rounds(actual, expected):
     """Within one rounding of the output, and the error of fp32 sums. One lost product is off by about 1."""
-    torch.testing.assert_close(actual.double(), expected, rtol=torch.finfo(actual.dtype).eps, atol=2e-4, equal_nan=True)
-
-
-@st.composite
-def cases(draw, axis="", most=(300, 300, 400), **fixed):
-    """N keeps the rows of the output aligned, unless it is `misaligned` anyway."""
-    sizes = {name: draw(st.integers(1, limit)) for name, limit in zip("mnk", most, strict=True)}
-    if not fixed.get("misaligned"):
-        sizes["n"] = -(-sizes["n"] // 8) * 8
-    groups = ()
-    if axis:
-        groups = tuple(draw(st.lists(st.just(0) | st.integers(1, sizes[axis]), min_size=1, max_size=4)))
-        sizes[axis] = max(1, sum(groups) + draw(st.sampled_from([0, 3, 400])))
-    return Case(**sizes, axis=axis, groups=groups, **fixed)
+    atol = 2e-4 if actual.is_cpu else 2e-3  # a tensor core truncates its sums
+    torch.testing.assert_close(actual.double(), expected, rtol=torch.finfo(actual.dtype).eps, atol=atol, equal_nan=True)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import torch
 import triton
 from hypothesis import Phase, example, given, settings
+from hypothesis import strategies as st
 
 import tilegemm
 import tilesim
-from products import Case, cases, multiply
+from products import Case, multiply
 from tilegemm import config, launch, problem
 from tilesim.designs.build import resolve
 from tilesim.work.options import parse_options
@@ -51,6 +52,19 @@ class Variant(NamedTuple):
         if self.axis == "m":
             return self.case(6 * m, n + 8, 4 * k + 5, (m + 3, 0, m - 9))
         return self.case(2 * m + 5, n + 8, 4 * k + 5)
+
+
+@st.composite
+def cases(draw, axis="", most=(300, 300, 400), **fixed):
+    """N keeps the rows of the output aligned, unless it is `misaligned` anyway."""
+    sizes = {name: draw(st.integers(1, limit)) for name, limit in zip("mnk", most, strict=True)}
+    if not fixed.get("misaligned"):
+        sizes["n"] = -(-sizes["n"] // 8) * 8
+    groups = ()
+    if axis:
+        groups = tuple(draw(st.lists(st.just(0) | st.integers(1, sizes[axis]), min_size=1, max_size=4)))
+        sizes[axis] = max(1, sum(groups) + draw(st.sampled_from([0, 3, 400])))
+    return Case(**sizes, axis=axis, groups=groups, **fixed)
 
 
 def compile_for(case, **fields):

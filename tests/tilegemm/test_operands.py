@@ -9,9 +9,9 @@ from hypothesis import given, settings
 
 import tilegemm
 import tilesim
-from products import Case, assert_rounds, cases, framed, multiply
+from products import Case, assert_rounds, framed, multiply
 from tilegemm import launch
-from variants import assert_fits, compile_for
+from variants import assert_fits, cases, compile_for
 
 SMALL = {"tile": "64x32x128"}
 

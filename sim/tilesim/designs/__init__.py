@@ -8,11 +8,11 @@ from tilesim.designs.pipelines.hopper import Cooperative, CooperativeConsumer, P
 from tilesim.designs.pipelines.tmem import EpilogueWorker, MmaWorker, Tmem
 from tilesim.designs.pipelines.triton import Triton, TritonWorker
 from tilesim.designs.queue import QueueProducer, TileQueue
-from tilesim.designs.reduction import Reduction
+from tilesim.designs.reduction import ParallelReduction, Reduction
 from tilesim.designs.ring import RingState
 from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import NotApplicable
-from tilesim.machine.accesses import Add, Fence, Read, Write
+from tilesim.machine.accesses import Add, Fence, Read, ReadAll, Write
 from tilesim.machine.atomics import AtomicAdd, AtomicCas, Poll, SetFlag, SpinUntil
 from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
@@ -39,9 +39,10 @@ __all__ = [
     "AtomicCas", "Block", "ClusterArrive", "ClusterSync", "ClusterWait", "Commit", "Compute", "Cooperative",
     "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker", "Expect", "Fence", "FreeTmem", "FullStoreWait", "Init",
     "Instructions", "Issue", "Kernel", "Load", "LoadWorkspace", "Mma", "MmaWait", "MmaWorker", "NotApplicable", "Op",
-    "OperandConsumer", "OperandProducer", "OperandRing", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program",
-    "QueueProducer", "Read", "ReadAcc", "Reduction", "Repeat", "Require", "Response", "RingState", "Scheduler", "Send",
-    "SetDescriptor", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "StoreWorkspace",
-    "Sum", "Sync", "TestWait", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton", "TritonWorker",
-    "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
+    "OperandConsumer", "OperandProducer", "OperandRing", "ParallelReduction", "PingPong", "PingPongConsumer",
+    "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "ReadAll", "Reduction", "Repeat", "Require",
+    "Response", "RingState", "Scheduler", "Send", "SetDescriptor", "SetFlag", "Signal", "Skip", "SpinUntil", "Store",
+    "StoreDirect", "StoreWait", "StoreWorkspace", "Sum", "Sync", "TestWait", "Tile", "TileQueue", "TileResult",
+    "TileSpace", "Tmem", "Triton", "TritonWorker", "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write",
+    "plan_stream_k", "split_range",
 ]  # fmt: skip

@@ -19,7 +19,7 @@ from tilesim.work.options import Options
 from tilesim.work.tiles import TileSpace
 
 SET_UP_PATIENCE = 3  # a host may take a while to plan its schedule
-_OWN_OPTIONS = {"scheduler": ("splits", "split_order", "clc_release"), "pipeline": ("num_warps", "loads")}
+_OWN_OPTIONS = {"scheduler": ("splits", "split_order", "reduction", "clc_release"), "pipeline": ("num_warps", "loads")}
 
 
 @dataclass(frozen=True)

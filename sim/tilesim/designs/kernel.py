@@ -75,6 +75,7 @@ class Kernel:
         self.invariants: list[Callable[[Any], object]] = []
         self.ring: RingShape | None = None
         self.has_workspace = False
+        self.needs_clearing = True  # whether the host zeroes the flags of that workspace before a launch
         self.workspace_bytes = 0  # as far as the design knows them beforehand; they compete for L2
         self.stores_output = True
 
@@ -243,6 +244,7 @@ class Kernel:
             self.stores_output,
             self.has_workspace,
             rows=self.rows,
+            needs_clearing=self.needs_clearing,
         )
 
 

@@ -1,9 +1,11 @@
-"""Adding up a tile's pieces along K: in order, as CUTLASS's deterministic mode does, or in a second kernel."""
+"""Adding a tile's pieces along K: in order, as CUTLASS's deterministic mode does, all at once, or in a second kernel."""
+
+from collections.abc import Sequence
 
 from tilesim.designs.epilogue import TileResult
 from tilesim.designs.kernel import Kernel
 from tilesim.errors import NotApplicable
-from tilesim.machine.accesses import Add, Read, Write
+from tilesim.machine.accesses import Add, Read, ReadAll, Write
 from tilesim.machine.atomics import AtomicAdd, SpinUntil
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.launch import Launch, RoleSpec
@@ -11,6 +13,8 @@ from tilesim.machine.resources import Resources
 from tilesim.machine.state import Cta, Program
 from tilesim.work.config import ClusterShape
 from tilesim.work.tiles import Work
+
+LOADING_BYTES, MAX_LOADING = 64 * 1024, 4  # of the partial sums that a CTA has registers to fetch at once
 
 
 class Reduction:
@@ -21,8 +25,7 @@ class Reduction:
     """
 
     def __init__(self, kernel: Kernel, num_cut: int | None = None, atomic: bool = False) -> None:
-        if not kernel.pipeline.can_reduce:
-            raise NotApplicable("the ping-pong pipeline has no reduction along K; use pipeline cooperative")
+        _require_reducing_pipeline(kernel)
         self.atomic = atomic
         self.partials = kernel.workspace("partial")
         tiles = (kernel.tiles.num_work if num_cut is None else num_cut) * kernel.cluster.size
@@ -43,6 +46,45 @@ class Reduction:
             total = (yield from result.read()) + earlier
             yield (Add if adds else Write)(self.partials[tile], total)
             yield AtomicAdd(self.reduced[tile], work.num_steps)
+
+
+class ParallelReduction:
+    """Every piece but a tile's last leaves its own sum in workspace and waits for none. The last adds them all.
+
+    The flags are left as they were found, so nothing clears them before a launch.
+    """
+
+    def __init__(self, kernel: Kernel, num_pieces: int) -> None:
+        """`num_pieces` counts those of the whole grid that are not their tile's last."""
+        _require_reducing_pipeline(kernel)
+        self.partials, self.left = kernel.workspace("partial"), kernel.counters("left")
+        self.at_once = sums_at_once(kernel)
+        kernel.workspace_bytes += num_pieces * kernel.cluster.size * kernel.partial_bytes
+        kernel.needs_clearing, kernel.used["reduction"] = False, "parallel"
+
+    def finish(self, work: Work, result: TileResult, cuts: Sequence[int]) -> Program:
+        """`cuts` has the k-steps at which the tile's pieces end."""
+        tile, earlier = result.tile, None
+        if work.k_end < work.k_steps:
+            yield Write(self.partials[tile, work.k_end], (yield from result.read()))
+            yield AtomicAdd(self.left[tile], work.num_steps)
+            return
+        if work.k_begin > 0:
+            yield SpinUntil(self.left[tile], work.k_begin)
+            partials = [self.partials[tile, cut] for cut in cuts if 0 < cut <= work.k_begin]
+            for first in range(0, len(partials), self.at_once):
+                for partial in (yield ReadAll(partials[first : first + self.at_once])):
+                    earlier = partial + earlier
+        yield from result.store(earlier)
+
+
+def sums_at_once(kernel: Kernel) -> int:
+    return max(1, min(MAX_LOADING, LOADING_BYTES // kernel.partial_bytes))
+
+
+def _require_reducing_pipeline(kernel: Kernel) -> None:
+    if not kernel.pipeline.can_reduce:
+        raise NotApplicable("the ping-pong pipeline has no reduction along K; use pipeline cooperative")
 
 
 def adding_slices(kernel: Kernel, first: Launch) -> list[Launch]:

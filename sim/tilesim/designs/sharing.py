@@ -16,7 +16,7 @@ class WorkSharing:
     A persistent grid steps through the real tiles by its own size (`stride`), or draws them from a counter (`atomic`).
     With `stride`, tiles may be cut along K: as `stream_k` plans, or each in `splits` pieces. Those run on
     neighbouring clusters or, if `by_split`, all tiles' first pieces before their second, with the middle ones
-    added by atomics.
+    added by atomics. If the reduction is `parallel`, a tile's last piece adds all the others, and they wait for none.
 
     A grid with a cluster for each id runs one tile in each (`launch`), or cancels launches and runs their tiles
     (`steal`). Given an empty id, a cluster does as `on_empty` says: it exits, steals again, or drains the remaining
@@ -29,6 +29,7 @@ class WorkSharing:
     on_empty: OnEmpty = "exit"
     drain_batch: int = 1
     by_split: bool = False
+    parallel: bool = False
 
     def __post_init__(self) -> None:
         for name, words in (("next_tile", get_args(NextTile)), ("on_empty", get_args(OnEmpty))):

@@ -93,6 +93,7 @@ class Plan(NamedTuple):
     searches: Value = 0
     workspace_bytes: Value = 0
     partials_bytes: Value = 0  # of the partial sums that all clusters pass on
+    clears: Value = 0  # whether the host zeroes their flags first
     added_bytes: Value = 0  # those of them that are added with atomics
     partials_distance: Value = 0  # the bytes touched between the write of one and its read
     seats: Value = 1  # sets of SMs that hold a cluster
@@ -170,7 +171,11 @@ def even_plan(kernel: Kernel) -> Plan:
         frees_late="clc_release" in kernel.used,
         workspace_bytes=kernel.workspace_bytes,
         partials_bytes=partials * kernel.partial_bytes * kernel.cluster.size,
-        added_bytes=sharing.by_split * max(0, partials - work) * kernel.partial_bytes * kernel.cluster.size,
+        clears=partials > 0 and kernel.needs_clearing,
+        added_bytes=(sharing.by_split and not sharing.parallel)
+        * max(0, partials - work)
+        * kernel.partial_bytes
+        * kernel.cluster.size,
         partials_distance=is_by_split * (kernel.workspace_bytes + (problem.a_bytes + problem.b_bytes) / sharing.splits),
         seats=seats,
         resident=seats * room,

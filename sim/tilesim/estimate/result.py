@@ -42,7 +42,7 @@ def estimate(recipe: Recipe) -> Result:
         l2_bytes=traffic.loaded + traffic.multicast + traffic.stored,
         dram_bytes=traffic.dram,
         l2_hit_rate=1 - traffic.loads_missed / traffic.loaded if traffic.loaded else 0.0,
-        clears_workspace=plan.partials_bytes > 0,
+        clears_workspace=bool(plan.clears),
         busy_wait=0.0 if options.busy_sms else None,
         notes=["This is a closed-form estimate, not a simulation."],
     )

@@ -5,10 +5,12 @@ difference from an even share, as counts that the closed form prices.
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilesim.designs.kernel import Kernel
+from tilesim.designs.reduction import sums_at_once
 from tilesim.estimate.closed_form import waves_of
 from tilesim.estimate.plan import Plan, Run, even_plan, id_runs
 from tilesim.estimate.scope import sharing_of
@@ -60,6 +62,7 @@ class _Schedule:
         sent, issued = waves.epilogue(waves.sending)
         self.store = sent if plan.relaunches or plan.overlaps else issued
         self.seats_free: dict[int, float] = {}
+        self.is_parallel = sharing_of(kernel).parallel
 
     def even(self) -> float:
         """If the busiest cluster ran the plan's counts."""
@@ -78,6 +81,7 @@ class _Schedule:
         shared = stream_k.num_tiles if stream_k else 0
         hitting = waves.mainloop(self.kernel.gpu.boost_mhz, 0, is_final=True).alone
         room, summed = [(0.0, slot) for slot in range(self.slots)], dict[int, Ends]()
+        left = Counter[int]()  # the pieces of each tile so far
         for pieces in self._piece_lists():
             (start, slot), cluster = room[0], _Cluster(room[0][1] % self.plan.seats, self.ring.alone)
             for idx, count, begin, end, steps in pieces:
@@ -86,9 +90,10 @@ class _Schedule:
                 if begin == end and (steps or idx in summed):  # an empty split
                     self._run(cluster, start, count, 0, 0)
                     continue
-                adds = reduces and begin > 0
-                epilogue = adds * waves.read + (self.store if end == steps else reduces * waves.write)
-                summed[idx] = self._run(cluster, start, count, end - begin, epilogue, summed[idx] if adds else (0, 0))
+                reading, earlier = reduces * self._reading(begin, end, steps, left[idx]), summed.get(idx, (0, 0))
+                epilogue = reading + (self.store if end == steps else reduces * waves.write)
+                ends = self._run(cluster, start, count, end - begin, epilogue, earlier if reading else (0, 0))
+                summed[idx], left[idx] = max(ends, earlier), left[idx] + 1
             heapq.heapreplace(room, (cluster.done + waves.relaunch, slot))
         return float(max(room)[0] - waves.relaunch)
 
@@ -102,12 +107,14 @@ class _Schedule:
             first = 0
             for count, steps in id_runs(self.kernel.tiles):
                 begin, end = split_range(steps or 0, splits, split)
-                adds, is_empty = reduces and begin > 0, begin == end and bool(steps or split)
-                epilogue = adds * waves.read + (self.store if end == steps else reduces * waves.write)
+                reading = reduces * self._reading(begin, end, steps or 0, min(split, begin))
+                adds, is_empty = reading > 0, begin == end and bool(steps or split)
+                epilogue = reading + (self.store if end == steps else reduces * waves.write)
                 epilogue = waves.add if adds and end != steps else epilogue
                 for last in range(max(0, count - grid), count * (not is_empty)):
                     cluster, after = clusters[(place + last) % grid], (0, adds * summed.get(first + last, 0))
-                    summed[first + last] = self._run(cluster, 0, last // grid + 1, end - begin, epilogue, after)[1]
+                    ended = self._run(cluster, 0, last // grid + 1, end - begin, epilogue, after)[1]
+                    summed[first + last] = max(ended, summed.get(first + last, 0))
                 place, first = place + count, first + count
         return max(cluster.done for cluster in clusters)
 
@@ -158,6 +165,14 @@ class _Schedule:
             exited = sorted(cluster.done for cluster in clusters)[place]
             end = max(end, exited + turns * (waves.relaunch + waves.claim + 2 * waves.release))
         return end
+
+    def _reading(self, begin: int, end: int, steps: int, earlier: int) -> float:
+        """The cycles in which a piece takes the sums of the `earlier` ones of its tile, if it does."""
+        kernel, gpu = self.kernel, self.kernel.gpu
+        if not self.is_parallel or not begin:
+            return float((begin > 0) * self.waves.read)
+        trips, each = ceil_div(earlier, sums_at_once(kernel)), kernel.partial_bytes / gpu.intake_bytes_per_cycle
+        return float((end == steps) * (self.waves.read + (earlier - 1) * each + (trips - 1) * gpu.load_latency_cycles))
 
     def _run(
         self, cluster: _Cluster, given: float, count: float, steps: float, epilogue: float = -1, after: Ends = (0, 0)

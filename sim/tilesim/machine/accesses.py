@@ -1,5 +1,6 @@
 """Ordinary reads and writes of shared memory and global workspace, and the proxy fence."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from tilesim.machine.machine import Machine
@@ -46,6 +47,19 @@ class Read(Access):
         if value.__class__ is Response and not value.granted:
             role.cta.saw_failure = True
         return value
+
+
+class ReadAll(TimedOp):
+    """Gives the values in several pieces of workspace. Their loads are in flight together."""
+
+    def __init__(self, buffers: Iterable[GlobalBuffer]) -> None:
+        self.buffers = [expect(buffer, GlobalBuffer, "what ReadAll reads") for buffer in buffers]
+
+    def __repr__(self) -> str:
+        return f"ReadAll({', '.join(map(str, self.buffers))})"
+
+    def resume(self, machine: Machine, role: Role) -> list[Any]:
+        return [machine.read(role, buffer) for buffer in self.buffers]
 
 
 class Write(Access):

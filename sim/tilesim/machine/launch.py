@@ -91,8 +91,8 @@ class Launch:
 
     `mma` is its main multiply, and `footprint` has the bytes of each matrix that it touches. A design has `tiles` and
     each operand's `rows`, and if it `stores_output`, the machine holds it to storing each of them once. With
-    `has_workspace`, its flags hand over data. In a launch that `spans_chip`, one role stands for a whole grid, and
-    needs neither an SM nor set-up.
+    `has_workspace`, its flags hand over data, and if it `needs_clearing`, the host zeroes them first. In a launch
+    that `spans_chip`, one role stands for a whole grid, and needs neither an SM nor set-up.
     """
 
     roles: Sequence[RoleSpec]
@@ -107,6 +107,7 @@ class Launch:
     has_workspace: bool = False
     spans_chip: bool = False
     rows: Mapping[str, Rows] = field(default_factory=dict)
+    needs_clearing: bool = True
 
     @property
     def gpu(self) -> Gpu:

@@ -5,7 +5,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from tilesim.machine.accesses import Access, Add, Hop, Read, Write
+from tilesim.machine.accesses import Access, Add, Hop, Read, ReadAll, Write
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.clc import respond
@@ -155,6 +155,8 @@ class TimingDriver(Engine):
         if isinstance(op, TestWait):
             self._poll_cycles = max(1.0, gpu.barrier_cycles)
             self.pause(role, now + self._poll_cycles, "loads")
+        elif isinstance(op, CounterOp) and op.is_further_lane:
+            self.pause(role, now, "epilogue")
         elif isinstance(op, CounterOp) and grid.launch.has_workspace:
             self.pause(role, now + gpu.atomic_cycles + (0 if op.relaxed else gpu.fence_cycles), "epilogue")
         elif isinstance(op, CounterOp):
@@ -163,6 +165,8 @@ class TimingDriver(Engine):
             self.pause(role, now + gpu.atomic_cycles + gpu.fence_cycles, "scheduler")
         elif isinstance(op, Read) and isinstance(op.buffer, GlobalBuffer):
             self.pause(role, self._read_workspace(sm, op.buffer), "epilogue")
+        elif isinstance(op, ReadAll):
+            self.pause(role, self._read_workspace(sm, *op.buffers), "epilogue")
         elif isinstance(op, Write | Add) and isinstance(op.buffer, GlobalBuffer):
             self.pause(role, self.write_workspace(grid, sm, op.buffer, op.value, isinstance(op, Add)), "epilogue")
         elif isinstance(op, Access | Hop):
@@ -203,9 +207,10 @@ class TimingDriver(Engine):
         rate: float = miss_rate(self.sm_costs[sm].gpu, touched - self.written.get(buffer, touched))
         return rate
 
-    def _read_workspace(self, sm: int, buffer: GlobalBuffer) -> float:
-        """When it has arrived."""
-        now, nbytes, gpu, miss = self.now, buffer.nbytes, self.sm_costs[sm].gpu, self._miss_rate(sm, buffer)
+    def _read_workspace(self, sm: int, *buffers: GlobalBuffer) -> float:
+        """When they have arrived."""
+        now, nbytes, gpu = self.now, sum(buffer.nbytes for buffer in buffers), self.sm_costs[sm].gpu
+        miss = sum(self._miss_rate(sm, buffer) * (buffer.nbytes / nbytes) for buffer in buffers)
         wait = self.request(now, nbytes, nbytes * miss, nbytes * miss)
         latency: float = load_latency(gpu, slowed_share(miss))
         return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + latency
@@ -288,7 +293,7 @@ class TimingDriver(Engine):
             l2_hit_rate=1 - totals.missed_bytes / totals.loaded_bytes if totals.loaded_bytes else 0.0,
             loaded_bytes=totals.loaded_bytes,
             busy_wait=busy_wait,
-            clears_workspace=bool(self.written),
+            clears_workspace=bool(self.written) and self.grids[0].launch.needs_clearing,
             timeline=self.recorder.timeline if self.recorder else None,
             flops=totals.flops,
             bf16_flops=totals.bf16_flops,

@@ -133,6 +133,10 @@ class Options(BaseModel):
     split_order: Annotated[Literal["by-split", "by-tile"], Keyword] | None = Field(
         None, description="by-split, as CUTLASS; or by-tile, the default beside held SMs, where the other can hang."
     )
+    reduction: Annotated[Literal["serial", "parallel"], Keyword] = Field(
+        "serial",
+        description="serial: a tile's pieces pass one sum on, as in CUTLASS. parallel: the last adds them all.",
+    )
     min_k_steps: Whole = Field(8, ge=1, le=MAX_SIZE, description="Fewest k-steps in a stream-K piece.")
     raster: Annotated[Literal["m", "n"] | None, Keyword] = Field(
         None, description="m or n, as CUTLASS's AlongM and AlongN. By default along the shorter side."

@@ -1,5 +1,6 @@
 """Cutting tiles along K: split-K and stream-K."""
 
+import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,12 @@ class StreamKPlan:
     @property
     def num_units(self) -> int:
         return len(self.cuts) - 1
+
+    def cuts_before(self, unit: int) -> list[int]:
+        """Where the tile in which this unit begins is cut, up to that beginning. They count the tile's own k-steps."""
+        begin = self.cuts[min(unit, self.num_units)]
+        first = begin - begin % self.k_steps
+        return [cut - first for cut in self.cuts[bisect.bisect_right(self.cuts, first) : unit + 1]]
 
     def pieces(self, unit: int) -> Iterator[tuple[int, int, int]]:
         """(tile, k_begin, k_end), last tile first, so that the piece which another unit waits for comes early."""

@@ -159,14 +159,7 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
         return (yield Put(lanes.box, reduces=True))
     arrays = [spread(np.asarray(own_part(x, access.split, w.rank), access.dtype), lanes.shape) for x in operands]
     if atomic.orders or (access.dtype.kind == "i" and lanes.nbytes == access.dtype.itemsize):
-        old = np.zeros(lanes.shape, access.dtype)
-        for allocation, indices, where in lanes.pieces():
-            chosen, seen = [np.reshape(array[where], -1) for array in arrays], []
-            for i, idx in enumerate(np.reshape(indices, -1).tolist()):
-                op = WordOp(w, atomic, lanes, allocation, idx, [array[i : i + 1] for array in chosen])
-                seen.append((yield from _poll(w, op, turn if lanes.nbytes == access.dtype.itemsize else None)))
-            old[where] = np.reshape(seen, np.shape(indices))
-        return access.result(w, old)
+        return access.result(w, (yield from _word_by_word(w, atomic, lanes, arrays, turn)))
     old = update_all(lanes, atomic.update, *arrays) if atomic.update else lanes.read()
     w.run.touch(w.machine, w.role, atomic.touch(lanes))
     if atomic.is_used:
@@ -174,6 +167,20 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
     if atomic.update:
         yield Put(lanes.box, reduces=True)
     return access.result(w, old)
+
+
+def _word_by_word(w: Warps, atomic: Atomic, lanes: Lanes, operands: list[Array], turn: object) -> Steps:
+    """Lanes that only read one word share the reading. A loop can sleep only while it polls a single word."""
+    old, pieces, is_first = np.zeros(lanes.shape, atomic.access.dtype), list(lanes.pieces()), True
+    for allocation, indices, where in pieces:
+        chosen, words, seen = [np.reshape(array[where], -1) for array in operands], np.reshape(indices, -1), []
+        words, word_of = (words, np.arange(len(words))) if atomic.update else np.unique(words, return_inverse=True)
+        for i, idx in enumerate(words.tolist()):
+            op = WordOp(w, atomic, lanes, allocation, idx, [array[i : i + 1] for array in chosen])
+            op.is_further_lane, is_first = not is_first, False
+            seen.append((yield from _poll(w, op, turn if len(words) == len(pieces) == 1 else None)))
+        old[where] = np.array(seen, old.dtype)[word_of].reshape(np.shape(indices))
+    return old
 
 
 def _poll(w: Warps, op: WordOp, turn: object) -> Steps:

@@ -15,6 +15,7 @@ FENCE = re.compile(r"membar\.(?:gl|sys|cta)|fence(?:\.sc|\.acq_rel|\.(acquire|re
 VARYING = re.compile(r"%(?:n?smid|clock|globaltimer)")  # registers whose values differ from run to run
 CTA_SCOPE = 2  # Triton's number
 _SUFFIXES = r"(?:\.(?:approx|full|ftz|rn))*\.f32"
+_PREFETCH = r"prefetch\.\S+ \[\$?\w+\]"
 _MATH = {"ex2": "exp2", "lg2": "log2", "div": "fdivide"}
 
 
@@ -27,7 +28,7 @@ class Instruction(NamedTuple):
 
 _PATTERNS: tuple[tuple[str, str], ...] = (
     ("register", r"mov\.\w+ \$0, ?%(smid|nsmid|clock|clock64|globaltimer(?:_lo|_hi)?|cluster_ctarank)"),
-    ("nothing", r"nanosleep\.u32 \S+|griddepcontrol\.\w+|bar\.sync 0|prefetch\.\S+ \[\$\d\]"),
+    ("nothing", rf"nanosleep\.u32 \S+|griddepcontrol\.\w+|bar\.sync 0|{_PREFETCH}"),
     ("proxy-fence", r"fence\.proxy\.async(?:\.(shared|global)\S*)?"),
     ("fence", FENCE.pattern),
     ("math", rf"(tanh|ex2|lg2|rcp|rsqrt|sqrt|sin|cos){_SUFFIXES} \$0, ?\$1|(div){_SUFFIXES} \$0, ?\$1, ?\$2"),
@@ -43,6 +44,7 @@ def instruction_of(op: Operation) -> Instruction:
     statements = [" ".join(part.split()) for part in re.sub(r"//.*|[{}]", "", text).split(";") if part.strip()]
     if len(statements) > 1:  # the op must have a result, so one with none of its own sets a dummy
         statements = [statement for statement in statements if not re.fullmatch(r"mov\.\w+ \$0, ?0(x0)?", statement)]
+    statements = statements[:1] if all(re.fullmatch(_PREFETCH, statement) for statement in statements) else statements
     if len(statements) == 1 and len(op.results) <= 1 and op.attributes.get("packed_element", 1) == 1:
         for kind, pattern in _PATTERNS:
             if found := re.fullmatch(pattern, statements[0]):

@@ -9,6 +9,7 @@ from tilesim.designs import (
     Cta,
     Kernel,
     NotApplicable,
+    ParallelReduction,
     Program,
     Reduction,
     Scheduler,
@@ -30,7 +31,11 @@ class SplitK(Scheduler):
         self.splits = kernel.used["splits"] = kernel.options.splits or min(workers, max(2, filling))
         self.order = kernel.options.split_order or ("by-tile" if kernel.options.busy_sms else "by-split")
         kernel.used["split_order"] = self.order
-        self.reduction = Reduction(kernel, None if self.splits > 1 else 0, atomic=self.order == "by-split")
+        self.reduction = (
+            ParallelReduction(kernel, space.num_work * (self.splits - 1))
+            if kernel.options.reduction == "parallel"
+            else Reduction(kernel, None if self.splits > 1 else 0, atomic=self.order == "by-split")
+        )
         if self.splits > workers:
             raise NotApplicable(f"{self.splits} splits need as many resident clusters, and {workers} fit")
 
@@ -54,7 +59,11 @@ class SplitK(Scheduler):
             yield self.search_groups()
 
     def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
-        return self.reduction.finish(work, result)
+        if isinstance(self.reduction, Reduction):
+            return self.reduction.finish(work, result)
+        cuts = {split_range(work.k_steps, self.splits, split_idx)[1] for split_idx in range(self.splits)}
+        return self.reduction.finish(work, result, sorted(cuts))
 
     def work_sharing(self) -> WorkSharing:
-        return WorkSharing("stride", splits=self.splits, by_split=self.order == "by-split")
+        is_parallel = isinstance(self.reduction, ParallelReduction)
+        return WorkSharing("stride", splits=self.splits, by_split=self.order == "by-split", parallel=is_parallel)

@@ -5,6 +5,7 @@ from tilesim.designs import (
     Cta,
     Kernel,
     NotApplicable,
+    ParallelReduction,
     Program,
     Reduction,
     Scheduler,
@@ -25,7 +26,11 @@ class StreamK(Scheduler):
         if kernel.problem.group_axis == "k":
             raise NotApplicable("it shares out tiles of one length, and groups along k differ in length")
         self.plan = plan_stream_k(space.num_work, space.k_steps[0], kernel.max_workers, kernel.options.min_k_steps)
-        self.reduction = Reduction(kernel, self.plan.num_tiles)
+        self.reduction = (
+            ParallelReduction(kernel, self.plan.num_units)
+            if kernel.options.reduction == "parallel"
+            else Reduction(kernel, self.plan.num_tiles)
+        )
 
     def grid(self) -> int:
         return min(self.kernel.max_workers, max(self.kernel.tiles.num_ids, self.plan.num_units))
@@ -40,7 +45,9 @@ class StreamK(Scheduler):
             yield self.search_groups()
 
     def finish(self, cta: Cta, work: Work, result: TileResult) -> Program:
-        return self.reduction.finish(work, result)
+        if isinstance(self.reduction, Reduction):
+            return self.reduction.finish(work, result)
+        return self.reduction.finish(work, result, self.plan.cuts_before(cta.cluster_idx))
 
     def work_sharing(self) -> WorkSharing:
-        return WorkSharing("stride", stream_k=self.plan)
+        return WorkSharing("stride", stream_k=self.plan, parallel=isinstance(self.reduction, ParallelReduction))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from triton.runtime.jit import JITFunction
 
-from tilegemm import launch
+from tilegemm import calls, launch
 
 SCHEDULERS = ("common", "static", "atomic", "split_k", "stream_k", "clc")
 MODULES = (
@@ -56,6 +56,7 @@ class Mutant(NamedTuple):
             function.hash = None
             function.device_caches.clear()
         launch._launcher.cache_clear()
+        calls._known.clear()
 
 
 def device_functions() -> Iterator[JITFunction]:

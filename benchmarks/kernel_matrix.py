@@ -17,14 +17,28 @@ import torch
 import tilegemm
 import tilesim
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from ttgir.kernels.dialect import VERSION
 from variants import Variant, check_code, check_results, times_us
 
 LAYOUTS = {"": ("nn", "nt", "tn", "tt"), "m": ("nn", "nt"), "k": ("tn",)}
 OTHER_TILES = {
-    "h100": ("128x128x64", "128x64x64", "64x128x64", "64x64x128", "64x32x128", "64x256x32", "256x128x64", "128x16x256"),
-    "b200": ("128x128x64", "128x64x64", "128x32x64", "128x256x32", "128x64x256"),
+    "h100": (
+        "128x128x64",
+        "128x64x64",
+        "64x128x64",
+        "64x64x128",
+        "64x32x128",
+        "64x256x32",
+        "256x128x64",
+        "128x16x256",
+        "128x192x64",
+        "128x96x64",
+        "192x192x64",
+        "192x128x64",
+        "256x160x64",
+    ),
+    "b200": ("128x128x64", "128x64x64", "128x32x64", "128x256x32", "128x64x256", "128x192x64", "128x96x64"),
 }
 SKEWED = 1500, 0, 300, 77, 900, 20, 128, 400
 TIMED = {
@@ -55,6 +69,10 @@ def variants(with_other_tiles: bool = True) -> Iterator[Variant]:
         for scheduler, axis, tile in wanted:
             if (scheduler, axis) != ("stream-k", "k"):
                 yield Variant(gpu, scheduler, axis, next(layouts[axis]), tile, ctas, next(dtypes))
+        forms = [("split-k", "128x32x64", ("swap_ab", True))]
+        forms += [("atomic", "128x128x64", ("pipeline", "ping-pong"))] * (gpu == "h100")
+        for (scheduler, tile, more), axis in itertools.product(forms * with_other_tiles, LAYOUTS):
+            yield Variant(gpu, scheduler, axis, next(layouts[axis]), tile, ctas, next(dtypes), (more,))
 
 
 def count_failures(name: str, check: Callable[[Variant], None]) -> int:

@@ -15,6 +15,8 @@ import tilegemm
 import tilesim
 from products import Case, multiply
 from tilegemm import config, launch, problem
+from tilegemm.grid import sides_of
+from tilegemm.kernels.variant import Constants
 from tilesim.designs.build import resolve
 from tilesim.work.options import parse_options
 
@@ -46,11 +48,11 @@ class Variant(NamedTuple):
     def hard_case(self):
         """Ragged on every side, over a wave, with an empty group, one that starts unaligned, and unused capacity."""
         m, n, k = map(int, self.tile.split("x"))
-        m *= self.ctas
+        m, n = sides_of((m, n, k), self.ctas, ("swap_ab", True) in self.more)
         if self.axis == "k":
             return self.case(m + 5, n + 8, 6 * k, (k + 3, 0, 4 * k - 9))
         if self.axis == "m":
-            return self.case(6 * m, n + 8, 4 * k + 5, (m + 3, 0, m - 9))
+            return self.case(6 * m, n + 8, 4 * k + 5, (m + 3, 0, m - 7))
         return self.case(2 * m + 5, n + 8, 4 * k + 5)
 
 
@@ -105,26 +107,37 @@ def check_code(variant):
         r"cp\.async\.bulk\.tensor\S+mbarrier": True,
         r"cp\.async\.bulk\.tensor\S+bulk_group": True,
         r"clusterlaunchcontrol\.try_cancel": variant.scheduler in config.STEALING,
-        r"atom\.global\S+relaxed": variant.scheduler == "atomic",
+        r"atom\.global\S+relaxed\S*add": variant.scheduler == "atomic",
         r"ld\.global\.acquire": variant.scheduler in config.CUTTING,
         r"[ \t]mma\.sync": False,
         r"%globaltimer": False,
+        r"griddepcontrol\.wait": True,
     }
     assert {pattern: bool(re.search(pattern, ptx)) for pattern in meant} == meant
     for box in kernel.metadata.tensordesc_meta:  # the driver's limits, which only a real launch would check
         row_bytes = box["block_size"][-1] * box["elem_size"]
         assert max(box["block_size"]) <= 256 and row_bytes % 16 == 0 and row_bytes <= 16 << box["swizzle"]
+    assert len(re.findall(r"UTMACCTL\.PF", sass)) == len(kernel.metadata.tensordesc_meta)
+    assert set(re.findall(r"prefetch\.param\.tensormap \[(\w+)", ptx)) == set(re.findall(r"\.b8 (\w+)\[128\]", ptx))
+    if not is_hopper:  # Triton 3.9 has been seen to merge loads from TMEM across a barrier's wait
+        assert ptx.count("tcgen05.wait::ld") >= kernel.asm["ttgir"].count("ttng.tmem_load") == _parts(kernel)
     assert "USETMAXREG" in sass, "ptxas ignored setmaxnreg"
     if is_hopper:  # ptxas silently waits after every wgmma where it cannot keep the accumulator in place
         assert len(re.findall(r"HGMMA.*gsb0", sass)) == ptx.count("wgmma.commit_group")
     check_barriers(ptx)
 
 
+def _parts(kernel):
+    """In which the source reads an accumulator."""
+    [variant] = (value.variant for value in kernel.src.constants.values() if isinstance(value, Constants))
+    return variant.tile_n // variant.part_columns
+
+
 def check_barriers(ptx):
     """The simulated GPU moves a partition's warps as one, so it cannot miss the barriers between them. This can."""
     letters = {
-        "w": r"cp\.async\.bulk\.wait_group\.read\s+1",
-        "s": r"stmatrix|st\.shared\S*\.v[24]",
+        "w": r"cp\.async\.bulk\.wait_group\.read",
+        "s": r"stmatrix|st\.shared\S*\.(?:v[24]|b16)",
         "f": r"fence\.proxy\.async",
         "t": r"cp\.async\.bulk\.tensor\S+bulk_group",
         "b": r"bar\.sync|bar\.warp\.sync|barrier\.sync",
@@ -134,7 +147,8 @@ def check_barriers(ptx):
     }
     found = re.finditer("|".join(f"(?P<{letter}>{pattern})" for letter, pattern in letters.items()), ptx)
     order = "".join(match.lastgroup for match in found)
-    assert len(re.findall("wb+s+fb+t", order)) == order.count("w") > 0, "a staging buffer changes hands unguarded"
+    stores = ptx.count("cp.async.bulk.commit_group")
+    assert len(re.findall("wb+s+fb+t", order)) == stores > 0, "a staging buffer changes hands unguarded"
     assert "a" in order and not re.search("[us][ar]", order), "one warp signals before the others are done"
 
 
@@ -161,11 +175,8 @@ def times_us(variant, case, **conditions):
     with tilesim.simulated_gpu(variant.gpu, arithmetic=False, **conditions) as gpu:
         planned = tilegemm.plan(*operands, **variant.fields)
         multiply(*operands, config=planned)
-        launcher = launch.launcher_for(problem.problem_of(*operands), *operands[:2], None, config.encode(planned, {}))
     twin = tilesim.simulate(gpu=variant.gpu, **case.twin(), **planned.columns(), detail="slot", **conditions)
-    # The twin's time includes clearing the counters. Here torch does that, and it is no Triton launch.
-    clearing_us = gpu.description.workspace_clear_us * launcher.cuts
-    return gpu.launches[0].time_us + clearing_us, twin.time_us
+    return gpu.launches[0].time_us, twin.time_us
 
 
 def traced_order(trace):

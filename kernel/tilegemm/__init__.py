@@ -8,10 +8,21 @@ from tilegemm.config import Config
 from tilegemm.errors import GemmError
 
 if TYPE_CHECKING:
-    from tilegemm.api import grouped_matmul, matmul, plan, schedulers, trace
+    from tilegemm.api import autotune, grouped_matmul, matmul, plan, schedulers, trace
     from tilegemm.records import Record, Trace
 
-__all__ = ["Config", "GemmError", "Record", "Trace", "grouped_matmul", "matmul", "plan", "schedulers", "trace"]
+__all__ = [
+    "Config",
+    "GemmError",
+    "Record",
+    "Trace",
+    "autotune",
+    "grouped_matmul",
+    "matmul",
+    "plan",
+    "schedulers",
+    "trace",
+]
 
 
 def __getattr__(name: str) -> Any:

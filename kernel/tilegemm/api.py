@@ -1,11 +1,12 @@
 """The public functions."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tilegemm import launch, ops
+from tilegemm import launch, ops, tuning
 from tilegemm.config import Config, encode
 from tilegemm.errors import GemmError
 from tilegemm.problem import Problem, problem_of, require_tensors
@@ -16,7 +17,7 @@ from tilegemm.target import current_target, on_device
 def matmul(a: Tensor, b: Tensor, *, config: Config | None = None, out: Tensor | None = None, **fields: Any) -> Tensor:
     """`a [m, k] @ b [k, n]`, in bf16 or fp16 with sums in fp32. `fields` are those of `Config`, and override it."""
     require_tensors(a=a, b=b)
-    return _multiply(a, b, None, encode(config, fields), out, False)
+    return _multiply(a, b, None, _encode(config, fields), out, False)
 
 
 def grouped_matmul(
@@ -35,7 +36,17 @@ def grouped_matmul(
     written, unless `zero_unused` is set. With `b [k, n]`, groups lie along k and the output is `[groups, m, n]`.
     """
     require_tensors(a=a, b=b, offsets=offsets)
-    return _multiply(a, b, offsets, encode(config, fields), out, zero_unused)
+    return _multiply(a, b, offsets, _encode(config, fields), out, zero_unused)
+
+
+@functools.lru_cache(maxsize=1024)
+def _text_of(config: Config) -> str:
+    return encode(config, {})
+
+
+def _encode(config: Config | None, fields: dict[str, Any]) -> str:
+    is_kept = isinstance(config, Config) and not fields and not torch.compiler.is_compiling()
+    return _text_of(config) if is_kept else encode(config, fields)
 
 
 def _multiply(a: Tensor, b: Tensor, offsets: Tensor | None, config: str, out: Tensor | None, zeroes: bool) -> Tensor:
@@ -60,6 +71,26 @@ def plan(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | N
     problem = _problem(a, b, offsets)
     with on_device(a.device):
         return launch.launcher_for(problem, a, b, None, encode(config, fields)).plan.config
+
+
+def autotune(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor | None = None,
+    config: Config | None = None,
+    *,
+    candidates: int = 8,
+    **fields: Any,
+) -> Config:
+    """Compiles and times the likeliest `candidates` that agree with `config`, and gives the fastest.
+
+    The answer is kept in Triton's cache for these sizes, strides and card, so another process gets it at once.
+    """
+    if not isinstance(candidates, int) or candidates < 1:
+        raise GemmError(f"candidates = {candidates!r}: should be a whole number from 1")
+    problem = _problem(a, b, offsets)
+    with on_device(a.device):
+        return tuning.fastest(problem, a.detach(), b.detach(), offsets, encode(config, fields), candidates)
 
 
 def trace(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Trace:

@@ -15,12 +15,13 @@ SCHEDULERS = ("per-tile", "static", "atomic", *CUTTING, *STEALING)
 
 _WORDS = {
     "scheduler": SCHEDULERS,
-    "pipeline": ("cooperative", "tmem", "plain"),
+    "pipeline": ("cooperative", "ping-pong", "tmem", "plain"),
     "raster": ("m", "n"),
     "split_order": ("by-tile",),
+    "reduction": ("parallel",),
 }
 _EXTENTS = {"tile": "128x256x64", "cluster": "2x1"}
-_FLAGS = ("pair_mma", "clc_throttle")
+_FLAGS = ("pair_mma", "clc_throttle", "swap_ab")
 _LIMITS = {
     "stages": 32,
     "acc_stages": 16,
@@ -30,6 +31,7 @@ _LIMITS = {
     "num_sms": 2**31 - 1,
     "clc_stages": 16,
     "drain_batch": 32,
+    "mma_n": 256,
 }
 FIELDS = (*_WORDS, *_EXTENTS, *_FLAGS, *_LIMITS)
 
@@ -54,11 +56,19 @@ class Config:
     clc_throttle: bool | None = None
     drain_batch: int | None = None
     split_order: str | None = None
+    swap_ab: bool | None = None
+    reduction: str | None = None
+    mma_n: int | None = None
 
     def __post_init__(self) -> None:
         for name in FIELDS:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _checked(name, value))
+
+    @property
+    def cuts(self) -> bool:
+        """Whether it asks for a scheduler that cuts tiles along K."""
+        return self.scheduler in CUTTING if self.scheduler else bool(self.splits)
 
     def columns(self) -> dict[str, Any]:
         """The fields that are set, as the columns of a `tilesim` table or the arguments of `tilesim.simulate`."""

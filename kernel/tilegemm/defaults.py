@@ -1,52 +1,17 @@
-"""A good tile, scheduler and tile order for a shape: the cheapest of a few by a small model of their cycles.
+"""A good kernel, scheduler and tile order for a shape, within what was asked for."""
 
-The model's figures are rounded from the simulator's h100 and b200, and `benchmarks/kernel_defaults.py` holds its
-choices to the simulator's best. None has been tuned on a GPU.
-"""
+from collections.abc import Iterator, Sequence
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
+from tilegemm import cost
 from tilegemm.config import Config
-from tilegemm.grid import Tile, grid_of
+from tilegemm.cost import Choice, Kernel
+from tilegemm.grid import grid_of, sides_of
 from tilegemm.problem import Problem, ceil_div
 from tilegemm.target import Target
 
-MIN_K_STEPS = 8  # in a stream-K piece, as in CUTLASS
-PAIR_CYCLES = 800  # for a pair to meet at its start and end
-SPLITS = (2, 3, 4, 6, 8)
+MAX_SPLITS = 16
+MIN_SPLIT_STEPS = 4
 SWIZZLES = (8, 4, 2, 1)
-
-
-class Choice(NamedTuple):
-    tile: Tile
-    ctas: int
-    scheduler: str
-    splits: int
-
-
-class Rates(NamedTuple):
-    """For each cycle: an SM's flops and bytes loaded, and the chip's bytes from L2 and DRAM. The rest are cycles."""
-
-    flops: int
-    intake: int
-    l2: int
-    dram: int
-    flag: int  # to set a counter and see it from another SM
-    clearing: int  # of the counters
-    cached: float  # bytes that L2 keeps
-    tiles: tuple[Tile, ...]
-
-
-_SMALL = (64, 128, 64), (64, 64, 128), (64, 32, 128)
-_RATES = {
-    "cooperative": Rates(
-        4096, 71, 5000, 1500, 3000, 2800, 26e6, ((128, 256, 64), (128, 128, 64), (128, 64, 64), *_SMALL)
-    ),
-    "tmem": Rates(
-        8192, 120, 13600, 3700, 2500, 3500, 50e6, ((128, 256, 64), (128, 128, 64), (128, 64, 64), (128, 32, 64))
-    ),
-}
 
 
 def workers_of(target: Target, asked: Config, ctas: int) -> int:
@@ -54,26 +19,53 @@ def workers_of(target: Target, asked: Config, ctas: int) -> int:
     return min(target.num_sms, asked.num_sms or target.num_sms) // ctas
 
 
-def choose(problem: Problem, target: Target, pipeline: str, asked: Config, ctas: int | None) -> Choice:
-    """Keeps what was asked for. `ctas` is None if a pair is possible and left open."""
-    if pipeline == "plain":
-        side = 128 if ceil_div(problem.m, 128) * ceil_div(problem.n, 128) >= target.num_sms else 64
-        return Choice(asked.tile or (16 if problem.m <= 16 else side, side, 32), 1, "per-tile", 1)
-    options = list(_options(problem, target, pipeline, asked, ctas))
-    return min(options, key=lambda choice: _cycles(problem, pipeline, choice, workers_of(target, asked, choice.ctas)))
+def plain_choice(problem: Problem, target: Target, asked: Config) -> Choice:
+    side = 128 if ceil_div(problem.m, 128) * ceil_div(problem.n, 128) >= target.num_sms else 64
+    return Choice(Kernel("plain", asked.tile or (16 if problem.m <= 16 else side, side, 32), 1, False), "per-tile")
 
 
-def _options(problem: Problem, target: Target, pipeline: str, asked: Config, ctas: int | None) -> Iterator[Choice]:
-    """The usual ones come first, and win a tie."""
-    for size in (ctas,) if ctas else (2, 1) if workers_of(target, asked, 2) >= (asked.splits or 1) else (1,):
-        workers = workers_of(target, asked, size)
-        splits = [asked.splits] if asked.splits else [count for count in SPLITS if count <= workers] or [1]
-        for tile in (asked.tile,) if asked.tile else _RATES[pipeline].tiles:
-            schedulers = [_whole_tiles(problem, target, asked, grid_of(problem, tile, size).num_ids / workers)]
-            # How full the last wave of groups is, only the device knows.
-            schedulers += {"": ["stream-k", "split-k"], "k": ["split-k"], "m": []}[problem.axis]
-            for name in [asked.scheduler] if asked.scheduler else ["split-k"] if asked.splits else schedulers:
-                yield from (Choice(tile, size, name, count) for count in (splits if name == "split-k" else [1]))
+def kernels(problem: Problem, target: Target, asked: Config, ctas: int | None) -> list[Kernel]:
+    """Those that agree with what was asked for. `ctas` is None if a pair is possible and left open."""
+    sizes = (ctas,) if ctas else (2, 1) if workers_of(target, asked, 2) >= (asked.splits or 1) else (1,)
+    if asked.tile:
+        return [Kernel(asked.pipeline or target.pipeline, asked.tile, size, bool(asked.swap_ab)) for size in sizes]
+    # Swapping would change what a raster means, and a grouped kernel that swaps has no simulated twin.
+    swaps = (
+        (asked.swap_ab,) if asked.swap_ab is not None else (False,) if problem.axis or asked.raster else (False, True)
+    )
+    pipelines = (asked.pipeline,) if asked.pipeline else (target.pipeline, *["ping-pong"] * (not asked.cuts))
+    listed = [
+        each for each in cost.table_for(target.pipeline).factors if each.ctas in sizes and each.pipeline in pipelines
+    ]
+    return [each for each in listed if each.swaps in swaps] or [each._replace(swaps=swaps[0]) for each in listed]
+
+
+def ranked(problem: Problem, target: Target, asked: Config, among: Sequence[Kernel]) -> list[Choice]:
+    """Fastest first."""
+    table = cost.table_for(target.pipeline)
+    return sorted(
+        (choice for kernel in among for choice in _choices(problem, target, asked, kernel)),
+        key=lambda choice: cost.time_us(table, problem, choice, workers_of(target, asked, choice.kernel.ctas)),
+    )
+
+
+def _choices(problem: Problem, target: Target, asked: Config, kernel: Kernel) -> Iterator[Choice]:
+    """The usual ones come first, and win a tie. Split-K is chosen only where it fits one wave."""
+    workers, grid = workers_of(target, asked, kernel.ctas), grid_of(problem, *kernel[1:])
+    steps = grid.k_steps // (problem.groups if problem.axis == "k" else 1)
+    most = min(MAX_SPLITS, workers // grid.num_ids, steps // MIN_SPLIT_STEPS)
+    splits = (
+        [asked.splits] if asked.splits else sorted({count for count in (most, most * 2 // 3, most // 2) if count > 1})
+    )
+    if asked.scheduler == "split-k" or (asked.splits and not asked.scheduler):
+        yield from (Choice(kernel, "split-k", count) for count in splits or [min(2, workers)])
+        return
+    yield Choice(kernel, asked.scheduler or _whole_tiles(problem, target, asked, grid.num_ids / workers))
+    if not asked.scheduler and kernel.pipeline != "ping-pong" and problem.axis != "m":
+        # How full the last wave of groups is, only the device knows.
+        yield from (Choice(kernel, "split-k", count) for count in splits)
+        if not problem.axis and grid.num_ids % workers and steps > cost.MIN_K_STEPS:
+            yield Choice(kernel, "stream-k")
 
 
 def _whole_tiles(problem: Problem, target: Target, asked: Config, waves: float) -> str:
@@ -88,50 +80,12 @@ def _whole_tiles(problem: Problem, target: Target, asked: Config, waves: float) 
     return "atomic" if problem.axis else "static"
 
 
-def _cycles(problem: Problem, pipeline: str, choice: Choice, workers: int) -> float:
-    """Groups are taken to fill their capacity, each with a last tile row that is half empty."""
-    rates, (tile_m, tile_n, tile_k), ctas, splits = _RATES[pipeline], choice.tile, choice.ctas, choice.splits
-    axis, groups, m, n, k = problem
-    rows, columns, workers = ceil_div(m, tile_m * ctas), ceil_div(n, tile_n), max(workers, splits)
-    if axis == "m":
-        rows = max(min(m, groups), rows + groups // 2)
-    tiles = rows * columns * (groups if axis == "k" else 1)
-    steps = ceil_div(ceil_div(k, groups if axis == "k" else 1), tile_k)
-
-    math = tile_m * tile_n * tile_k * 2 / rates.flops
-    loaded = (m / rows / ctas + n / columns / ctas) * tile_k * 2
-    alone = max(math, (tile_m + tile_n / (ctas if pipeline == "tmem" else 1)) * tile_k * 2 / rates.intake)
-
-    def step(clusters: float) -> float:
-        return max(alone, clusters * ctas * loaded / rates.l2)
-
-    drain = tile_m * tile_n / 64
-    between = drain if pipeline == "cooperative" else 0
-    hop = rates.flag + 12 * tile_m * tile_n / rates.intake
-    waves, rest = divmod(tiles, workers // splits)
-    piece = ceil_div(steps, splits)
-    running = waves * max(drain, piece * step(workers) + between) + (piece * step(rest * splits) + between) * (rest > 0)
-    ending = drain + PAIR_CYCLES * (ctas - 1)
-    moved = 2 * (m * k + k * n * (min(m, groups) if axis == "m" else 1) + m * n * (groups if axis == "k" else 1))
-    if choice.scheduler == "split-k":
-        ending += rates.clearing + hop * (splits - 1 + max(0, waves + (rest > 0) - 1))
-    elif choice.scheduler == "stream-k":
-        ending += rates.clearing
-        if rest and steps > MIN_K_STEPS:
-            units = min(workers, tiles * steps // MIN_K_STEPS)
-            running = tiles / units * (steps * step(units) + between)
-            if waves and 2 * (m + n) * k > 2 * rates.cached:  # clusters at different k share less in L2
-                running *= 1.2
-            ending += hop * (ceil_div(units, tiles) if not waves else 1.5 if between else 0.5)
-    # Of two that DRAM holds to the same time, the one with more slack hides more latency.
-    return max(running, moved / rates.dram) + 0.1 * running + ending
-
-
-def tile_order(problem: Problem, choice: Choice, workers: int, asked: Config) -> tuple[str, int]:
-    """The raster, along the shorter side, and the swizzle."""
-    tile, ctas = choice.tile, choice.ctas
-    tiles_m = ceil_div(problem.m, tile[0] * (problem.groups if problem.axis == "m" else 1))
-    tiles_n = ceil_div(problem.n, tile[1])
+def tile_order(problem: Problem, kernel: Kernel, workers: int, asked: Config) -> tuple[str, int]:
+    """The raster, along the shorter side, and the swizzle. Like the tile, they are in the MMA's terms."""
+    _, tile, ctas, swaps = kernel
+    m, n = ceil_div(problem.m, problem.groups if problem.axis == "m" else 1), problem.n
+    m, n = (n, m) if swaps else (m, n)
+    tiles_m, tiles_n = ceil_div(m, tile[0]), ceil_div(n, tile[1])
     raster = asked.raster or ("m" if tiles_n > tiles_m else "n")
     if problem.axis:
         return raster, asked.swizzle or SWIZZLES[0]
@@ -140,15 +94,15 @@ def tile_order(problem: Problem, choice: Choice, workers: int, asked: Config) ->
     if asked.swizzle:
         return raster, asked.swizzle if asked.swizzle <= shorter else min(asked.swizzle, widest)
 
-    def cost(swizzle: int) -> float:
+    def work(swizzle: int) -> float:
         """A wider strip makes a wave squarer, so that it loads less, but the tiles that fill the strip up run too."""
-        grid, sides = grid_of(problem, tile, ctas, swizzle), (tile[0] * ctas, tile[1])
+        grid, sides = grid_of(Problem("", 1, m, n, problem.k), tile, ctas, False, swizzle), sides_of(tile, ctas, False)
         (major, minor), length = (sides, grid.rows) if raster == "m" else (sides[::-1], grid.columns)
         across = max(swizzle, workers / length)
         loaded = major * workers / across + minor * across
         return (grid.num_ids + ceil_div(grid.num_ids, workers) * workers) * (1 + loaded / 150_000)
 
-    return raster, min((swizzle for swizzle in SWIZZLES if swizzle <= widest), key=cost)
+    return raster, min((swizzle for swizzle in SWIZZLES if swizzle <= widest), key=work)
 
 
 def copies_pay(problem: Problem, fit: tuple[bool, ...]) -> bool:

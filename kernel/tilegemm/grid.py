@@ -19,9 +19,15 @@ class Grid(NamedTuple):
     num_ids: int
 
 
-def grid_of(problem: Problem, tile: Tile, ctas: int, swizzle: int = 1) -> Grid:
+def sides_of(tile: Tile, ctas: int, swaps: bool) -> tuple[int, int]:
+    """The rows and columns of the output that a cluster's tile covers."""
+    return (tile[1], tile[0] * ctas) if swaps else (tile[0] * ctas, tile[1])
+
+
+def grid_of(problem: Problem, tile: Tile, ctas: int, swaps: bool, swizzle: int = 1) -> Grid:
     """As in CUTLASS and the simulator, a dense grid is padded to whole swizzle strips and a grouped one is not."""
-    rows, columns = ceil_div(problem.m, tile[0] * ctas), ceil_div(problem.n, tile[1])
+    height, width = sides_of(tile, ctas, swaps)
+    rows, columns = ceil_div(problem.m, height), ceil_div(problem.n, width)
     if problem.axis == "m":
         rows += problem.groups - 1  # each group but the last may waste most of a tile row
     elif not problem.axis:

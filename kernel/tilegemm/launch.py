@@ -5,6 +5,7 @@ counters are cleared on the stream, so calls can be captured in a CUDA graph, an
 """
 
 import functools
+import secrets
 from typing import Any
 
 import torch
@@ -20,9 +21,10 @@ from tilegemm.planning import make_plan
 from tilegemm.problem import Problem, ceil_div
 from tilegemm.target import Target, current_target, on_device
 
-_MAINLOOPS = {"cooperative": hopper.cooperative, "tmem": blackwell.tmem}
+_MAINLOOPS = {"cooperative": hopper.warpgroups, "ping-pong": hopper.warpgroups, "tmem": blackwell.tmem}
 NULL = 0  # for a pointer that a variant does not use: Triton 3.6 cannot keep `None` in a tuple
 ZEROING_BLOCK = 4096
+KEY = 2**62 + secrets.randbits(61)  # of the flags of partial sums; always of 64 bits, which Triton compiles for
 
 
 class Launcher:
@@ -38,8 +40,9 @@ class Launcher:
         self.plan = plan = make_plan(problem, self.layouts, target, decode(asked), traces)
         config, v, grid = plan.config, plan.variant, plan.grid
         assert config.scheduler and config.pipeline
-        self.is_plain, self.compiled = config.pipeline == "plain", None
-        capacity, order = problem.k if problem.axis == "k" else problem.m, (int(config.raster == "m"), config.swizzle)
+        self.is_plain, self.compiled, self.out_shape = config.pipeline == "plain", None, problem.out_shape
+        capacity = problem.k if problem.axis == "k" else problem.m
+        order = int((config.raster == "m") != v.swaps), config.swizzle
         space = problem.groups, capacity, grid.rows, grid.columns, grid.k_steps, *order, grid.num_ids
         # Only the device knows whether stream-K cuts any tile of a group, but for one GEMM the host does too.
         is_whole = not problem.axis and (not grid.num_ids % plan.workers or grid.k_steps <= (config.min_k_steps or 0))
@@ -52,7 +55,7 @@ class Launcher:
             program, shares = PROGRAMS[config.scheduler], (plan.workers, config.splits or 1, config.min_k_steps or 1)
             code = _MAINLOOPS[config.pipeline], program.prepare, program.schedule, Constants(v)
             self.kernel, self.rest = entry.gemm, (*space, *shares, *code)
-            self.options = {"num_warps": 4, "num_ctas": v.ctas}
+            self.options = {"num_warps": 4, "num_ctas": v.ctas, "launch_pdl": True}
             self.makers = descriptor_makers(forms, self.layouts, v, dtype)
 
     def __call__(self, a: Tensor, b: Tensor, out: Tensor, offsets: Tensor | None, records: Tensor | None) -> None:
@@ -65,10 +68,10 @@ class Launcher:
         if not self.is_plain and not all(self.layouts.fit):  # C too: rows that no group has must come back the same
             each = zip((a, b, c), self.layouts.fit, self.layouts.transposed, strict=True)
             a, b, c = (tensor if fits else aligned_copy(tensor, transposed) for tensor, fits, transposed in each)
-        arguments, grid = self.arguments(a, b, c, offsets, records), (self.plan.clusters, 1, 1)
+        arguments = self.arguments(a, b, c, offsets, records)
         if self.compiled is None:
             self.compiled = self.compile(arguments)
-        self.compiled[grid](*arguments)
+        self.compiled[self.plan.clusters, 1, 1](*arguments)
         if c is not out:
             out.copy_(c)
 
@@ -82,20 +85,21 @@ class Launcher:
         if self.is_plain:
             strides = a.stride(), (0, *b.stride())[-3:], (0, *c.stride())[-3:]
             return a, b, c, *strides, self.problem.m, self.problem.n, self.problem.k, ends, *self.rest
-        for_a, for_b, for_c = self.makers
-        buffers = *self._workspace(a), NULL if records is None else records
-        return for_a(a), for_b(b), for_c(c), *buffers, ends, *self.rest
+        if self.plan.variant.swaps:
+            a, b = b, a
+        for_a, for_b, for_c, *for_rest = self.makers
+        descriptors = for_a(a), for_b(b), for_c(c), for_rest[0](b) if for_rest else NULL
+        return *descriptors, *self._workspace(a), KEY, NULL if records is None else records, ends, *self.rest
 
     def _workspace(self, like: Tensor) -> tuple[Tensor | int, Tensor | int]:
-        """The partial sums, and the counters."""
+        """The partial sums, and their flags or the scheduler's counter."""
         plan, scheduler, v = self.plan, self.plan.config.scheduler, self.plan.variant
         if not v.reduces:
             return NULL, like.new_zeros(1, dtype=torch.int32) if scheduler == "atomic" else NULL
-        if not self.cuts:
-            return like.new_empty(1, dtype=torch.float32), like.new_empty(1, dtype=torch.int32)
-        cut = min(plan.grid.num_ids, 2 * plan.workers) if scheduler == "stream-k" else plan.grid.num_ids
-        partials = like.new_empty(cut * v.ctas * v.tile_m * v.tile_n, dtype=torch.float32)
-        return partials, like.new_zeros(cut * v.ctas * v.bands, dtype=torch.int32)
+        places = plan.grid.num_ids * (plan.config.splits - 1) if plan.config.splits else plan.clusters
+        ctas = places * v.ctas if self.cuts else 1
+        partials = like.new_empty(ctas * v.tile_m * v.tile_n, dtype=torch.float32)
+        return partials, like.new_empty(ctas * v.bands, dtype=torch.int64)
 
     def new_records(self, like: Tensor) -> Tensor:
         """For the instrumented build. A row that no piece writes stays negative."""
@@ -113,11 +117,6 @@ def launcher_for(
     """Call this and the launcher `on_device`. Without `out`, it is for a new output."""
     forms = strided(a), strided(b), Strided.new(problem.out_shape) if out is None else strided(out)
     return _launcher(problem, forms, a.dtype, current_target(a.device), asked, traces)
-
-
-def run(problem: Problem, a: Tensor, b: Tensor, offsets: Tensor | None, out: Tensor, asked: str) -> None:
-    with on_device(a.device):
-        launcher_for(problem, a, b, out, asked)(a, b, out, offsets, None)
 
 
 def zero_unused_rows(out: Tensor, offsets: Tensor) -> None:

@@ -10,7 +10,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 from tilegemm.kernels import ragged
-from tilegemm.kernels.variant import Variant
+from tilegemm.kernels.variant import RAGGED, Variant
 from tilegemm.problem import ceil_div
 
 ALIGNMENT = 8  # elements in the 16 bytes to which TMA needs a base and strides aligned
@@ -83,18 +83,20 @@ def aligned_copy(tensor: torch.Tensor, transposed: bool) -> torch.Tensor:
 
 
 def descriptor_makers(forms: tuple[Strided, ...], layouts: Layouts, v: Variant, dtype: torch.dtype) -> list[Maker]:
-    """For A, B and C, or their aligned copies. Two CTAs halve the rows of A and C, and B's columns unless multicast."""
-    boxes = (v.band_rows, v.tile_k), (v.tile_k, v.tile_n), (v.band_rows, v.part_columns)
-    are_ragged = v.axis != "", v.axis == "k", v.axis == "m"
+    """For the MMA's A, B and C, and for B's second width if it has one. Tensors that do not fit are aligned copies.
+
+    Two CTAs halve the rows of A and C, and B's columns unless they are multicast.
+    """
+    tensors = list(zip(forms, *layouts, strict=True))
+    boxes = (v.band_rows, v.tile_k), (v.tile_k, v.widths[0]), (v.band_rows, v.part_columns), (v.tile_k, v.widths[-1])
     makers = []
-    for form, transposed, fits, box, halved, is_ragged in zip(
-        forms, *layouts, boxes, (0, 1, 0), are_ragged, strict=True
-    ):
-        form = form.read_as(transposed)
+    for matrix, box in zip((0, 1, 2, 1)[: 2 + len(v.widths)], boxes, strict=False):
+        form, transposed, fits = tensors[(1, 0, 2)[matrix] if v.swaps else matrix]
+        form, transposed, halved = form.read_as(transposed), transposed != v.swaps, matrix == 1
         shape = [max(1, size) for size in form.shape]
         strides = (form if fits and all(form.shape) else Strided.new(tuple(shape), ALIGNMENT)).tma_strides()
         assert strides
-        if is_ragged:
+        if v.ranks[matrix] == RAGGED:
             shape, strides = ragged.stretched(shape[1], strides[0])
         split = None if halved and v.multicasts else len(shape) - 2 + (halved ^ transposed)
         halves = [[int(axis == split) for axis in range(len(shape))]] * (v.ctas - 1)

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilegemm import launch
+from tilegemm import calls, launch
 from tilegemm.config import decode, encode
-from tilegemm.problem import check_no_overlap, check_out, problem_of
+from tilegemm.problem import check_out, problem_of
 
 _LIBRARY = torch.library.Library("tilegemm", "DEF")
+_PLAIN = (Tensor, torch.nn.Parameter)
 _TAGS = (torch.Tag.pt2_compliant_tag,)
 _LIBRARY.define(
     'matmul(Tensor a, Tensor b, Tensor? offsets=None, str config="", bool zero_unused=False) -> Tensor', tags=_TAGS
@@ -20,19 +21,14 @@ _LIBRARY.define(
 
 
 def _matmul(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: str = "", zero_unused: bool = False) -> Tensor:
-    problem = problem_of(a, b, offsets)
-    out = a.new_empty(problem.out_shape)
-    launch.run(problem, a, b, offsets, out, config)
-    if zero_unused and problem.axis == "m":
+    out = calls.multiply(a, b, offsets, None, config)
+    if zero_unused and b.ndim == 3:
         launch.zero_unused_rows(out, offsets)
     return out
 
 
 def _matmul_into(out: Tensor, a: Tensor, b: Tensor, offsets: Tensor | None = None, config: str = "") -> None:
-    problem = problem_of(a, b, offsets)
-    check_out(out, problem, a)
-    check_no_overlap(out, a=a, b=b)
-    launch.run(problem, a, b, offsets, out, config)
+    calls.multiply(a, b, offsets, out, config)
     torch.autograd.graph.increment_version(out)
 
 
@@ -73,4 +69,25 @@ torch.library.register_fake("tilegemm::matmul", _fake_matmul, lib=_LIBRARY)
 torch.library.register_fake("tilegemm::matmul_into", _fake_matmul_into, lib=_LIBRARY)
 torch.library.register_autograd("tilegemm::matmul", _backward, setup_context=_save, lib=_LIBRARY)
 
-matmul, matmul_into = torch.ops.tilegemm.matmul.default, torch.ops.tilegemm.matmul_into.default
+
+def _is_unobserved(*tensors: Tensor | None) -> bool:
+    """Whether torch's dispatcher would only pass the call on. That takes it longer than the launch itself takes."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state():
+        return False
+    if torch._C._are_functorch_transforms_active() or torch.autograd._profiler_enabled():
+        return False
+    records = torch.is_grad_enabled()
+    for x in tensors:
+        if x is not None and (type(x) not in _PLAIN or (records and x.requires_grad) or x.is_meta or x.is_neg()):
+            return False
+    return not torch.overrides.has_torch_function(tensors) and torch.autograd.forward_ad._current_level < 0
+
+
+def matmul(a: Tensor, b: Tensor, offsets: Tensor | None, config: str, zero_unused: bool) -> Tensor:
+    run = _matmul if _is_unobserved(a, b, offsets) else torch.ops.tilegemm.matmul.default
+    return run(a, b, offsets, config, zero_unused)
+
+
+def matmul_into(out: Tensor, a: Tensor, b: Tensor, offsets: Tensor | None, config: str) -> None:
+    run = _matmul_into if _is_unobserved(out, a, b, offsets) else torch.ops.tilegemm.matmul_into.default
+    run(out, a, b, offsets, config)

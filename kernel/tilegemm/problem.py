@@ -75,19 +75,6 @@ def check_out(out: torch.Tensor, problem: Problem, a: torch.Tensor) -> None:
         )
 
 
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
+def span_bytes(tensor: torch.Tensor) -> int:
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True)) + 1
-    return tensor.data_ptr(), tensor.data_ptr() + reach * tensor.element_size()
-
-
-def check_no_overlap(out: torch.Tensor, **inputs: torch.Tensor) -> None:
-    """Tiles are stored while others are still being loaded."""
-    if not out.numel():
-        return
-    if any(size > 1 and not stride for size, stride in zip(out.shape, out.stride(), strict=True)):
-        raise GemmError(f"out has strides {out.stride()}, so several of its elements are one")
-    begin, end = _span(out)
-    for name, tensor in inputs.items():
-        first, last = _span(tensor)
-        if tensor.numel() and first < end and begin < last:
-            raise GemmError(f"out lies in the same memory as {name}")
+    return int(reach * tensor.element_size()) if tensor.numel() else 0

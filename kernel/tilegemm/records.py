@@ -6,11 +6,13 @@ from typing import NamedTuple
 import torch
 
 from tilegemm.config import Config
-from tilegemm.problem import Problem, ceil_div
+from tilegemm.problem import Problem
 
 
 class Record(NamedTuple):
     """One CTA's tile, or its k-steps `k_start` up to `k_stop`. `tile_m` and `tile_n` count tiles within the group.
+
+    They lie along the tile's M and N, so under `swap_ab`, `tile_m` counts along the output's columns.
 
     It starts when the role that stores tiles takes it up, and ends when that role has issued its last store. The `ns`
     are `%globaltimer`'s, which all SMs share but which may tick only every microsecond. The `cycles` are the SM's own.
@@ -52,8 +54,10 @@ def read_trace(
         ends = offsets.clamp(0, problem.m).tolist()
         heights = [end - begin for begin, end in zip([0, *ends], ends, strict=False)]
     ran = [Record(*row[: len(Record._fields)]) for row in rows.tolist() if row[0] >= 0]
-    trace, tiles_n = Trace(output, config, [], []), ceil_div(problem.n, config.tile[1])
+    trace = Trace(output, config, [], [])
     for record in sorted(ran, key=lambda record: (record.cta, record.start_cycles)):
-        is_real = record.tile_m * config.tile[0] < heights[record.group] and record.tile_n < tiles_n
+        corner = record.tile_m * config.tile[0], record.tile_n * config.tile[1]
+        row, column = corner[::-1] if config.swap_ab else corner
+        is_real = row < heights[record.group] and column < problem.n
         (trace.records if is_real else trace.padding).append(record)
     return trace

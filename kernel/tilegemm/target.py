@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from tilegemm.kernels import dialect
 
 # sm_120 has neither wgmma nor tcgen05.
 _PIPELINES = {9: "cooperative", 10: "tmem"}
+_STAYING, _thread = contextlib.nullcontext(), threading.local()
 
 
 class Target(NamedTuple):
@@ -42,19 +44,29 @@ class Target(NamedTuple):
 
 def on_device(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Triton launches on the current device, whatever the tensors'."""
-    if device.type == "cuda" and device.index not in (None, torch.cuda.current_device()):
+    if device.type != "cuda" or device.index is None:
+        return _STAYING
+    if device.index != torch.cuda.current_device():
         return torch.cuda.device(device)  # type: ignore[no-any-return]
-    return contextlib.nullcontext()
+    if not hasattr(_thread, "has_context"):
+        # A new thread has none, and Triton needs it for the descriptors before it makes one. The runtime's calls do.
+        torch.cuda.is_current_stream_capturing()
+        _thread.has_context = True
+    return _STAYING
 
 
-def current_target(device: torch.device | None) -> Target:
-    """Call it `on_device`. The driver says which tensors it takes, so a simulated one can take the CPU's."""
+def active_driver() -> Any:
     try:
-        driver = triton.runtime.driver.active
+        return triton.runtime.driver.active
     except RuntimeError:
         raise GemmError(
             "tilegemm needs a GPU, and Triton finds none; CPU tensors run only inside tilesim.simulated_gpu()"
         ) from None
+
+
+def current_target(device: torch.device | None) -> Target:
+    """Call it `on_device`. The driver says which tensors it takes, so a simulated one can take the CPU's."""
+    driver = active_driver()
     kind, target = _describe(driver, driver.get_current_device())
     if device is not None and device.type != kind:
         raise GemmError(f"the tensors are on {device}, and should be on a {kind} device")

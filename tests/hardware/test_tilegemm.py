@@ -55,6 +55,22 @@ def test_tiles(tile, layout):
     check_or_skip(Case(1301, 1032, 517, layout=layout), scheduler="static", tile=tile)
 
 
+@each_case
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tile": "128x160x64", "scheduler": "split-k", "splits": 3},
+        {"tile": "192x192x64", "scheduler": "static"},
+        {"tile": "128x128x64", "scheduler": "static", "pipeline": "ping-pong"},
+        {"tile": "128x32x64", "scheduler": "split-k", "splits": 40, "swap_ab": True},
+        {"tile": "128x96x64", "scheduler": "static", "swap_ab": True},
+    ],
+    ids=lambda fields: "-".join(map(str, fields.values())),
+)
+def test_widths_turns_and_swapped_operands(case, fields):
+    check_or_skip(case, **fields)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("layout", ["nn", "nt", "tn", "tt"])
 def test_layouts_and_types(layout, dtype):

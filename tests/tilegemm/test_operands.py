@@ -117,7 +117,7 @@ def test_wrong_offsets_reach_nothing_outside_the_tensors(axis, layout, ends):
 
 
 def test_a_recorded_launch_can_be_replayed_with_other_offsets(monkeypatch):
-    """As a CUDA graph does: the same grid and arguments, and the same clearing of the counters before them."""
+    """As a CUDA graph does: the same grid and arguments, and the flags as the launch before left them."""
     recorded, arguments_of = [], launch.Launcher.arguments
     monkeypatch.setattr(
         launch.Launcher,
@@ -129,10 +129,10 @@ def test_a_recorded_launch_can_be_replayed_with_other_offsets(monkeypatch):
     with tilesim.simulated_gpu(num_sms=2):
         out, _ = (tilegemm.grouped_matmul(a, b, offsets, scheduler="stream-k", tile="128x256x64") for _ in range(2))
         (launcher, arguments), (_, others) = recorded
-        partials, counters = arguments[3:5]
-        assert counters.any() and {partials.data_ptr(), counters.data_ptr()}.isdisjoint(
-            x.data_ptr() for x in others[3:5]
-        )
-        offsets.copy_(second.offsets), partials.fill_(torch.nan), out.fill_(torch.nan), counters.zero_()
+        partials, flags, key = arguments[4:7]
+        assert {partials.data_ptr(), flags.data_ptr()}.isdisjoint(x.data_ptr() for x in others[4:6])
+        assert not ((key < flags) & (flags <= key + len(flags))).any()
+        offsets.copy_(second.offsets), partials.fill_(torch.nan), out.fill_(torch.nan)
         launcher.compiled[launcher.plan.clusters, 1, 1](*arguments)
     assert_rounds(out, second.reference(a, b))
+    assert not partials.isnan().all(), "no tile was cut"

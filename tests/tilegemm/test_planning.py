@@ -36,7 +36,7 @@ def test_the_schedulers_of_each_gpu():
 
 def test_a_plan_gives_the_simulators_columns():
     assert planned(
-        "h100", Case(4096, 8192, 4096), config=Config("Split_K", cluster="1x1", splits=2), splits=3
+        "h100", Case(4096, 8192, 4096), config=Config("Split_K", "128x256x64", cluster="1x1", splits=2), splits=3
     ).columns() == {
         "scheduler": "split-k",
         "tile": "128x256x64",
@@ -46,6 +46,7 @@ def test_a_plan_gives_the_simulators_columns():
         "pipeline": "cooperative",
         "splits": 3,
         "split_order": "by-tile",
+        "reduction": "parallel",
         "raster": "n",
         "swizzle": 8,
     }
@@ -75,6 +76,19 @@ def test_the_default_beats_one_tile_for_all_on_small_m_a_wave_cliff_and_long_k(g
     assert default < 0.9 * fixed
 
 
+def test_few_rows_are_the_mmas_narrow_side_unless_that_would_change_what_was_asked():
+    case = Case(16, 1280, 8192, layout="nt")
+    config = planned("h100", case)
+    assert config.swap_ab and config.tile[1] == 16 and config.scheduler in ("split-k", "stream-k")
+    for fields in ({"swap_ab": False}, {"raster": "m"}, {"tile": "64x32x128"}):
+        assert not planned("h100", case, **fields).swap_ab
+
+
+@pytest.mark.parametrize("gpu", ["h100", "b200"])
+def test_a_default_tile_leaves_room_for_the_stages_that_are_asked_for(gpu):
+    assert planned(gpu, Case(8192, 8192, 8192), stages=8, cluster="1x1").stages == 8
+
+
 def test_unaligned_operands_are_copied_only_where_that_pays():
     assert planned("h100", Case(100, 257, 64)).pipeline == "plain"
     assert planned("h100", Case(4096, 50257, 768)).pipeline == "cooperative"
@@ -88,7 +102,12 @@ def test_unaligned_operands_are_copied_only_where_that_pays():
         ("h100", {"swizle": 2}, "did you mean swizzle"),
         ("h100", {"config": {"stages": 2}}, "should be a tilegemm.Config, not a dict"),
         ("h100", {"tile": "128x256"}, "should be 3 sizes"),
-        ("h100", {"tile": (128, 192, 64)}, "takes N = 16, 32, 64, 128, 256"),
+        ("h100", {"tile": (128, 224, 64)}, "takes N = 8, 16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256"),
+        ("h100", {"tile": "192x256x64"}, "over 384 threads take 128 registers each, and a thread has 96"),
+        ("h100", {"tile": "128x192x64", "mma_n": 96}, "a tile 192 wide takes 128"),
+        ("h100", {"pipeline": "ping-pong", "splits": 2}, "ping-pong pipeline has no reduction"),
+        ("b200", {"pipeline": "ping-pong"}, "needs a Hopper GPU"),
+        ("h100", {"pipeline": "plain", "swap_ab": True}, "cannot swap"),
         ("h100", {"tile": "256x256x64"}, "256 registers each"),
         (
             "h100",
@@ -141,6 +160,7 @@ def test_an_old_triton_is_named(fields):
         (lambda: tilegemm.grouped_matmul(A, B[None], ENDS), "has 1 groups, and offsets has 2"),
         (lambda: tilegemm.grouped_matmul(A[None], B, ENDS), "for groups along m"),
         (lambda: tilegemm.grouped_matmul(A, B, ENDS, scheduler="stream-k"), "groups along k differ in length"),
+        (lambda: tilegemm.autotune(A, B, candidates=0), "a whole number from 1"),
         (lambda: tilegemm.trace(A, B, pipeline="plain"), "no instrumented build"),
         (lambda: tilegemm.plan(A.to("meta"), B.to("meta")), "the tensors are on meta"),
     ],

@@ -31,7 +31,7 @@ def schedules(draw):
     "variant",
     [
         Variant("h100", "per-tile", "m", tile=TILE),
-        Variant("h100", "static", tile=TILE),
+        Variant("h100", "static", tile=TILE, more=(("swap_ab", True), ("pipeline", "ping-pong"))),
         Variant("h100", "split-k", "k", "tn", tile=TILE),
         Variant("h100", "stream-k", "m", tile=TILE),
         pytest.param(Variant("b200", "stream-k", tile="128x32x32", ctas=2), marks=after_3_6),

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilegemm
 import tilesim
@@ -97,6 +98,20 @@ def test_it_compiles_into_one_graph_with_dynamic_sizes(gpu):
                 result = function(*inputs, offsets, weight, out)
             results.append((result, out, *torch.autograd.grad(result.sum(), inputs)))
         torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_whoever_watches_torchs_operators_sees_the_call():
+    a, b, _ = CASES["dense"].operands()
+    traced = make_fx(lambda x, y: tilegemm.matmul(x, y))(a, b)
+    assert "tilegemm.matmul" in traced.code
+    assert_rounds(tilegemm.matmul(torch._neg_view(a), b), -CASES["dense"].reference(a, b))
+
+
+def test_a_repeated_call_still_checks_where_its_output_lies():
+    a, b = torch.randn(2, 16, 16).bfloat16()
+    tilegemm.matmul(a, b, out=torch.empty_like(a))
+    with pytest.raises(tilegemm.GemmError, match="same memory as b"):
+        tilegemm.matmul(a, b, out=b)
 
 
 def test_shapes_on_the_meta_device(gpu):

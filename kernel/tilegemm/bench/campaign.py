@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilegemm.bench import outputs
 from tilegemm.bench.cases import plan_jobs
-from tilegemm.bench.jobs import FAULTS, CampaignError, Job
+from tilegemm.bench.jobs import FAULTS, SMOKE, CampaignError, Card, Job
 from tilegemm.bench.journal import DESCRIPTION, LOG, SUMMARY, TABLE, TRACES, Journal, claimed, open_journal, write_whole
 from tilegemm.bench.summary import speedups, summary_text
 from tilegemm.bench.supervisor import NoWorker, OutOfTime, Supervisor
@@ -58,6 +58,14 @@ def run_campaign(folder: Path, settings: Settings, tell: Callable[[str], object]
         write_outputs(journal)
         log(f"{job.suite}/{job.name}: {_in_brief(journal, job)}")
 
+    def compile_ahead(left: list[Job], card: Card) -> None:
+        count = settings.compilers
+        if count is None:
+            count = min(len(os.sched_getaffinity(0)), card.memory_gib // GIB_PER_COMPILER, MAX_COMPILERS)
+        if count:
+            missed = supervisor.compile_ahead(left, count, COMPILE_SHARE * budget_s)
+            log(f"compiled in {count} processes" + f"; {missed} variants will compile as they run" * bool(missed))
+
     with claimed(folder):
         try:
             try:
@@ -72,16 +80,12 @@ def run_campaign(folder: Path, settings: Settings, tell: Callable[[str], object]
                 log(f"NOT MEASURED: every figure below comes from {card.stand_in}")
             log(f"{card.name}: {sum(len(job.variants) for job in left)} variants to run, {len(journal.outcomes)} done")
             try:
-                count = settings.compilers
-                if count is None:
-                    count = min(len(os.sched_getaffinity(0)), card.memory_gib // GIB_PER_COMPILER, MAX_COMPILERS)
-                if count:
-                    missed = supervisor.compile_ahead(left, count, COMPILE_SHARE * budget_s)
-                    log(
-                        f"compiled in {count} processes"
-                        + f"; {missed} variants will compile as they run" * bool(missed)
-                    )
-                supervisor.run(journal, jobs, report)
+                supervisor.run(journal, smoke := [job for job in jobs if job.suite == SMOKE], report)
+                if _has_fault(journal, smoke):
+                    log(f"stopping, since every variant would fail as the {SMOKE} launch did; --only can leave it out")
+                else:
+                    compile_ahead([job for job in left if job.suite != SMOKE], card)
+                    supervisor.run(journal, jobs, report)
             except OutOfTime:
                 log("out of time; the same command goes on from here")
             except KeyboardInterrupt:
@@ -92,9 +96,13 @@ def run_campaign(folder: Path, settings: Settings, tell: Callable[[str], object]
             supervisor.stop()
         journal.save()
         write_outputs(journal)
-    if any(outcome.status in FAULTS for job, _, outcome in journal.entries() if job in jobs):
+    if _has_fault(journal, jobs):
         return FAULT, summary_text(journal)
     return INCOMPLETE if any(map(journal.pending, jobs)) else FINE, summary_text(journal)
+
+
+def _has_fault(journal: Journal, jobs: Sequence[Job]) -> bool:
+    return any(outcome.status in FAULTS for job, _, outcome in journal.entries() if job in jobs)
 
 
 def write_outputs(journal: Journal) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilegemm.bench.jobs import DEFAULT, LIBRARY, Job, Problem, Variant
+from tilegemm.bench.jobs import DEFAULT, LIBRARY, SMOKE, Job, Problem, Variant
 
 TILE = (128, 256, 64)
 HOPPER_SCHEDULERS = ("per-tile", "static", "atomic", "split-k", "stream-k")
@@ -60,7 +60,7 @@ def plan_jobs(num_sms: int, schedulers: Sequence[str]) -> list[Job]:
         [Job(suite, name, problem, (LIBRARY, DEFAULT, *variants)) for name, problem, variants in found]
         for suite, found in timed.items()
     ]
-    probes = ("gpc", "relaunch", "atomic", *["try-cancel"] * ("clc" in schedulers))
+    probes = ("spread", "gpc", "relaunch", "atomic", "barrier", "tma", "try-cancel" if "clc" in schedulers else "wgmma")
     suites.append([Job("probes", "card", None, tuple(map(Variant, probes)))])
     suites.append([Job("traces", name, problem, tuple(variants), True) for name, problem, variants in cases.traces()])
     places = [
@@ -68,7 +68,8 @@ def plan_jobs(num_sms: int, schedulers: Sequence[str]) -> list[Job]:
         for suite in suites
         for i, job in enumerate(suite)
     ]
-    return [job for _, job in sorted(places, key=lambda place: place[0])]
+    smoke = Job(SMOKE, "256x256x256", Problem(256, 256, 256, l2="warm"), (variant("static", tile=TILE),))
+    return [smoke] + [job for _, job in sorted(places, key=lambda place: place[0])]
 
 
 def _dense(m: int, n: int, k: int, variants: Sequence[Variant]) -> Case:

@@ -40,6 +40,20 @@ def relaunch_gaps(lives: Iterable[Sequence[int]]) -> list[float]:
     return [began - ended for (sm, _, ended), (next_sm, began, _) in pairs if sm == next_sm]
 
 
+def sm_speeds(tiles: Iterable[tuple[int, int, int]]) -> dict[str, object]:
+    """From like tiles, each an SM and its time in cycles and in nanoseconds. `sm_spread` is in percent of the mean."""
+    by_sm = [[tile[1:] for tile in same] for _, same in itertools.groupby(sorted(tiles), lambda tile: tile[0])]
+    times_ns = [statistics.mean(ns for _, ns in spans) for spans in by_sm]
+    if not times_ns or min(times_ns) <= 0:
+        raise Implausible("sm_spread: an SM's tiles took no time")
+    speeds = [1 / ns for ns in times_ns]
+    return {
+        "sm_spread": round(100 * (max(speeds) - min(speeds)) / statistics.mean(speeds), 1),
+        "tile_ns": [round(ns) for ns in times_ns],
+        "mhz": [clock_mhz(spans) for spans in by_sm],
+    }
+
+
 def clock_mhz(spans: Iterable[tuple[int, int]]) -> float | None:
     """The mean SM clock over spans that were each timed in cycles and in nanoseconds."""
     cycles, ns = map(sum, zip((0, 0), *spans, strict=True))

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 Status = Literal["ok", "refused", "wrong", "error", "crash", "hang"]
 LOSSES = ("error", "crash", "hang")  # each costs a worker
 FAULTS = ("wrong", *LOSSES)
+SMOKE = "smoke"  # the suite that runs first, and uses only what all variants share
 
 
 class CampaignError(Exception):

@@ -12,7 +12,7 @@ import torch
 
 import tilegemm
 from tilegemm.bench import figures, telemetry
-from tilegemm.bench.jobs import LIBRARY, Begun, Ended, Job, Outcome, Problem, Status, Variant
+from tilegemm.bench.jobs import DEFAULT, LIBRARY, Begun, Ended, Job, Outcome, Problem, Status, Variant
 from tilegemm.bench.operands import Operands, Reference, copies_needed, make_operands
 from tilegemm.bench.probes import PROBES
 from tilegemm.bench.rig import Replay, Rig
@@ -60,6 +60,7 @@ class _Entrant:
     results: dict[int, Any] = field(default_factory=dict)
     repeats: int = 1
     samples_us: list[float] = field(default_factory=list)
+    eager: dict[str, float] = field(default_factory=dict)
 
     def begin(self) -> Begun:
         return Begun(self.variant, self.config)
@@ -128,6 +129,12 @@ def _time(job: Job, problem: Problem, rig: Rig) -> Events:
         for _ in range(effort.rounds):
             yield from run_round()
 
+    for entrant in entrants:
+        if effort.eager_rounds and entrant.variant in (LIBRARY, DEFAULT) and not problem.busy_sms:
+            yield entrant.begin()
+            cycle = functools.partial(_cycle, _Entrant(entrant.variant), copies, calls)
+            entrant.eager["eager_us"] = min(rig.time_us(cycle, 1) for _ in range(effort.eager_rounds)) / calls
+
     # A kernel can be right once, and wrong when it meets the counters that its last launch left or finds fewer SMs.
     faults = {}
     for entrant, replay in graphs:
@@ -142,7 +149,7 @@ def _time(job: Job, problem: Problem, rig: Rig) -> Events:
     for entrant in entrants:
         if samples := right.get(entrant.variant.name):
             sizes = {"calls": calls * entrant.repeats, "copies": len(copies)}
-            yield entrant.end("ok", samples_us=samples, **sizes, **baseline, **under_load)
+            yield entrant.end("ok", samples_us=samples, **sizes, **baseline, **under_load, **entrant.eager)
         else:
             yield entrant.end("wrong", f"after it was timed, {faults[entrant.variant.name]}")
 

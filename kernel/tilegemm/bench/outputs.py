@@ -12,7 +12,7 @@ from tilegemm.bench.journal import Journal
 
 TRACE_FORMAT = 1
 LEADING_COLUMNS = (
-    *("suite", "case", "variant", "kernel", "status", "latency_us", "spread_percent", "tflops", "speedup"),
+    *("suite", "case", "variant", "kernel", "status", "latency_us", "spread_percent", "tflops", "speedup", "eager_us"),
     *("gpu", "dtype", "m", "n", "k", "groups", "group_axis", "capacity", "busy_sms", "launch", "l2"),
     *("scheduler", "tile", "stages"),
 )
@@ -20,6 +20,10 @@ FIGURES = {
     "gpc_sms": "SMs that shared a cluster",
     "cta_gap_cycles": "median gap between CTAs that each fill an SM",
     "atomic_cycles": "median over SMs of a chain of dependent atomics",
+    "sm_spread": "between the SMs that take the longest and the shortest over the same tiles",
+    "barrier_cycles": "median over SMs of two warps that wake each other",
+    "store_bytes_per_cycle": "one SM's TMA stores to L2",
+    "mma_latency_cycles": "a k-step that is waited for, less one that is not",
     "clc_latency_cycles": "median over SMs that all cancel at once",
 }
 
@@ -82,6 +86,7 @@ def _row(journal: Journal, job: Job, variant: Variant, outcome: Outcome) -> dict
             "latency_us": f"{median:.4f}",
             "spread_percent": f"{100 * (high - low) / median:.2f}",
             "tflops": f"{problem.flops / median / 1e6:.2f}",
+            "eager_us": (eager := readings.get("eager_us")) and f"{eager:.2f}",
             "speedup": (ratio := speedup(outcome)) and f"{ratio:.4f}",
         }
     return row

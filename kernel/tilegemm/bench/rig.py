@@ -30,6 +30,7 @@ class Effort:
     sample_us: float = 20_000
     waves: int = 64
     spin_cycles: int = 4_000
+    eager_rounds: int = 3
 
 
 def base_of(name: str, capability: tuple[int, int]) -> str:

@@ -78,7 +78,9 @@ def _findings(journal: Journal) -> Iterator[str]:
     for job, variant, outcome in entries:
         if job.problem is None and outcome.status == "ok":
             shown = (
-                f"{name} {value}" for name, value in outcome.readings.items() if name.endswith(("_cycles", "_sms"))
+                f"{name} {value}"
+                for name, value in outcome.readings.items()
+                if name.endswith(("_cycles", "_cycle", "_sms", "_spread"))
             )
             yield f"Probe {variant.name}: {', '.join(shown)}"
     failed = sorted((e for e in entries if e[2].status != "ok"), key=lambda entry: entry[2].status == "refused")

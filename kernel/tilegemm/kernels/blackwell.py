@@ -8,11 +8,11 @@ from triton.experimental.gluon.language.nvidia import blackwell
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from tilegemm.kernels.dialect import barriers, tmem_registers
-from tilegemm.kernels.epilogue import STAGING_BUFFERS, Output, finish
+from tilegemm.kernels.epilogue import Output, finish
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
-from tilegemm.kernels.reduction import pass_on, wait_for_earlier
+from tilegemm.kernels.reduction import settle_flags, wait_for_peers
 from tilegemm.kernels.schedulers.common import scheduler
 from tilegemm.kernels.space import Space
 
@@ -22,7 +22,7 @@ WORKER_REGISTERS = gl.constexpr(96)  # the epilogue can use no more than 255, so
 class Accumulators(NamedTuple):
     """A tile with no k-steps takes none: a pair's commit with no MMA before it is reported to miss the second CTA."""
 
-    sums: blackwell.tensor_memory_descriptor
+    sums: gl.tuple
     full: gl.shared_memory_descriptor
     empty: gl.shared_memory_descriptor
 
@@ -34,17 +34,26 @@ def _tmem_layout(rows: int, columns: int, ctas: int) -> blackwell.TensorMemoryLa
 
 
 @gluon.jit
+def _allocate(columns: gl.constexpr, V: gl.constexpr) -> blackwell.tensor_memory_descriptor:
+    layout: gl.constexpr = _tmem_layout(V.tile_m, columns, V.ctas)
+    return blackwell.allocate_tensor_memory(gl.float32, [V.acc_stages, V.band_rows, columns], layout)
+
+
+@gluon.jit
 def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.constexpr) -> None:
     slot, phase, acc_slot, acc_phase, taken = 0, 0, 0, 1, 0
     work = receive(queue, taken, V)
     while work.idx >= 0:
         if work.k_end > work.k_begin:
-            acc = accumulators.sums.index(acc_slot)
             mbarrier.wait(accumulators.empty.index(acc_slot), acc_phase)
             for step in range(work.k_begin, work.k_end):
                 a, b = operands_in(ring, slot, 0, V)
                 mbarrier.wait(ring.full.index(slot), phase)
-                blackwell.tcgen05_mma(a, b, acc, use_acc=step > work.k_begin, mbarriers=[ring.empty.index(slot)])
+                adds = step > work.k_begin
+                if len(b) > 1:
+                    blackwell.tcgen05_mma(a, b[1], accumulators.sums[1].index(acc_slot), use_acc=adds, mbarriers=[])
+                acc = accumulators.sums[0].index(acc_slot)
+                blackwell.tcgen05_mma(a, b[0], acc, use_acc=adds, mbarriers=[ring.empty.index(slot)])
                 slot, phase = advance(slot, phase, V.stages)
             blackwell.tcgen05_commit(accumulators.full.index(acc_slot))
             acc_slot, acc_phase = advance(acc_slot, acc_phase, V.acc_stages)
@@ -54,7 +63,7 @@ def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.const
 
 @gluon.jit
 def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
-    staging = slots_for(out.c, STAGING_BUFFERS)
+    staging = slots_for(out.c, V.staging_buffers)
     slot, phase, taken, turn = 0, 0, 0, 0
     work = receive(queue, taken, V)
     while work.idx >= 0:
@@ -62,14 +71,15 @@ def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.conste
         has_sum = work.k_end > work.k_begin if V.axis == "k" else True
         mbarrier.wait(accumulators.full.index(slot), phase, pred=has_sum)
         if V.reduces:
-            wait_for_earlier(out.counters, work, 0, V)
+            wait_for_peers(out.workspace, work, 0, V)
         for first in gl.static_range(0, V.tile_n, V.part_columns):
-            sums = _read(accumulators.sums.index(slot).slice(first, V.part_columns), has_sum, V)
+            width = accumulators.sums[first // V.widths[0]].index(slot)
+            sums = _read(width.slice(first % V.widths[0], V.part_columns), has_sum, V)
             if first + V.part_columns == V.tile_n:
                 mbarrier.arrive(accumulators.empty.index(slot), pred=has_sum)
             turn = finish(out, staging, turn, work, sums, 0, first, V)
         if V.reduces:
-            pass_on(out.counters, work, 0, V)
+            settle_flags(out.workspace, work, 0, V)
         if has_sum:
             slot, phase = advance(slot, phase, V.acc_stages)
         record(out.records, work, start, V)
@@ -87,7 +97,7 @@ def _read(columns: blackwell.tensor_memory_descriptor, has_sum: gl.tensor, V: gl
 @gluon.jit
 def tmem(
     a: tma.tensor_descriptor,
-    b: tma.tensor_descriptor,
+    b: gl.tuple,
     ring: Ring,
     out: Output,
     space: Space,
@@ -96,8 +106,9 @@ def tmem(
     V: gl.constexpr,
 ) -> None:
     queue = make_queue(3, V)
-    layout: gl.constexpr = _tmem_layout(V.tile_m, V.tile_n, V.ctas)
-    sums = blackwell.allocate_tensor_memory(gl.float32, [V.acc_stages, V.band_rows, V.tile_n], layout)
+    sums = (_allocate(V.widths[0], V),)
+    if len(b) > 1:
+        sums += (_allocate(V.widths[1], V),)
     acc_full = barriers(V.acc_stages, 1)
     acc_empty = barriers(V.acc_stages, 1, at_leader=True)
     accumulators = Accumulators(sums, acc_full, acc_empty)

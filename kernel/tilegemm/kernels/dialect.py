@@ -53,6 +53,18 @@ def barriers(stages: gl.constexpr, count: gl.constexpr, at_leader: gl.constexpr 
 
 
 @gluon.jit
+def instruction(text: gl.constexpr) -> None:
+    """PTX that has no operands. Triton's inline assembly must have a result."""
+    gl.inline_asm_elementwise(text + "; mov.u32 $0, 0;", "=r", [], gl.int32, is_pure=False, pack=1)
+
+
+@gluon.jit
+def wait_for_earlier_kernel() -> None:
+    """A launch overlaps the end of the kernel before it, whose global memory must not be touched until after this."""
+    instruction("griddepcontrol.wait")
+
+
+@gluon.jit
 def special_register(name: gl.constexpr) -> gl.tensor:
     return gl.inline_asm_elementwise("mov.u32 $0, %" + name + ";", "=r", [], gl.int32, is_pure=False, pack=1)
 

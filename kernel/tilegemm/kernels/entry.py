@@ -6,13 +6,15 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import tma
 
+from tilegemm.kernels.dialect import instruction
 from tilegemm.kernels.epilogue import Output
 from tilegemm.kernels.operands import make_ring
+from tilegemm.kernels.reduction import Workspace
 from tilegemm.kernels.schedulers.common import Shares
 from tilegemm.kernels.space import Space
 
 # So that a new size never compiles a new kernel.
-SIZES = [*Space._fields, "workers", "splits", "min_k_steps"]
+SIZES = [*Space._fields, "workers", "splits", "min_k_steps", "key"]
 
 
 def name_of(specialization: Any) -> str:
@@ -25,8 +27,10 @@ def gemm(
     a: tma.tensor_descriptor,
     b: tma.tensor_descriptor,
     c: tma.tensor_descriptor,
+    b_rest: tma.tensor_descriptor,
     partials: gl.tensor,
     counters: gl.tensor,
+    key: gl.tensor,
     records: gl.tensor,
     offsets: gl.tensor,
     groups: gl.tensor,
@@ -48,5 +52,7 @@ def gemm(
     if V.axis != "":  # the first tile waits for these, so their trip from DRAM overlaps the set-up
         gl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [offsets], gl.int32, False, 1)
     space = Space(offsets, groups, capacity, rows, columns, k_steps, along_m, swizzle, num_ids)
-    ring, state = make_ring(a, b, V), prepare(Shares(counters, workers, splits, min_k_steps), V)
-    mainloop(a, b, ring, Output(c, partials, counters, records), space, state, schedule, V)
+    widths = (b, b_rest) if V.widths[0] < V.tile_n else (b,)
+    instruction(V.prefetches)
+    ring, state = make_ring(a, widths, V), prepare(Shares(counters, workers, splits, min_k_steps), V)
+    mainloop(a, widths, ring, Output(c, Workspace(partials, counters, key), records), space, state, schedule, V)

@@ -6,32 +6,17 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
 
-from tilegemm.kernels import variant
 from tilegemm.kernels.dialect import tma_store
 from tilegemm.kernels.operands import as_matrix
-from tilegemm.kernels.ragged import in_group
-from tilegemm.kernels.reduction import partial_pointers
+from tilegemm.kernels.ragged import corner
+from tilegemm.kernels.reduction import Workspace, add_peers, leave, loading_runs
 from tilegemm.kernels.space import Work
-
-STAGING_BUFFERS = gl.constexpr(variant.STAGING_BUFFERS)
 
 
 class Output(NamedTuple):
     c: tma.tensor_descriptor
-    partials: gl.tensor
-    counters: gl.tensor
+    workspace: Workspace
     records: gl.tensor
-
-
-@gluon.jit
-def _corner(work: Work, row: gl.tensor, column: gl.tensor, V: gl.constexpr) -> gl.tuple:
-    if V.axis == "m":
-        corner = in_group(work, row, column)
-    elif V.axis == "k":
-        corner = work.group, row, column
-    else:
-        corner = row, column
-    return corner
 
 
 @gluon.jit
@@ -58,11 +43,11 @@ def _store(
     row, column = work.m * V.tile_m + band * V.band_rows, work.n * V.tile_n + first
     for part in gl.static_range(parts):
         rounded, buffer = _part(sums, part, parts).to(c.dtype), staging.index(turn)
-        tma.store_wait(STAGING_BUFFERS - 1)
-        as_matrix(buffer, False).store(rounded)
+        tma.store_wait(V.staging_buffers - 1)
+        as_matrix(buffer, V.swaps).store(rounded)
         fence_async_shared()
-        tma_store(c, _corner(work, row, column + part * V.part_columns, V), buffer)
-        turn = (turn + 1) % STAGING_BUFFERS
+        tma_store(c, corner(c, work, row, column + part * V.part_columns, V.swaps), buffer)
+        turn = (turn + 1) % V.staging_buffers
     return turn
 
 
@@ -77,18 +62,20 @@ def finish(
     first: gl.constexpr,
     V: gl.constexpr,
 ) -> gl.tensor:
-    """Takes a band's `sums` from column `first` on. A tile's last piece stores them, and the others pass them on.
+    """Takes a band's `sums` from column `first` on. A tile's last piece stores them, and the others leave them for it.
 
     `turn` is the next staging buffer, and the new one is given.
     """
     if V.reduces:
-        partial = partial_pointers(out.partials, work, sums, band, first, V)
-        if work.k_begin > 0:
-            sums += gl.load(partial, cache_modifier=".cg")
         if work.k_end < work.k_steps:
-            gl.store(partial, sums, cache_modifier=".cg")
+            leave(out.workspace, work, sums, band, first, V)
         else:
-            turn = _store(out.c, staging, turn, work, sums, band, first, V)
+            runs: gl.constexpr = loading_runs(sums.shape, V.ctas, V.held_sums)
+            for run in gl.static_range(runs):
+                total = add_peers(
+                    out.workspace, work, _part(sums, run, runs), band, first + run * sums.shape[1] // runs, V
+                )
+                turn = _store(out.c, staging, turn, work, total, band, first + run * sums.shape[1] // runs, V)
     else:
         turn = _store(out.c, staging, turn, work, sums, band, first, V)
     return turn

@@ -1,4 +1,4 @@
-"""The sm_90 mainloop. One or two warpgroups each keep a band of the tile's rows in registers.
+"""The sm_90 mainloop. Warpgroups keep the sums in registers: each a band of a tile's rows, or every second tile.
 
 Each is a partition of its own, because Triton puts a barrier across a whole partition before every arrival.
 """
@@ -13,17 +13,36 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from tilegemm.kernels.epilogue import STAGING_BUFFERS, Output, finish
+from tilegemm.kernels.dialect import barriers
+from tilegemm.kernels.epilogue import Output, finish
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
-from tilegemm.kernels.reduction import pass_on, wait_for_earlier
+from tilegemm.kernels.reduction import settle_flags, wait_for_peers
 from tilegemm.kernels.schedulers.common import scheduler
 from tilegemm.kernels.space import Space, Work
 
-# A thread's registers after setmaxnreg. The three warpgroups start with 168 each, and 224 + 224 + 56 = 3 x 168.
-CONSUMER_REGISTERS = gl.constexpr(224)
-PRODUCER_REGISTERS = gl.constexpr(56)
+# A thread's registers after setmaxnreg. 224 + 224 + 56 = 3 x 168, and 152 + 152 + 152 + 56 = 4 x 128.
+ONE_OF_TWO, ONE_OF_THREE, PRODUCER = gl.constexpr(224), gl.constexpr(152), gl.constexpr(56)
+
+
+@gluon.jit
+def _zeros(columns: gl.constexpr, V: gl.constexpr) -> gl.tensor:
+    layout: gl.constexpr = gl.NVMMADistributedLayout(
+        [3, 0], [4, 1], [16, columns, 16], cga_layout=[[1, 0]] * (V.ctas - 1)
+    )
+    return gl.zeros([V.band_rows, columns], gl.float32, layout)
+
+
+@gluon.jit
+def _wait(pending: gl.constexpr, accs: gl.tuple) -> gl.tuple:
+    """Leaves so many k-steps in flight. Each width's MMA is a commit group."""
+    if len(accs) > 1:
+        first, second = warpgroup_mma_wait(2 * pending, [accs[0], accs[1]])
+        done = first, second
+    else:
+        done = (warpgroup_mma_wait(pending, [accs[0]]),)
+    return done
 
 
 @gluon.jit
@@ -35,50 +54,83 @@ def _free_last(ring: Ring, slot: gl.tensor, was_used: gl.tensor, V: gl.constexpr
 
 
 @gluon.jit
-def _multiply(
-    ring: Ring, slot: gl.tensor, phase: gl.tensor, work: Work, band: gl.constexpr, V: gl.constexpr
-) -> tuple[gl.tensor, gl.tensor, gl.tensor]:
-    """One wgmma group stays in flight, so a slot is freed once the next one's is issued."""
-    layout: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [4, 1], [16, V.tile_n, 16], cga_layout=[[1, 0]] * (V.ctas - 1)
-    )
-    acc = warpgroup_mma_init(gl.zeros([V.band_rows, V.tile_n], gl.float32, layout))
-    for step in range(work.k_begin, work.k_end):
-        a, b = operands_in(ring, slot, band, V)
-        mbarrier.wait(ring.full.index(slot), phase)
-        acc = warpgroup_mma(a, b, acc, is_async=True)
-        acc = warpgroup_mma_init(warpgroup_mma_wait(1, [acc]))
-        _free_last(ring, slot, step > work.k_begin, V)
-        slot, phase = advance(slot, phase, V.stages)
-    total = warpgroup_mma_wait(0, [acc])
-    _free_last(ring, slot, work.k_end > work.k_begin, V)
-    return total, slot, phase
+def _step(
+    ring: Ring,
+    slot: gl.tensor,
+    phase: gl.tensor,
+    accs: gl.tuple,
+    adds: gl.constexpr,
+    band: gl.constexpr,
+    V: gl.constexpr,
+) -> gl.tuple:
+    a, b = operands_in(ring, slot, band, V)
+    issued = ()
+    mbarrier.wait(ring.full.index(slot), phase)
+    for i in gl.static_range(len(b)):
+        issued += (warpgroup_mma(a, b[i], accs[i], use_acc=adds, is_async=True),)
+    return issued
 
 
 @gluon.jit
-def consumer(ring: Ring, queue: Queue, out: Output, band: gl.constexpr, V: gl.constexpr) -> None:
-    staging = slots_for(out.c, STAGING_BUFFERS)
-    slot, phase, taken, turn = 0, 0, 0, 0
+def _issue(ring: Ring, slot: gl.tensor, phase: gl.tensor, work: Work, band: gl.constexpr, V: gl.constexpr) -> gl.tuple:
+    """One k-step stays in flight, so a slot is freed once the next one's is issued.
+
+    The first k-step overwrites the registers, so they need no zeroing, unless a group along K may have none.
+    """
+    accs, first = (_zeros(V.widths[0], V),), work.k_begin
+    if len(ring.b) > 1:
+        accs += (_zeros(V.widths[1], V),)
+    if V.axis == "k":
+        accs = [warpgroup_mma_init(each) for each in accs]
+    else:
+        accs, first = _step(ring, slot, phase, accs, False, band, V), first + 1
+        slot, phase = advance(slot, phase, V.stages)
+    for step in range(first, work.k_end):
+        accs = [warpgroup_mma_init(each) for each in _wait(1, _step(ring, slot, phase, accs, True, band, V))]
+        _free_last(ring, slot, step > work.k_begin if V.axis == "k" else True, V)
+        slot, phase = advance(slot, phase, V.stages)
+    return accs, slot, phase
+
+
+@gluon.jit
+def consumer(
+    ring: Ring, queue: Queue, turns: gl.shared_memory_descriptor, out: Output, rank: gl.constexpr, V: gl.constexpr
+) -> None:
+    """Two sides take `turns` at the tensor core, so that the epilogue of one overlaps the MMAs of the other."""
+    band: gl.constexpr = rank % V.bands
+    staging = slots_for(out.c, V.staging_buffers)
+    slot, phase, taken, buffer = 0, 0, 0, 0
     work = receive(queue, taken, V)
     while work.idx >= 0:
-        start = now(V)
-        total, slot, phase = _multiply(ring, slot, phase, work, band, V)
-        if V.reduces:
-            wait_for_earlier(out.counters, work, band, V)
-        turn = finish(out, staging, turn, work, total, band, 0, V)
-        if V.reduces:
-            pass_on(out.counters, work, band, V)
-        if band == 0:
-            record(out.records, work, start, V)
+        if V.sides == 1 or taken % 2 == rank:
+            if V.sides > 1:
+                mbarrier.wait(turns.index(rank), (taken // 2 + rank + 1) & 1)
+            start = now(V)
+            accs, slot, phase = _issue(ring, slot, phase, work, band, V)
+            if V.sides > 1:
+                mbarrier.arrive(turns.index(1 - rank))
+            sums = _wait(0, accs)
+            _free_last(ring, slot, work.k_end > work.k_begin, V)
+            if V.reduces:
+                wait_for_peers(out.workspace, work, band, V)
+            for i in gl.static_range(len(sums)):
+                buffer = finish(out, staging, buffer, work, sums[i], band, i * V.widths[0], V)
+            if V.reduces:
+                settle_flags(out.workspace, work, band, V)
+            if band == 0:
+                record(out.records, work, start, V)
+        else:
+            slot += work.k_end - work.k_begin
+            slot, phase = slot % V.stages, phase ^ (slot // V.stages & 1)
         taken += 1
         work = receive(queue, taken, V)
     tma.store_wait(0)
 
 
 @gluon.jit
-def cooperative(
+def warpgroups(
     a: tma.tensor_descriptor,
-    b: tma.tensor_descriptor,
+    b: gl.tuple,
     ring: Ring,
     out: Output,
     space: Space,
@@ -86,25 +138,39 @@ def cooperative(
     schedule: gl.constexpr,
     V: gl.constexpr,
 ) -> None:
-    queue = make_queue(1 + V.bands, V)
-    if V.bands == 1:
+    consumers: gl.constexpr = V.bands * V.sides
+    queue = make_queue(1 + consumers, V)
+    turns = barriers(2, 1) if V.sides > 1 else ring.full  # a role's arguments cannot leave it out
+    if consumers == 1:
         gl.warp_specialize(
             [
-                (consumer, (ring, queue, out, 0, V)),
+                (consumer, (ring, queue, turns, out, 0, V)),
                 (loader, (a, b, ring, queue, V)),
                 (scheduler, (schedule, space, queue, state, V)),
             ],
             [1, 1],
-            [PRODUCER_REGISTERS, PRODUCER_REGISTERS],
+            [PRODUCER, PRODUCER],
         )
-    else:
+    elif consumers == 2:
         gl.warp_specialize(
             [
-                (consumer, (ring, queue, out, 0, V)),
-                (consumer, (ring, queue, out, 1, V)),
+                (consumer, (ring, queue, turns, out, 0, V)),
+                (consumer, (ring, queue, turns, out, 1, V)),
                 (loader, (a, b, ring, queue, V)),
                 (scheduler, (schedule, space, queue, state, V)),
             ],
             [4, 1, 1],
-            [CONSUMER_REGISTERS, PRODUCER_REGISTERS, PRODUCER_REGISTERS],
+            [ONE_OF_TWO, PRODUCER, PRODUCER],
+        )
+    else:
+        gl.warp_specialize(
+            [
+                (consumer, (ring, queue, turns, out, 0, V)),
+                (consumer, (ring, queue, turns, out, 1, V)),
+                (consumer, (ring, queue, turns, out, 2, V)),
+                (loader, (a, b, ring, queue, V)),
+                (scheduler, (schedule, space, queue, state, V)),
+            ],
+            [4, 4, 1, 1],
+            [ONE_OF_THREE, ONE_OF_THREE, PRODUCER, PRODUCER],
         )

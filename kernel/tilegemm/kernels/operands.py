@@ -6,20 +6,20 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma
 
-from tilegemm.kernels.dialect import barriers, tma_load
+from tilegemm.kernels.dialect import barriers, instruction, tma_load, wait_for_earlier_kernel
 from tilegemm.kernels.queue import Queue, receive
-from tilegemm.kernels.ragged import in_group
+from tilegemm.kernels.ragged import corner
 from tilegemm.kernels.space import Work
 
 
 class Ring(NamedTuple):
-    """A stage has one slot of `b`, and one of `a` for each band.
+    """A stage has one slot of `a` for each band, and one in each of `b`, which has the tile's widths.
 
     The first CTA of a cluster multicasts B, so it also waits until the slot is `empty_in_all` of them.
     """
 
     a: gl.shared_memory_descriptor
-    b: gl.shared_memory_descriptor
+    b: gl.tuple
     full: gl.shared_memory_descriptor
     empty: gl.shared_memory_descriptor
     empty_in_all: gl.shared_memory_descriptor
@@ -36,9 +36,9 @@ def slots_for(descriptor: tma.tensor_descriptor, count: gl.constexpr) -> gl.shar
 
 
 @gluon.jit
-def make_ring(a: tma.tensor_descriptor, b: tma.tensor_descriptor, V: gl.constexpr) -> Ring:
+def make_ring(a: tma.tensor_descriptor, b: gl.tuple, V: gl.constexpr) -> Ring:
     a_slots = slots_for(a, V.stages * V.bands)
-    b_slots = slots_for(b, V.stages)
+    b_slots = [slots_for(each, V.stages) for each in b]
     operands_full = barriers(V.stages, 1, at_leader=not V.multicasts)
     operands_empty = barriers(V.stages, V.bands)
     empty_in_all = barriers(V.stages, V.bands, at_leader=True) if V.multicasts else operands_empty
@@ -65,56 +65,50 @@ def as_matrix(box: gl.shared_memory_descriptor, transposed: gl.constexpr) -> gl.
 
 @gluon.jit
 def operands_in(ring: Ring, slot: gl.tensor, band: gl.constexpr, V: gl.constexpr) -> gl.tuple:
-    a, b = ring.a.index(slot * V.bands + band), ring.b.index(slot)
-    return as_matrix(a, V.a_transposed), as_matrix(b, V.b_transposed)
+    """A band of A, and each width of B."""
+    a = as_matrix(ring.a.index(slot * V.bands + band), V.a_transposed)
+    return a, [as_matrix(slots.index(slot), V.b_transposed) for slots in ring.b]
 
 
 @gluon.jit
-def _corner_of_a(work: Work, row: gl.tensor, k: gl.tensor, V: gl.constexpr) -> gl.tuple:
-    if V.axis == "m":
-        corner = in_group(work, row, k)
-    elif V.axis == "k":
-        corner = in_group(work, k, row)
-    elif V.a_transposed:
-        corner = k, row
-    else:
-        corner = row, k
-    return corner
+def _load_stage(
+    a: tma.tensor_descriptor,
+    b: gl.tuple,
+    ring: Ring,
+    slot: gl.tensor,
+    phase: gl.tensor,
+    work: Work,
+    k: gl.tensor,
+    V: gl.constexpr,
+) -> None:
+    full = ring.full.index(slot)
+    mbarrier.wait(ring.empty.index(slot), phase)
+    mbarrier.expect(full, V.stage_bytes)
+    for band in gl.static_range(V.bands):
+        at = corner(a, work, work.m * V.tile_m + band * V.band_rows, k, V.a_transposed)
+        tma_load(a, at, full, ring.a.index(slot * V.bands + band))
+    if V.multicasts:
+        mbarrier.wait(ring.empty_in_all.index(slot), phase)
+    for i in gl.static_range(len(b)):
+        at = corner(b[i], work, k, work.n * V.tile_n + i * V.widths[0], V.b_transposed)
+        if V.multicasts:
+            tma_load(b[i], at, full, ring.b[i].index(slot), multicast=True)
+        else:
+            tma_load(b[i], at, full, ring.b[i].index(slot))
 
 
 @gluon.jit
-def _corner_of_b(work: Work, k: gl.tensor, column: gl.tensor, V: gl.constexpr) -> gl.tuple:
-    if V.axis == "k":
-        corner = in_group(work, k, column)
-    elif V.b_transposed:
-        corner = column, k
-    else:
-        corner = k, column
-    if V.axis == "m":
-        corner = work.group, corner[0], corner[1]
-    return corner
-
-
-@gluon.jit
-def loader(a: tma.tensor_descriptor, b: tma.tensor_descriptor, ring: Ring, queue: Queue, V: gl.constexpr) -> None:
+def loader(a: tma.tensor_descriptor, b: gl.tuple, ring: Ring, queue: Queue, V: gl.constexpr) -> None:
+    """Other roles touch global memory only after they have been given operands, or by way of the scheduler's wait."""
     slot, phase, taken = 0, 1, 0  # a fresh barrier passes a wait for phase 1
     work = receive(queue, taken, V)
+    wait_for_earlier_kernel()
     while work.idx >= 0:
         if V.throttles:
             mbarrier.arrive(queue.credit)
         for step in range(work.k_begin, work.k_end):
-            k, full = step * V.tile_k, ring.full.index(slot)
-            mbarrier.wait(ring.empty.index(slot), phase)
-            mbarrier.expect(full, V.stage_bytes)
-            for band in gl.static_range(V.bands):
-                corner = _corner_of_a(work, work.m * V.tile_m + band * V.band_rows, k, V)
-                tma_load(a, corner, full, ring.a.index(slot * V.bands + band))
-            at = _corner_of_b(work, k, work.n * V.tile_n, V)
-            if V.multicasts:
-                mbarrier.wait(ring.empty_in_all.index(slot), phase)
-                tma_load(b, at, full, ring.b.index(slot), multicast=True)
-            else:
-                tma_load(b, at, full, ring.b.index(slot))
+            _load_stage(a, b, ring, slot, phase, work, step * V.tile_k, V)
             slot, phase = advance(slot, phase, V.stages)
         taken += 1
         work = receive(queue, taken, V)
+    instruction("griddepcontrol.launch_dependents")  # sooner, and its CTAs would only keep idle SMs from others

@@ -83,4 +83,4 @@ def receive(queue: Queue, taken: gl.tensor, V: gl.constexpr) -> Work:
     mbarrier.wait(queue.full.index(slot), taken // V.queue_stages & 1)
     entry = queue.entries.index(slot).load(_words().type.layout)
     mbarrier.arrive(queue.empty.index(slot))
-    return Work(*[_field(entry, i) for i in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9)])
+    return Work(*[_field(entry, i) for i in (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11)])

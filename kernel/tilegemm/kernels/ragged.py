@@ -7,10 +7,13 @@ wraps around 64 bits.
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import tma
 
+from tilegemm.kernels import variant
 from tilegemm.kernels.space import Work
 
 ROWS = gl.constexpr(2**30)
+STACKED, RAGGED = gl.constexpr(variant.STACKED), gl.constexpr(variant.RAGGED)
 
 
 def stretched(columns: int, row_stride: int) -> tuple[list[int], list[int]]:
@@ -20,5 +23,16 @@ def stretched(columns: int, row_stride: int) -> tuple[list[int], list[int]]:
 
 
 @gluon.jit
-def in_group(work: Work, row: gl.tensor, column: gl.tensor) -> gl.tuple:
-    return gl.to_tensor(ROWS), work.end, ROWS - (work.end - work.begin) + row, column
+def corner(
+    descriptor: tma.tensor_descriptor, work: Work, row: gl.tensor, column: gl.tensor, transposed: gl.constexpr
+) -> gl.tuple:
+    """A descriptor's coordinates for an element of the matrix of the work's group."""
+    if transposed:
+        row, column = column, row
+    if len(descriptor.block_shape) == RAGGED:
+        at = gl.to_tensor(ROWS), work.end, ROWS - (work.end - work.begin) + row, column
+    elif len(descriptor.block_shape) == STACKED:
+        at = work.group, row, column
+    else:
+        at = row, column
+    return at

@@ -9,7 +9,7 @@ SEARCH_WIDTH = tl.constexpr(128)  # groups looked at in one step
 
 
 class Space(NamedTuple):
-    """`rows` and `columns` count work tiles, and `capacity` is the length of the grouped axis.
+    """In the problem's terms: `rows` and `columns` count work tiles, and `capacity` is the length of the grouped axis.
 
     Groups along M have their own `rows`, and groups along K their own `k_steps`.
     """
@@ -28,7 +28,8 @@ class Space(NamedTuple):
 class Work(NamedTuple):
     """K-steps `k_begin` up to `k_end` of tile `idx`, whose group lies from `begin` up to `end` on the grouped axis.
 
-    `m` and `n` count tiles within the group. No two pieces of a launch have the same `serial`.
+    `m` and `n` count tiles within the group, along the MMA's axes. No two pieces of a launch have the same `serial`.
+    A tile's last piece adds the sums that its `peers` have left in the places of the workspace just before its `place`.
     """
 
     idx: tl.tensor
@@ -41,11 +42,17 @@ class Work(NamedTuple):
     begin: tl.tensor
     end: tl.tensor
     serial: tl.tensor
+    place: tl.tensor
+    peers: tl.tensor
 
 
 @triton.jit
-def piece_of(work: Work, k_begin: tl.tensor, k_end: tl.tensor, serial: tl.tensor) -> Work:
-    return Work(work.idx, work.group, work.m, work.n, k_begin, k_end, work.k_steps, work.begin, work.end, serial)
+def piece_of(
+    work: Work, k_begin: tl.tensor, k_end: tl.tensor, serial: tl.tensor, place: tl.tensor, peers: tl.tensor
+) -> Work:
+    return Work(
+        work.idx, work.group, work.m, work.n, k_begin, k_end, work.k_steps, work.begin, work.end, serial, place, peers
+    )
 
 
 @triton.jit
@@ -66,7 +73,7 @@ def count_work(space: Space, lanes: tl.tensor, V: tl.constexpr) -> tl.tensor:
         rows = lanes * 0
         for first in range(0, space.groups, SEARCH_WIDTH):
             begins, ends = _bounds(space, first + lanes)
-            rows += tl.cdiv(ends - begins, V.tile_m * V.ctas)
+            rows += tl.cdiv(ends - begins, V.group_rows)
         count = tl.minimum(count // space.columns, tl.sum(rows, 0)) * space.columns
     return count
 
@@ -77,7 +84,7 @@ def _find_group(space: Space, row: tl.tensor, lanes: tl.tensor, V: tl.constexpr)
     group, begin, end, before, seen = 0, 0, 0, 0, 0
     while (group == seen) & (seen < space.groups):
         begins, ends = _bounds(space, seen + lanes)
-        rows = tl.cdiv(ends - begins, V.tile_m * V.ctas)
+        rows = tl.cdiv(ends - begins, V.group_rows)
         passed = before + tl.cumsum(rows, 0) <= row
         group += tl.sum(passed.to(tl.int32), 0)
         before += tl.sum(tl.where(passed, rows, 0), 0)
@@ -94,7 +101,7 @@ def work_at(space: Space, idx: tl.tensor, lanes: tl.tensor, V: tl.constexpr) -> 
     group, begin, end, offset, rows, k_steps = zero, zero, zero, idx, space.rows, space.k_steps
     if V.axis == "m":
         group, begin, end, before = _find_group(space, idx // space.columns, lanes, V)
-        offset, rows = idx - before * space.columns, tl.cdiv(end - begin, V.tile_m * V.ctas)
+        offset, rows = idx - before * space.columns, tl.cdiv(end - begin, V.group_rows)
     elif V.axis == "k":
         group, offset = idx // (rows * space.columns), idx % (rows * space.columns)
         begin, end = _bounds(space, group)
@@ -105,5 +112,7 @@ def work_at(space: Space, idx: tl.tensor, lanes: tl.tensor, V: tl.constexpr) -> 
     strip = offset // length // space.swizzle * space.swizzle
     within, width = offset - strip * length, tl.minimum(space.swizzle, breadth - strip)
     major, minor = within // width, strip + within % width
-    m, n = tl.where(along_m, major, minor) * V.ctas, tl.where(along_m, minor, major)
-    return Work(idx, group, m, n, zero, k_steps, k_steps, begin, end, idx)
+    m, n = tl.where(along_m, major, minor), tl.where(along_m, minor, major)
+    if V.swaps:
+        m, n = n, m
+    return Work(idx, group, m * V.ctas, n, zero, k_steps, k_steps, begin, end, idx, zero, zero)

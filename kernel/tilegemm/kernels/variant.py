@@ -4,16 +4,20 @@ from dataclasses import astuple, dataclass
 
 import triton.language as tl
 
-STAGING_BUFFERS = 2
-MAX_PART_ELEMENTS = 8192  # of a CTA: two parts of 16 KiB leave room for four stages of the largest tile
+STAGING_BYTES = 32 * 1024  # leaves room for four stages of the largest tile
+PART_COLUMNS = 64  # rows of 128 bytes
+DENSE, STACKED, RAGGED = 2, 3, 4  # the axes of a descriptor: of one matrix, one for each group, or groups of its rows
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`axis` is "m" or "k" for groups, and "" for one GEMM. An operand is transposed if its columns are contiguous.
+    """`axis` is the problem's: "m" or "k" for groups, and "" for one GEMM.
 
-    `bands` is how many roles share a tile's rows, and `ctas` how many CTAs share a tile of B: a pair
-    for one MMA holds half each, and otherwise it `multicasts`.
+    All else is in the terms of the MMA, so where it `swaps`, A is the problem's B transposed, and so on. A matrix is
+    transposed if its columns are contiguous.
+
+    `bands` is how many roles share a tile's rows, and `sides` how many take turns with whole tiles. `ctas` is how many
+    CTAs share a tile of B: a pair for one MMA holds half each, and otherwise it `multicasts`.
     """
 
     name: str
@@ -33,6 +37,8 @@ class Variant:
     throttles: bool = False
     reduces: bool = False
     traces: bool = False
+    sides: int = 1
+    swaps: bool = False
 
     @property
     def band_rows(self) -> int:
@@ -40,9 +46,44 @@ class Variant:
         return self.tile_m * self.ctas // self.bands
 
     @property
+    def held_sums(self) -> int:
+        """Those in the registers of one role, unless they lie in TMEM."""
+        return 0 if self.acc_stages else self.tile_m * self.tile_n // self.bands
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """Triton's tensors have sides that are powers of two, so a tile 192 wide is two MMAs, of 128 and 64 columns."""
+        first = 1 << self.tile_n.bit_length() - 1
+        return (first,) if first == self.tile_n else (first, self.tile_n - first)
+
+    @property
+    def group_rows(self) -> int:
+        """The rows of the problem's output in a cluster's tile."""
+        return self.tile_n if self.swaps else self.tile_m * self.ctas
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """Of the descriptors of A, B and C."""
+        a, b, c = {"": (DENSE,) * 3, "m": (RAGGED, STACKED, RAGGED), "k": (RAGGED, RAGGED, STACKED)}[self.axis]
+        return (b, a, c) if self.swaps else (a, b, c)
+
+    @property
+    def prefetches(self) -> str:
+        """PTX, since Gluon has no op that prefetches a descriptor. Its shape and strides follow each parameter."""
+        sizes = [1 + 2 * rank for rank in self.ranks]
+        places = (sum(sizes[:i]) for i in range(2 + len(self.widths)))
+        return "; ".join(f"prefetch.param.tensormap [{self.name}_param_{place}]" for place in places)
+
+    @property
     def part_columns(self) -> int:
         """An accumulator leaves in parts of this width."""
-        return min(self.tile_n, MAX_PART_ELEMENTS // self.tile_m)
+        return min(self.widths[-1], PART_COLUMNS if self.tile_m <= 128 else PART_COLUMNS // 2)
+
+    @property
+    def staging_buffers(self) -> int:
+        """For each role that stores."""
+        fit = STAGING_BYTES // (2 * self.sides * self.tile_m * self.part_columns)
+        return max(1, min(fit, 2 * self.tile_n // self.part_columns // self.sides))
 
     @property
     def stage_bytes(self) -> int:
@@ -50,7 +91,8 @@ class Variant:
 
     @property
     def staging_bytes(self) -> int:
-        return 2 * STAGING_BUFFERS * self.tile_m * self.part_columns
+        """What is kept for the buffers of all roles."""
+        return min(STAGING_BYTES, 4 * self.tile_m * self.tile_n)
 
 
 @dataclass(frozen=True)
@@ -65,4 +107,5 @@ class Constants:
     def __repr__(self) -> str:
         """Triton's cache goes by this and by the source of device functions, so it has the derived values too."""
         v = self.variant
-        return "_".join(map(str, (*astuple(v), v.band_rows, v.part_columns, v.stage_bytes)))
+        derived = v.band_rows, *v.widths, v.group_rows, *v.ranks, v.part_columns, v.staging_buffers, v.stage_bytes
+        return "_".join(map(str, (*astuple(v), *derived)))

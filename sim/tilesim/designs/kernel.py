@@ -30,7 +30,7 @@ from tilesim.machine.state import (
     Token,
 )
 from tilesim.results.run import RingShape
-from tilesim.work.config import cluster_of, tile_of
+from tilesim.work.config import cluster_of, rest_n_of, tile_of
 from tilesim.work.options import Options
 from tilesim.work.problem import DTYPE_BITS, Operand, ceil_div, problem_of
 from tilesim.work.tiles import TileSpace
@@ -63,7 +63,8 @@ class Kernel:
         self.tile = tile_of(options, self.problem)
         self.cluster = cluster_of(options, gpu)
         self.pair_mma = options.pair_mma
-        self.mma = MmaShape(*self.tile, DTYPE_BITS[self.problem.dtype], self.pair_mma)
+        bits, rest_n = DTYPE_BITS[self.problem.dtype], rest_n_of(options, self.tile)
+        self.mma = MmaShape(*self.tile, bits, self.pair_mma, rest_n=rest_n)
         self.tiles = TileSpace(self.problem, self.tile, self.cluster, options.raster, options.swizzle, options.group_m)
         self.rows = {operand.name: self._rows_of(operand) for operand in self.problem.operands}
         self.grid: int | None = None

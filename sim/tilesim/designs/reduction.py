@@ -1,4 +1,4 @@
-"""Adding a tile's pieces along K: in order, as CUTLASS's deterministic mode does, all at once, or in a second kernel."""
+"""Adding a tile's pieces along K: in order, as CUTLASS does, all at once, or in a second kernel."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,10 @@ from tilesim.machine.launch import Launch, RoleSpec
 from tilesim.machine.resources import Resources
 from tilesim.machine.state import Cta, Program
 from tilesim.work.config import ClusterShape
+from tilesim.work.problem import ceil_div
 from tilesim.work.tiles import Work
 
-LOADING_BYTES, MAX_LOADING = 64 * 1024, 4  # of the partial sums that a CTA has registers to fetch at once
+LOADING_BYTES, MAX_LOADING = 32 * 1024, 4  # of the partial sums that a warpgroup has registers to fetch at once
 
 
 class Reduction:
@@ -58,7 +59,7 @@ class ParallelReduction:
         """`num_pieces` counts those of the whole grid that are not their tile's last."""
         _require_reducing_pipeline(kernel)
         self.partials, self.left = kernel.workspace("partial"), kernel.counters("left")
-        self.at_once = sums_at_once(kernel)
+        self.at_once, self.trips = sums_at_once(kernel)
         kernel.workspace_bytes += num_pieces * kernel.cluster.size * kernel.partial_bytes
         kernel.needs_clearing, kernel.used["reduction"] = False, "parallel"
 
@@ -73,13 +74,15 @@ class ParallelReduction:
             yield SpinUntil(self.left[tile], work.k_begin)
             partials = [self.partials[tile, cut] for cut in cuts if 0 < cut <= work.k_begin]
             for first in range(0, len(partials), self.at_once):
-                for partial in (yield ReadAll(partials[first : first + self.at_once])):
+                for partial in (yield ReadAll(partials[first : first + self.at_once], self.trips)):
                     earlier = partial + earlier
         yield from result.store(earlier)
 
 
-def sums_at_once(kernel: Kernel) -> int:
-    return max(1, min(MAX_LOADING, LOADING_BYTES // kernel.partial_bytes))
+def sums_at_once(kernel: Kernel) -> tuple[int, int]:
+    """How many are fetched together, and in how many round trips. Hopper's tiles have two warpgroups."""
+    room = LOADING_BYTES * (1 if kernel.gpu.is_blackwell else 2)
+    return max(1, min(MAX_LOADING, room // kernel.partial_bytes)), ceil_div(kernel.partial_bytes, room)
 
 
 def _require_reducing_pipeline(kernel: Kernel) -> None:

@@ -69,6 +69,7 @@ class Plan(NamedTuple):
     times_launch: Value = 1
     is_flushed: Value = 0
     spread: Value = 0
+    rest_n: Value = 0
 
     # The triton pipeline, which alone has `warps` here. Its `stages` are its slots, and only `mma.sync` has fragments.
     warps: Value = 0
@@ -156,6 +157,7 @@ def even_plan(kernel: Kernel) -> Plan:
         rotates_a=rotated_operand(options) == "A",
         rotates_b=rotated_operand(options) == "B",
         **conditions_of(kernel.gpu, options),
+        rest_n=kernel.mma.rest_n,
         workers=workers,
         pieces=pieces,
         steps=steps,

@@ -171,7 +171,8 @@ class _Schedule:
         kernel, gpu = self.kernel, self.kernel.gpu
         if not self.is_parallel or not begin:
             return float((begin > 0) * self.waves.read)
-        trips, each = ceil_div(earlier, sums_at_once(kernel)), kernel.partial_bytes / gpu.intake_bytes_per_cycle
+        at_once, trips = sums_at_once(kernel)
+        trips, each = trips * ceil_div(earlier, at_once), kernel.partial_bytes / gpu.intake_bytes_per_cycle
         return float((end == steps) * (self.waves.read + (earlier - 1) * each + (trips - 1) * gpu.load_latency_cycles))
 
     def _run(

@@ -72,7 +72,7 @@ class Waves:
         a_bytes, b_bytes = plan.tile_m * plan.row_bytes / plan.cluster_n, plan.tile_n * plan.row_bytes / plan.cluster_m
         load = costs.tma_cycles(gpu, a_bytes, plan.a_requests, plan.cluster_n, xp)
         load = load + costs.tma_cycles(gpu, b_bytes, plan.b_requests, plan.cluster_m / (1 + plan.pair), xp)
-        return *costs.mma_costs(gpu, plan.tile_m, plan.tile_n, plan.row_bytes, plan.pair, xp), load
+        return *costs.mma_costs(gpu, plan.tile_m, plan.tile_n, plan.row_bytes, plan.pair, xp, rest_n=plan.rest_n), load
 
     def _slowness(self) -> Value:
         """Of the SM that ends last. Where tiles are handed out as SMs fall idle, the last wave goes to the fastest."""

@@ -50,10 +50,10 @@ class Read(Access):
 
 
 class ReadAll(TimedOp):
-    """Gives the values in several pieces of workspace. Their loads are in flight together."""
+    """Gives the values in several pieces of workspace. Their loads are in flight together, in each of `trips`."""
 
-    def __init__(self, buffers: Iterable[GlobalBuffer]) -> None:
-        self.buffers = [expect(buffer, GlobalBuffer, "what ReadAll reads") for buffer in buffers]
+    def __init__(self, buffers: Iterable[GlobalBuffer], trips: int = 1) -> None:
+        self.buffers, self.trips = [expect(buffer, GlobalBuffer, "what ReadAll reads") for buffer in buffers], trips
 
     def __repr__(self) -> str:
         return f"ReadAll({', '.join(map(str, self.buffers))})"

@@ -137,6 +137,32 @@ class RemoteArrive(Arrive):
     sites: tuple[Site, ...]
 
 
+class ArriveAndWait(Op):
+    """One arrival on the role's own CTA's barrier, and a wait for the phase that it is part of."""
+
+    is_same_in_every_lap = True
+
+    def __init__(self, barrier: Barrier) -> None:
+        self.barrier = barrier
+
+    def __repr__(self) -> str:
+        return f"ArriveAndWait({self.barrier})"
+
+    def apply(self, machine: Machine, role: Role) -> Any:
+        phase = self.barrier.phase
+        machine.signal(role, self.barrier, 1, 0, 0)
+        if self.barrier.phase != phase:
+            return None
+        self.barrier.waiters.append(role)
+        return BLOCKED
+
+    def resume(self, machine: Machine, role: Role) -> None:
+        return None
+
+    def explain(self, role: Role) -> str:
+        return f"waits at {self.barrier}, which lacks {self.barrier.pending} of {self.barrier.count} arrivals"
+
+
 class ArriveDrop(Op):
     """`arrive_drop`: one arrival on the role's own CTA's barrier, which expects one fewer in every later phase."""
 

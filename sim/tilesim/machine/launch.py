@@ -54,7 +54,8 @@ class MmaShape(NamedTuple):
     """One CTA's share of one multiply, of operands with that many bits. Only the `async` unit lets its role run on.
 
     `warps` share it, or issue it. On Hopper, warpgroups divide M as far as it goes, and then N. `b_readers` counts the
-    multiplies that read one load of B, as where each partition takes a band of a tile's rows.
+    multiplies that read one load of B, as where each partition takes a band of a tile's rows. The last `rest_n`
+    columns are instructions of their own, which read A again.
     """
 
     m: int
@@ -65,6 +66,7 @@ class MmaShape(NamedTuple):
     unit: Literal["async", "mma.sync", "fma"] = "async"
     warps: int = 4
     b_readers: int = 1
+    rest_n: int = 0
 
     @property
     def row_bytes(self) -> int:
@@ -78,11 +80,15 @@ class MmaShape(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """How a load lies in global memory: in contiguous pieces of `nbytes`, which start at multiples of `alignment`."""
+    """How a load lies in global memory: in contiguous pieces of `nbytes`, which start at multiples of `alignment`.
+
+    It may be one of several `slices` of a block that its receivers each load a part of.
+    """
 
     nbytes: int
     alignment: int = 128
     by_tma: bool = True
+    slices: int | None = None
 
 
 @dataclass(frozen=True)

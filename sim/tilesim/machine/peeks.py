@@ -5,7 +5,7 @@ from typing import Any
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import Wait
 from tilesim.machine.machine import Machine, require_initialised
-from tilesim.machine.op import expect
+from tilesim.machine.op import Op, expect
 from tilesim.machine.state import Barrier, Counter, Role, require_local
 
 
@@ -17,6 +17,17 @@ class _Phase(Counter):
 
     @property
     def value(self) -> int:  # type: ignore[override]
+        return self.barrier.phase
+
+
+class ReadPhase(Op):
+    """Gives how many phases a barrier has completed, and orders nothing."""
+
+    def __init__(self, barrier: Barrier) -> None:
+        self.barrier = barrier
+
+    def apply(self, machine: Machine, role: Role) -> int:
+        require_initialised(self.barrier, role)
         return self.barrier.phase
 
 

@@ -32,6 +32,10 @@ class Site(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
 
+class CallSite(Site):
+    """A line that calls the next one of its stack, where the compiler has inlined that."""
+
+
 def suspended_at(program: Any) -> tuple[Site, ...]:
     """The lines that a generator and those it delegates to are paused at, innermost last.
 

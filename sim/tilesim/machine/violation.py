@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tilesim.machine.sites import Site, own_site
+from tilesim.machine.sites import CallSite, Site, own_site
 
 Kind = Literal[
     "deadlock",
@@ -18,6 +18,7 @@ Kind = Literal[
     "undefined",
     "invariant",
 ]
+MAX_CALLERS = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Step:
         return own_site(self.stack)
 
     def lines(self) -> list[str]:
-        shown = dict.fromkeys(site for site in (*self.stack[-1:], self.site) if site)
+        callers = [site for site in reversed(self.stack) if isinstance(site, CallSite)][:MAX_CALLERS]
+        shown = dict.fromkeys(site for site in (*self.stack[-1:], self.site, *callers) if site)
         places = [f"    {'from' if i else 'at'} {site}: {site.code}" for i, site in enumerate(shown)]
         return [f"  {self.role} {self.what}", *places]
 

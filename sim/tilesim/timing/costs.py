@@ -83,20 +83,23 @@ def mma_costs(
     xp: Arithmetic = SCALAR,
     warps: Value = 4,
     b_readers: int = 1,
+    rest_n: Value = 0,
 ) -> tuple[Value, Value]:
     """How long one k-step of an m x n tile holds the tensor core, and how much later it is seen complete.
 
     An instruction takes 32 bytes of K, whatever the type. It runs at the math rate for its full height, even if half
     of that is unused, unless shared memory takes longer to give it its operands and to take in the next slot's.
     """
-    height, columns = 128 if gpu.is_blackwell else 64, xp.ceil(n / MAX_MMA_N)
+    height, columns = 128 if gpu.is_blackwell else 64, xp.ceil((n - rest_n) / MAX_MMA_N)
     if not gpu.is_blackwell:
         columns = xp.maximum(columns, warps // 4 // xp.ceil(m / height))
-    width, instructions = n / columns, xp.ceil(m / height) * columns * (row_bytes // MMA_K_BYTES)
-    math = xp.maximum(height * width * MMA_K_BYTES / gpu.flops_per_cycle, gpu.mma_instruction_cycles)
-    read = instructions * (xp.minimum(m, height) + width / (1 + pair)) * MMA_K_BYTES
+    each, math, read = xp.ceil(m / height) * (row_bytes // MMA_K_BYTES), 0.0, 0.0
+    for width, instructions in (((n - rest_n) / columns, each * columns), (rest_n, each * (rest_n > 0))):
+        own = xp.maximum(height * width * MMA_K_BYTES / gpu.flops_per_cycle, gpu.mma_instruction_cycles)
+        math = math + instructions * own
+        read = read + instructions * (xp.minimum(m, height) + width / (1 + pair)) * MMA_K_BYTES
     written = (m + n / (1 + pair) / b_readers) * row_bytes * gpu.smem_fill_share
-    cycles = xp.maximum(instructions * math, (read + written) / gpu.smem_bytes_per_cycle)
+    cycles = xp.maximum(math, (read + written) / gpu.smem_bytes_per_cycle)
     spare = xp.maximum(0.0, gpu.mma_issue_cycles - cycles)  # the issue floor holds up the next k-step, not this one
     return cycles + spare, xp.maximum(0.0, gpu.mma_latency_cycles - spare)
 
@@ -130,7 +133,7 @@ def copy_cycles(gpu: Gpu, nbytes: Value, requests: Value, xp: Arithmetic = SCALA
 
 
 def load_cycles(gpu: Gpu, nbytes: int, rows: Rows, receivers: int) -> float:
-    requests = requests_of(nbytes, rows)
+    requests, receivers = requests_of(nbytes, rows), rows.slices or receivers
     return float(tma_cycles(gpu, nbytes, requests, receivers) if rows.by_tma else copy_cycles(gpu, nbytes, requests))
 
 
@@ -166,9 +169,12 @@ def multiply_cycles(gpu: Gpu, shape: MmaShape) -> tuple[float, float]:
         return 2 * shape.m * shape.n * shape.k / FMA_FLOPS_PER_CYCLE, 0.0
     if shape.unit == "mma.sync":
         cycles, latency = sync_mma_costs(gpu, shape.m, shape.n, shape.row_bytes, shape.fragment_bytes, shape.warps)
+    elif shape.warps == 1 and not gpu.is_blackwell:  # one warp's rows of its warpgroup's wgmma
+        cycles, latency = multiply_cycles(gpu, shape._replace(m=4 * shape.m, warps=4))
+        cycles /= 4
     else:
         cycles, latency = mma_costs(
-            gpu, shape.m, shape.n, shape.row_bytes, shape.pair, SCALAR, shape.warps, shape.b_readers
+            gpu, shape.m, shape.n, shape.row_bytes, shape.pair, SCALAR, shape.warps, shape.b_readers, shape.rest_n
         )
     return float(cycles), float(latency)
 

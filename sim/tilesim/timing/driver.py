@@ -166,7 +166,7 @@ class TimingDriver(Engine):
         elif isinstance(op, Read) and isinstance(op.buffer, GlobalBuffer):
             self.pause(role, self._read_workspace(sm, op.buffer), "epilogue")
         elif isinstance(op, ReadAll):
-            self.pause(role, self._read_workspace(sm, *op.buffers), "epilogue")
+            self.pause(role, self._read_workspace(sm, *op.buffers, trips=op.trips), "epilogue")
         elif isinstance(op, Write | Add) and isinstance(op.buffer, GlobalBuffer):
             self.pause(role, self.write_workspace(grid, sm, op.buffer, op.value, isinstance(op, Add)), "epilogue")
         elif isinstance(op, Access | Hop):
@@ -207,13 +207,13 @@ class TimingDriver(Engine):
         rate: float = miss_rate(self.sm_costs[sm].gpu, touched - self.written.get(buffer, touched))
         return rate
 
-    def _read_workspace(self, sm: int, *buffers: GlobalBuffer) -> float:
+    def _read_workspace(self, sm: int, *buffers: GlobalBuffer, trips: int = 1) -> float:
         """When they have arrived."""
         now, nbytes, gpu = self.now, sum(buffer.nbytes for buffer in buffers), self.sm_costs[sm].gpu
         miss = sum(self._miss_rate(sm, buffer) * (buffer.nbytes / nbytes) for buffer in buffers)
         wait = self.request(now, nbytes, nbytes * miss, nbytes * miss)
         latency: float = load_latency(gpu, slowed_share(miss))
-        return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + latency
+        return now + max(wait, nbytes / gpu.intake_bytes_per_cycle) + trips * latency
 
     def write_workspace(self, grid: Grid, sm: int, buffer: GlobalBuffer, value: object, adds: bool) -> float:
         """When it has left the SM. A buffer that is written for the first time misses as the output does."""

@@ -55,6 +55,16 @@ def tile_of(options: Options, problem: Problem) -> TileShape:
     return tile
 
 
+def rest_n_of(options: Options, tile: TileShape) -> int:
+    """The columns of a k-step's second MMA, if it has one."""
+    first, multiple = options.mma_n or tile.n, 16 if options.pair_mma else 8
+    if options.mma_n and (options.tile is None or options.pipeline == "triton"):
+        raise InputError("mma_n divides a tile that is given, and not one of the triton pipeline")
+    if first % multiple or not tile.n / 2 <= first <= tile.n:
+        raise InputError(f"mma_n = {first} should be a multiple of {multiple}, from half of tile {tile}'s N to all")
+    return tile.n - first
+
+
 def cluster_of(options: Options, gpu: Gpu) -> ClusterShape:
     cluster = ClusterShape(*(options.cluster or (2 if options.pair_mma else 1, 1)))
     if options.pair_mma and not gpu.is_blackwell:

@@ -99,6 +99,9 @@ class Options(BaseModel):
     )
 
     tile: TileShape | None = Field(None, description="MxNxK for each CTA. By default 128x256 by 128 bytes, or less.")
+    mma_n: Size | None = Field(
+        None, description="Where a k-step is two MMAs side by side, as in Triton, the first one's width."
+    )
     stages: Whole | None = Field(None, ge=1, le=1024, description="Operand ring depth. By default as many as fit.")
     cluster: ClusterShape | None = Field(None, description="CTAs along MxN. By default 1x1, or 2x1 with pair_mma.")
     pair_mma: bool = Field(False, description="Two CTAs share one MMA (Blackwell).")

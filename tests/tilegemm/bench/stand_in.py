@@ -21,7 +21,7 @@ FAULTS = ["", "works", "hangs", "hangs later", "dies", "faults", "loses a row", 
 
 class StandIn(Rig):
     stand_in = "a stand-in timer on the simulated GPU"
-    effort = Effort(warm_up_us=0, rounds=1, graph_us=0, sample_us=0, waves=4, spin_cycles=100)
+    effort = Effort(warm_up_us=0, rounds=1, graph_us=0, sample_us=0, waves=4, spin_cycles=100, eager_rounds=0)
 
     def __init__(self, gpu="h100", gpc_sms=GPC_SMS, **settings):
         self.exits, self.now_us = contextlib.ExitStack(), 0.0

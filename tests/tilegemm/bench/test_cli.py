@@ -29,7 +29,7 @@ def test_the_plan_needs_no_gpu(bench, tmp_path):
     ("words", "message"),
     [
         ("", "give --out DIR"),
-        ("--list --only clifs", "'clifs' names no suite or case; choose from squares, llm, cliffs"),
+        ("--list --only clifs", "'clifs' names no suite or case; choose from smoke, squares, llm, cliffs"),
         ("--out a --minutes 0", "--minutes must be above zero"),
         ("--out a --variant-seconds nan", "--variant-seconds must be above zero"),
         ("--out file", "cannot use file as a folder"),

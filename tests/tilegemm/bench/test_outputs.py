@@ -55,7 +55,7 @@ def test_every_variant_can_run_and_so_can_its_twin(gpu, tmp_path):
 
 def test_a_short_run_samples_every_suite_and_the_targets_finish_early():
     suites = [job.suite for job in H100_JOBS]
-    assert len(set(suites[:13])) == len(set(suites)) == 13
+    assert suites[0] == "smoke" and len(set(suites[:14])) == len(set(suites)) == 14
     assert not set(suites[-12:]) & set(TARGET_SUITES)
     squares = [job.problem.m for job in H100_JOBS if job.suite == "squares"]
     assert (min(squares), max(squares)) == (512, 16384)
@@ -114,7 +114,7 @@ def test_tilesim_fits_the_table_as_it_is_from_the_probed_gpu(tmp_path, cli):
     truth, config = tilesim.load_gpu("h100").replace(graph_launch_us=5, boost_mhz=1755), {"tile": "128x128x64"}
     sizes = [(m, n, k) for m in (256, 640) for n in (256, 512) for k in (64, 256, 1024)]
     jobs = [Job("llm", str(size), Problem(*size), (LIBRARY, DEFAULT, variant("atomic"))) for size in sizes]
-    journal = Journal(tmp_path, CARD, [*jobs, H100_JOBS[11]], "")
+    journal = Journal(tmp_path, CARD, [*jobs, *(job for job in H100_JOBS if job.suite == "probes")], "")
     journal.outcomes["probes/card/relaunch"] = Outcome("ok", readings={"cta_gap_cycles": 700})
     for job, size in zip(jobs, sizes, strict=True):
         us = tilesim.simulate(gpu=truth, shape=size, **config).time_us

@@ -39,6 +39,28 @@ def test_probes_recover_the_simulated_gpus_figures(rig, gpu, arch):
     assert "atom.global" in chain and not re.search(r"bar\.sync|\.shared\.b32|\bred\.", chain)
 
 
+def test_the_probes_of_an_sms_units_recover_their_figures(rig):
+    card = rig("h100", gpc_sms=[2])
+    known, found = card.gpu.description, probes.barrier(card) | probes.tma(card)
+    assert found["barrier_cycles"] == pytest.approx(known.barrier_cycles, rel=0.15)
+    assert found["load_latency_cycles"] == pytest.approx(known.load_latency_cycles + known.tma_issue_cycles, abs=8)
+    assert found["missed_load_cycles"] - found["load_latency_cycles"] == pytest.approx(known.dram_extra_cycles, abs=20)
+    for name in ("intake_bytes_per_cycle", "store_bytes_per_cycle"):
+        assert found[name] == pytest.approx(getattr(known, name), rel=0.01)
+
+
+@pytest.mark.long
+def test_the_probes_of_the_tensor_core_and_of_the_spread(rig):
+    card = rig("h100", gpc_sms=[2, 2, 2], sm_spread=10)
+    assert probes.spread(card)["sm_spread"] == pytest.approx(10, abs=1.5)
+    assert probes.wgmma(card)["k_step_64x256_cycles"] == pytest.approx(64 * 256 * 64 * 2 / 4096, rel=0.1)
+
+
+def test_the_spread_is_of_each_sms_mean_speed():
+    tiles = [(0, 1800, 900), (1, 2500, 1250), (0, 2200, 1100)]
+    assert figures.sm_speeds(tiles) == {"sm_spread": 22.2, "tile_ns": [1000, 1250], "mhz": [2000, 2000]}
+
+
 @pytest.mark.skipif(not clc, reason="Gluon has CLC from Triton 3.8")
 def test_the_try_cancel_probe_finds_the_round_trip(rig):
     card = rig("b200", gpc_sms=[4])

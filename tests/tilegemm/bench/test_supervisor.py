@@ -47,6 +47,12 @@ def is_running(pid):
     return stat.exists() and stat.read_text().rpartition(") ")[2][0] != "Z"
 
 
+@pytest.mark.parametrize(("fault", "status", "cases"), [("faults", 1, ["8"]), ("works", 0, ["8", "16"])])
+def test_nothing_runs_after_a_smoke_launch_that_fails(tmp_path, fault, status, cases):
+    assert run(tmp_path, Job("smoke", "8", Problem(8, 64, 64), (faulty(fault),)), job(16))[0] == status
+    assert [row["case"] for row in table(tmp_path)] == cases
+
+
 def test_each_fault_costs_only_its_own_variant(tmp_path):
     first = job(16, "hangs later", "dies", "works", "faults", "loses a row", "loses a row later")
     too_deep = Variant("too deep", {"tile": (128, 256, 64), "stages": 9})

@@ -6,7 +6,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tilegemm.kernels import space as tiles
-from tilegemm.kernels.dialect import vector_layout
+from tilegemm.kernels.dialect import vector_layout, wait_for_earlier_kernel
 from tilegemm.kernels.queue import Queue
 from tilegemm.kernels.space import SEARCH_WIDTH, Space, Work
 
@@ -28,6 +28,8 @@ def keep_shares(shares: Shares, V: gl.constexpr) -> Shares:
 @gluon.jit
 def scheduler(schedule: gl.constexpr, space: Space, queue: Queue, state: gl.tuple, V: gl.constexpr) -> None:
     """The role. A partition cannot itself be a function that came as an argument."""
+    if V.axis != "":
+        wait_for_earlier_kernel()
     schedule(space, queue, state, V)
 
 

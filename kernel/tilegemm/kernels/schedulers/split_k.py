@@ -20,5 +20,7 @@ def split_k(space: Space, queue: Queue, shares: Shares, V: gl.constexpr) -> None
         k_begin, k_end = work.k_steps * split // splits, work.k_steps * (split + 1) // splits
         # An empty split is skipped, but someone has to write the zeros of a tile with no k-steps.
         if (k_end > k_begin) | ((work.k_steps == 0) & (split == 0)):
-            sent = publish(queue, sent, piece_of(work, k_begin, k_end, idx * splits + split), V)
+            peers = gl.minimum(split, k_begin)
+            piece = piece_of(work, k_begin, k_end, idx * splits + split, idx * (splits - 1) + peers, peers)
+            sent = publish(queue, sent, piece, V)
     close(queue, sent, V)

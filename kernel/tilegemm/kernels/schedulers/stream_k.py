@@ -44,6 +44,20 @@ def _own_unit(units: gl.tensor, total: gl.tensor, k_steps: gl.tensor, fewest: gl
 
 
 @gluon.jit
+def _peers(
+    unit: gl.tensor, first: gl.tensor, units: gl.tensor, total: gl.tensor, k_steps: gl.tensor, fewest: gl.tensor
+) -> gl.tensor:
+    """How many units before this one have steps from `first` on."""
+    lanes, count, reaches = gl.arange(0, 32, vector_layout(1, 1, gl.num_ctas())), 0, True
+    while reaches:
+        ends = _cut(gl.maximum(unit - lanes, 0), units, total, k_steps, fewest)
+        begins = _cut(gl.maximum(unit - lanes - 1, 0), units, total, k_steps, fewest)
+        count += gl.sum(((ends > first) & (ends > begins)).to(gl.int32), 0)
+        unit, reaches = unit - 32, gl.min(begins, 0) > first
+    return count
+
+
+@gluon.jit
 def stream_k(space: Space, queue: Queue, shares: Shares, V: gl.constexpr) -> None:
     num_work, k_steps, workers, fewest = count_work(space, V), space.k_steps, shares.workers, shares.min_k_steps
     sent, shared = 0, 0
@@ -55,11 +69,16 @@ def stream_k(space: Space, queue: Queue, shares: Shares, V: gl.constexpr) -> Non
         begin, end = _cut(unit, units, total, k_steps, fewest), _cut(unit + 1, units, total, k_steps, fewest)
         while end > begin:  # last tile first, so that the piece which another cluster waits for comes early
             idx = (end - 1) // k_steps
-            first = idx * k_steps
-            piece = piece_of(work_at(space, idx, V), gl.maximum(begin - first, 0), end - first, idx + unit)
+            first, peers = idx * k_steps, 0
+            if (begin > first) & (end == first + k_steps):
+                peers = _peers(unit, first, units, total, k_steps, fewest)
+            k_begin, place = gl.maximum(begin - first, 0), gl.program_id(0)  # a unit leaves at most one sum
+            piece = piece_of(work_at(space, idx, V), k_begin, end - first, idx + unit, place, peers)
             sent = publish(queue, sent, piece, V)
             end = first
     for whole in range(shared + gl.program_id(0), num_work, gl.num_programs(0)):
         work = work_at(space, whole, V)
-        sent = publish(queue, sent, piece_of(work, work.k_begin, work.k_end, whole + workers), V)
+        sent = publish(
+            queue, sent, piece_of(work, work.k_begin, work.k_end, whole + workers, work.place, work.peers), V
+        )
     close(queue, sent, V)

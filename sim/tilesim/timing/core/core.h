@@ -44,7 +44,7 @@ typedef enum { NO_GROUP, MMAS, STORES, COPIES, TMA_LOADS, COMMITS, REMOTE, NUM_G
     X(MULTIPLY, "Multiply") X(COMMIT, "Commit") X(ORDERED_COMMIT, "OrderedCommit") X(READ_ACC, "ReadAcc") \
     X(DRAIN, "Drain") X(STORE, "Store") X(STORE_DIRECT, "StoreDirect") X(BOX_STORE, "BoxStore") X(PUT, "Put") \
     X(TENSOR_COPY, "TensorCopy") X(TRY_CANCEL, "TryCancel") X(SKIP, "Skip") X(REPEAT, "Repeat") \
-    X(ISSUE, "Issue") X(PYTHON, "Op") X(BOX, "")
+    X(ISSUE, "Issue") X(ARRIVE_AND_WAIT, "ArriveAndWait") X(PYTHON, "Op") X(BOX, "")
 #define AS_ENUM(name, text) name,
 typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
 

@@ -246,10 +246,10 @@ static int decode_multiply(Engine *e, Role *role, PyObject *source, Op *op) {
     TAKE_BOOL(FIELD(moves), op->moves);
     TRY(take_pair(role, FIELD(pair), op));
     PyObject *shape = (op->value = FIELD(useful)) ? FIELD(shape) : NULL;
-    int m, n, k, pair, warps, b_readers;
+    int m, n, k, pair, warps, b_readers, rest_n;
     const char *unit;
     bool is_parsed =
-        shape && PyArg_ParseTuple(shape, "iiiipsii", &m, &n, &k, &op->count, &pair, &unit, &warps, &b_readers);
+        shape && PyArg_ParseTuple(shape, "iiiipsiii", &m, &n, &k, &op->count, &pair, &unit, &warps, &b_readers, &rest_n);
     int status = is_parsed ? cost_multiply(role->sm, shape, op) : -1;
     if (!status && fabs(1.0 * m * n * k) > INT32_MAX) status = give_up("a multiply is too large");
     if (!status) {
@@ -332,6 +332,7 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
     case WAIT:
         TRY(take_own(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
         return take_count(FIELD(parity), 0, 1, &op->count);
+    case ARRIVE_AND_WAIT: return take_own(e, role, FIELD(barrier), hooks->Barrier, &op->barrier);
     case ARRIVE:
         TRY(take_place(e, role, FIELD(barrier), hooks->Barrier, &op->barrier));
         op->is_remote = op->barrier.rank != role->rank;

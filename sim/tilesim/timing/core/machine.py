@@ -9,7 +9,7 @@ from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.machine import MAX_JOBS_IN_FLIGHT
 from tilesim.machine.op import AsyncOp, Op
-from tilesim.machine.peeks import TestWait
+from tilesim.machine.peeks import ReadPhase, TestWait
 from tilesim.machine.state import Accumulator, Actor, Address, Barrier, Buffer, Cell, Cta, Job, Placed, Role
 from tilesim.machine.values import UNWRITTEN, Sum, step_range
 from tilesim.machine.workspace import FullStoreWait, StoreWorkspace
@@ -20,10 +20,10 @@ _NATIVE = (
     *(barriers.Wait, barriers.Arrive, accesses.Fence, accesses.Read, accesses.Write, control.Compute, repeat.Repeat),
     *(groups.Await, groups.MmaWait, groups.CopyWait, groups.CommitCopies, copies.Load, copies.Store),
     *(copies.StoreDirect, boxes.BoxLoad, boxes.CopyArrive, boxes.Fetch, boxes.BoxStore, boxes.Put, tensor.Mma),
-    *(clc.TryCancel, control.Skip, instructions.Issue),
+    *(clc.TryCancel, control.Skip, instructions.Issue, barriers.ArriveAndWait),
     *(tensor.Multiply, tensor.Commit, tensor.OrderedCommit, tensor.ReadAcc, tensor.Drain, tensor.TensorCopy),
 )
-_SIMPY_ONLY = (StoreWorkspace, FullStoreWait, TestWait)  # the core keeps a role's stores and the phases to itself
+_SIMPY_ONLY = (StoreWorkspace, FullStoreWait, TestWait, ReadPhase)  # the core keeps stores and phases to itself
 _MEANING = ("apply", "resume", "finish", "advanced", "perform", "allowed", "expand")
 
 

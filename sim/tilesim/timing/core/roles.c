@@ -24,10 +24,10 @@ HOT int wake(Engine *e, Role *role, const Role *by, Waker waker) {
     return resume_at(e, role, role->waits[cause]);
 }
 
-static int wait_on(Role *role, const Op *op) {
+static inline int wait_on(Role *role, const Op *op, int32_t parity) {
     Barrier *barrier = barrier_at(&op->barrier, role->rank);
     REQUIRE(barrier->count, "a barrier is not initialised");
-    if (barrier->parity != op->count) return DONE;
+    if (barrier->parity != parity) return DONE;
     *(barrier->first_waiter ? &barrier->last_waiter->next_waiter : &barrier->first_waiter) = role;
     barrier->last_waiter = role;
     role->next_waiter = NULL;
@@ -81,7 +81,13 @@ static int step(Engine *e, Role *role, Op *op) {
     Sm *sm = role->sm;
     Value value;
     switch (op->kind) {
-    case WAIT: return wait_on(role, op);
+    case WAIT: return wait_on(role, op, op->count);
+    case ARRIVE_AND_WAIT: {
+        Barrier *barrier = barrier_at(&op->barrier, role->rank);
+        int32_t parity = barrier->parity;
+        TRY(signal_barrier(e, barrier, 1, 0, role, BY_ROLE));
+        return holding(role, wait_on(role, op, parity));
+    }
     case ARRIVE:
         if (op->is_remote) return start_until(e, role, op, e->now + sm->remote_cycles);
         return signal_barrier(e, barrier_at(&op->barrier, role->rank), op->count, op->tx, role, BY_ROLE);

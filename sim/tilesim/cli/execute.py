@@ -1,14 +1,18 @@
-"""`tilesim exec`."""
+"""`tilesim exec` and `tilesim ptx`."""
 
+import dataclasses
+import re
+import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tilesim.cli.flags import AllowFlag, option, with_parameters
+from tilesim.cli.flags import AllowFlag, JsonFlag, option, with_parameters
 from tilesim.cli.output import BAD_INPUT, INCOMPLETE, VIOLATION, now_and_then, print_json, stdout, tell
 from tilesim.cli.run import TimelineFiles
-from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, simulated_gpu
+from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, SimulatedGpu, simulated_gpu
 from tilesim.errors import InputError
 from tilesim.files import read_text
 from tilesim.machine.violation import Violation
@@ -21,27 +25,86 @@ from tilesim.work.options import Options
 MAX_DRAWN = 8
 
 
-@with_parameters(omit=Options.model_fields.keys() - {"gpu", *CONDITIONS})
+_with_conditions = with_parameters(omit=Options.model_fields.keys() - {"gpu", *CONDITIONS})
+
+
+@dataclasses.dataclass
+class CheckFlags:
+    check: Annotated[bool, option("Also run each launch under the adversary.", None, "--check")] = False
+    schedules: Annotated[int, option("Schedules that --check tries.", "N")] = DEFAULT_SCHEDULES
+    seed: Annotated[int, option("Where the schedules are drawn from.", "N")] = 0
+    full_outputs: Annotated[bool, option("Check, and fail if a tensor is partly written.", None, "--full-outputs")] = (
+        False
+    )
+    allow: AllowFlag = None
+    drop: Annotated[list[str] | None, option("in-order: let PTX kernels steal ids in any order.", "NAME")] = None
+    seconds: Annotated[float | None, option("Give up checking as incomplete after this long.", "N")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        return vars(self) | {"allow": self.allow or (), "drop": self.drop or ()}
+
+
+@_with_conditions
 def execute(
-    script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="A script that launches Triton kernels.")],
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The script's own, after --.")] = None,
-    check: Annotated[bool, option("Also run each launch under the adversary.", None, "--check")] = False,
-    arithmetic: Annotated[bool, option("Compute the results. Without, large problems time fast.")] = True,
-    schedules: Annotated[int, option("Schedules that --check tries.", "N")] = DEFAULT_SCHEDULES,
-    seed: Annotated[int, option("Where the schedules are drawn from.", "N")] = 0,
-    full_outputs: Annotated[
-        bool, option("Check, and fail if a tensor is partly written.", None, "--full-outputs")
-    ] = False,
-    allow: AllowFlag = None,
-    seconds: Annotated[float | None, option("Give up checking as incomplete after this long.", "N")] = None,
-    json: Annotated[bool, option("Print JSON; the script's output goes to stderr.", None, "--json")] = False,
+    script: Annotated[
+        Path, typer.Argument(metavar="PROGRAM", help="A Python script, a .cu file or a built CUDA program.")
+    ],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The program's own, after --.")] = None,
+    arithmetic: Annotated[bool, option("Compute Triton's results. Without, large problems time fast.")] = True,
+    nvcc: Annotated[str, option("More flags for nvcc, such as '-Iinclude -DTILE=128'.", "FLAGS")] = "",
+    json: Annotated[bool, option("Print JSON; the program's output goes to stderr.", None, "--json")] = False,
     *,
+    checks: CheckFlags,
     files: TimelineFiles,
     **parameters: Any,
 ) -> None:
-    """Run a script's Triton and Gluon kernels on the simulated GPU: results, time and, with --check, a verdict."""
+    """Run a program's Triton, Gluon, CuTe DSL or CUDA kernels on the simulated GPU: time and, with --check, a verdict."""
+    from tilesim.compiled.device.cuda_program import is_program
+
+    if nvcc and script.suffix != ".cu":
+        raise InputError(f"--nvcc is for a .cu file, and {script} is none")
+    try:
+        flags = shlex.split(nvcc)
+    except ValueError as error:
+        raise InputError(f"--nvcc {nvcc!r}: {error}") from None
+
+    def run(gpu: SimulatedGpu) -> BaseException | None:
+        if is_script:
+            return run_script(script, arguments or [], is_quiet=json)
+        if (status := gpu.run_program(script, arguments or [], flags, json)) and gpu.launches:
+            tell(f"{script} exited with {status}. If it checks its results: none were computed.", "yellow")
+        return None if gpu.launches else SystemExit(status)
+
+    if is_script := not is_program(script):
+        read_text(script)
+    _simulate(script, run, json, files, arithmetic=arithmetic, triton=is_script, **checks.keywords(), **parameters)
+
+
+@_with_conditions
+def ptx(
+    kernel: Annotated[Path, typer.Argument(metavar="KERNEL.ptx", help="PTX, from any compiler.")],
+    launch_file: Annotated[Path, typer.Argument(metavar="LAUNCH.toml", help="Its grid, parameters, buffers and maps.")],
+    json: JsonFlag = False,
+    *,
+    checks: CheckFlags,
+    files: TimelineFiles,
+    **parameters: Any,
+) -> None:
+    """Time one launch of a PTX kernel and, with --check, give a verdict. The GPU is by default that of its .target."""
+    from tilesim.compiled.ptx.syntax import MAX_CHARACTERS
+
+    def run(gpu: SimulatedGpu) -> None:
+        gpu.run_ptx(kernel, launch_file)
+
+    is_blackwell = re.search(r"^\s*\.target\s+sm_10", read_text(kernel, MAX_CHARACTERS), re.MULTILINE)
+    settings = {"gpu": "b200" if is_blackwell else "h100"} | parameters
+    _simulate(kernel, run, json, files, triton=False, **checks.keywords(), **settings)
+
+
+def _simulate(
+    path: Path, run: Callable[[SimulatedGpu], BaseException | None], json: bool, files: TimelineFiles, **settings: Any
+) -> None:
     results = list[Result]()
-    read_text(script)
 
     def report(result: Result) -> None:
         results.append(result)
@@ -49,19 +112,20 @@ def execute(
             say(stdout(), f"\nLaunch {len(results)}: {result.scheduler}", "bold")
             show_result(stdout(), result)
 
-    settings = {"check": check, "arithmetic": arithmetic, "schedules": schedules, "seed": seed, **files.recording}
-    settings |= {"full_outputs": full_outputs, "allow": allow or (), "seconds": seconds}
-    with simulated_gpu(on_launch=report, progress=now_and_then("Checking"), **settings, **parameters) as gpu:
-        ending = run_script(script, arguments or [], is_quiet=json)
+    with simulated_gpu(on_launch=report, progress=now_and_then("Checking"), **files.recording, **settings) as gpu:
+        try:
+            ending = run(gpu)
+        except Violation as violation:
+            ending = violation
     if json:
         found = [ending.to_dict()] if isinstance(ending, Violation) else []
         print_json([*(result.to_dict() for result in results), *found])
     if len(results) > MAX_DRAWN and (files.plot or files.trace):
         tell(f"Drawing the last {MAX_DRAWN} of {len(results)} launches.")
     files.write(results[-MAX_DRAWN:])
-    _conclude(script, ending, json)
+    _conclude(path, ending, json)
     if not results:
-        tell(f"{script} launched no Triton kernel.", "yellow")
+        tell(f"{path} launched no kernel.", "yellow")
     if gpu.verdict == "incomplete":
         tell("incomplete: the time ran out, with no violation so far. Allow more with --seconds.", "yellow")
         raise typer.Exit(INCOMPLETE)

@@ -20,6 +20,7 @@ app.command()(accuracy.validate)
 app.command()(accuracy.calibrate)
 app.command()(run.timeline)
 app.command("exec")(execute.execute)
+app.command()(execute.ptx)
 app.command()(catalogue.new)
 app.command()(catalogue.gpus)
 

@@ -1,58 +1,36 @@
 """The driver that Triton launches kernels through while a simulated GPU is in use."""
 
-import contextlib
-import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tilesim.compiled.runtime.cancel import UndefinedId
-from tilesim.compiled.runtime.launch import Call, Code
-from tilesim.compiled.runtime.timed import Timed, time_call
-from tilesim.compiled.runtime.verdict import Budget, Check, Checked, with_its_cause
+from tilesim.compiled.device.launcher import Launcher, Settings
+from tilesim.compiled.runtime.host_tensors import HostTensors
+from tilesim.compiled.runtime.launch import Call
 from tilesim.compiled.ttgir import compiler
-from tilesim.compiled.ttgir.translate import translate
+from tilesim.compiled.ttgir.translate import Translated, translate
 from tilesim.errors import InputError
-from tilesim.gpus import Gpu
-from tilesim.machine.findings import allowing, is_allowed, warn
 from tilesim.machine.resources import KIB
-from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
-from tilesim.timing.recorder import Recording
-from tilesim.work.options import Options
 
 MAX_THREADS = 1024
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`schedules` is 0 if launches are not checked."""
-
-    gpu: Gpu
-    options: Options
-    arithmetic: bool
-    recording: Recording | None
-    schedules: int
-    seed: int
-    allowed: frozenset[str]
-    full_outputs: bool
-    budget: Budget
-
-
-class Device:
-    """Its `get_...` methods and `utils` are what Triton asks of a driver. `report` gets each launch's result."""
+class Device(Launcher):
+    """Its `get_...` methods and `utils` are what Triton asks of a driver."""
 
     def __init__(self, settings: Settings, report: Callable[[Result], object]) -> None:
-        self.settings, self.report, self.utils, self.launcher_cls = settings, report, self, _Launcher
-        gpu = settings.gpu
-        self.capability = (10, 0) if gpu.is_blackwell else (9, 0)
-        self.num_sms = min(gpu.num_sms, settings.options.num_sms or gpu.num_sms)
+        super().__init__(settings, report)
+        self.utils, self.launcher_cls = self, _Launcher
+
+    @property
+    def identity(self) -> str:
+        """All that its times depend on, for whoever keeps them."""
+        return f"{self.settings.gpu!r} {self.settings.options!r}"
 
     def get_current_device(self) -> str:
         """Triton keeps compiled kernels by this, so it must differ from a real GPU's and between unlike ones."""
@@ -96,69 +74,24 @@ class Device:
         if metadata.target.arch // 10 != self.capability[0]:
             raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
         code = _code_of(source, metadata, settings.arithmetic, settings.schedules > 0)
-        flat = compiler.flatten_arguments(source, arguments)
-        call = Call(code, tuple(map(int, grid)), flat, settings.gpu, settings.schedules > 0)
+        memory, flat = HostTensors(), compiler.flatten_arguments(source, arguments)
+        taken = [take(memory, *given) for given, take in zip(flat, code.parameters, strict=True)]
+        call = Call(code, tuple(map(int, grid)), memory, taken, settings.gpu, settings.schedules > 0)
         if not call.clusters:
             return
         compiler.request_scratch(metadata, call.clusters)
-        with np.errstate(all="ignore"), allowing(settings.allowed) as warnings:
-            timed, checked = self._time(call), None
-            if settings.schedules:
-                check = Check(call, timed, settings.budget)
-                checked = check.run(settings.schedules, settings.seed, settings.full_outputs)
-        result, found = timed.result, warnings.listed()
-        notes = (*result.notes, *self._notes(code, checked), *(warning.as_note() for warning in found))
-        if checked:
-            assumptions = (*result.assumptions, *sorted(checked.assumptions - set(result.assumptions)))
-            verdict = "pass" if checked.is_complete else "incomplete"
-            result = dataclasses.replace(result, verdict=verdict, assumptions=assumptions)
-        self.report(dataclasses.replace(result, notes=notes, warnings=found))
-
-    def _time(self, call: Call) -> Timed:
-        try:
-            return time_call(call, self.settings.options, self.settings.recording)
-        except Violation as violation:
-            if isinstance(violation, UndefinedId) and is_allowed(violation.kind):
-                warn(violation)
-                call.decodes_garbage = True
-                return self._time(call)
-            found = with_its_cause(call, violation)
-        stops = " It is allowed, but the run cannot go on past it." * is_allowed(found.kind)
-        found.notes += (f"Found in the timed run of {call.code.compiled.name}.{stops}",)
-        raise found
-
-    def _notes(self, code: Code, checked: Checked | None) -> Iterator[str]:
+        notes = []
         if not code.arithmetic:
-            yield "Arithmetic was off, so its float outputs were not written."
-        elif not self.settings.arithmetic:
-            yield "Its own results steer it or are stored as integers, so arithmetic stayed on."
-        if checked:
-            yield from checked.notes
-            count = f"{checked.schedules} adversarial schedule{'s' * (checked.schedules != 1)}"
-            if not checked.is_complete:
-                yield f"The check is incomplete, which is not a pass: the time ran out after {count}."
-            elif checked.all_there_are:
-                yield f"No violation in {count}. With no atomic and no steal, that covers every order of its CTAs."
-            else:
-                yield f"No violation in {count}."
-
-    @contextlib.contextmanager
-    def trial(self) -> Iterator[list[Result]]:
-        """Launches inside are only timed, and are listed apart."""
-        settings, report = self.settings, self.report
-        results: list[Result] = []
-        self.settings = dataclasses.replace(settings, arithmetic=False, schedules=0, recording=None)
-        self.report = results.append
-        try:
-            yield results
-        finally:
-            self.settings, self.report = settings, report
+            notes.append("Arithmetic was off, so its float outputs were not written.")
+        elif not settings.arithmetic:
+            notes.append("Its own results steer it or are stored as integers, so arithmetic stayed on.")
+        self.run(call, notes)
 
 
-_CODES: dict[tuple[str, str, bool, bool], Code] = {}
+_CODES: dict[tuple[str, str, bool, bool], Translated] = {}
 
 
-def _code_of(source: Any, metadata: Any, arithmetic: bool, is_checked: bool) -> Code:
+def _code_of(source: Any, metadata: Any, arithmetic: bool, is_checked: bool) -> Translated:
     key = metadata.hash, compiler.file_of(source), arithmetic, is_checked
     if key not in _CODES:
         _CODES[key] = translate(compiler.load(source, metadata), arithmetic, is_checked)

@@ -1,22 +1,28 @@
-"""Triton kernels on the simulated GPU. Only using it imports torch and Triton."""
+"""Compiled kernels on the simulated GPU. Only using it imports torch and Triton."""
 
 import contextlib
 import importlib.util
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tilesim.errors import InputError, unknown
+from tilesim.files import PathLike
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.findings import kinds_named
+from tilesim.machine.launch import Assumption
 from tilesim.machine.sites import keep_own_frames
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result
 from tilesim.timing.recorder import Recording
 from tilesim.work.options import Options, parse_options
+
+if TYPE_CHECKING:
+    from tilesim.compiled.device.launcher import Launcher
 
 CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "sm_spread", "engine")
 DEFAULT_SCHEDULES = 6
@@ -29,6 +35,25 @@ class SimulatedGpu:
     description: Gpu
     num_sms: int
     launches: list[Result] = field(default_factory=list)
+    _launcher: "Launcher" = field(init=False, repr=False, compare=False)
+
+    def run_ptx(self, ptx: PathLike, launch: PathLike) -> Result:
+        """Runs a kernel of a PTX file as its launch file says."""
+        from tilesim.compiled.device.launch_file import read_kernels, read_launch
+
+        self._launcher.run_ptx(*read_launch(Path(launch), read_kernels(Path(ptx))))
+        return self.launches[-1]
+
+    def run_program(
+        self, program: PathLike, arguments: Sequence[object] = (), nvcc: Sequence[str] = (), quiet: bool = False
+    ) -> int:
+        """Runs a .cu file, which nvcc builds with those flags, or a built CUDA program. Gives its exit status.
+
+        If it is to be `quiet`, it prints to stderr.
+        """
+        from tilesim.compiled.device.cuda_program import run_program
+
+        return run_program(self._launcher, Path(program), list(map(str, arguments)), nvcc, quiet)
 
     @property
     def warnings(self) -> tuple[Violation, ...]:
@@ -58,6 +83,8 @@ def simulated_gpu(
     allow: str | Iterable[str] = (),
     seconds: float | None = None,
     progress: Callable[[str], object] | None = None,
+    drop: str | Iterable[str] = (),
+    triton: bool = True,
     **conditions: Any,
 ) -> Iterator[SimulatedGpu]:
     """Inside, `kernel[grid](...)` on CPU tensors is compiled by Triton for that GPU, and is run and timed on the model.
@@ -71,6 +98,10 @@ def simulated_gpu(
     record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
     GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz`,
     `sm_spread` and `engine`.
+
+    CuTe DSL kernels, and those of `run_ptx` and `run_program`, go through PTX and compute no results. If one steals, it
+    is taken to rely on ids that come in order, unless `drop` is "in-order". Without `triton`, only those two methods
+    launch anything, and torch is not needed.
     """
     options = _options(gpu, conditions)
     description = load_gpu(options.gpu)
@@ -81,15 +112,8 @@ def simulated_gpu(
         raise InputError(f"there is no SM {sm}: {description.name} has 0 to {description.num_sms - 1}")
     if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
         raise InputError(f"seconds = {seconds!r}: should be above zero")
-    allowed = kinds_named(allow)
-    if missing := [name for name in ("torch", "triton", "ml_dtypes") if not importlib.util.find_spec(name)]:
-        raise InputError(
-            f"the simulated GPU needs the kernel extra, and lacks {', '.join(missing)}; "
-            "in tilesim's source folder, run: pip install '.[kernel]'"
-        )
-    from tilesim.compiled.device import driver, torch_cuda
+    from tilesim.compiled.device.launcher import Launcher, Settings
     from tilesim.compiled.runtime.verdict import Budget
-    from tilesim.compiled.ttgir import compiler
 
     def report(result: Result) -> None:
         handle.launches.append(result)
@@ -98,20 +122,35 @@ def simulated_gpu(
         elif result.verdict == "incomplete":
             warnings.warn(f"the check of {result.scheduler} ran out of time, and is not a pass", stacklevel=2)
 
-    compiler.require_supported_release()
     recording = Recording(sm, roles) if timeline or roles or sm is not None else None
     schedules, budget = schedules * (check or full_outputs), Budget(seconds or math.inf, progress)
-    checks = schedules, seed, allowed, full_outputs, budget
-    settings = driver.Settings(description, options, arithmetic, recording, *checks)
-    device = driver.Device(settings, report)
-    handle = SimulatedGpu(description, device.num_sms)
-    patched = torch_cuda.standing_in_for_cuda(device) if patch_torch else contextlib.nullcontext()
-    with compiler.active_driver(device), patched:
+    checks = schedules, seed, kinds_named(allow), full_outputs, budget, Assumption.named(drop)
+    launcher = Launcher(Settings(description, options, arithmetic, recording, *checks), report)
+    with _serving_python(launcher, patch_torch) if triton else contextlib.nullcontext(launcher) as device:
+        handle = SimulatedGpu(description, device.num_sms)
+        handle._launcher = device
         try:
             yield handle
         except Violation as violation:
             keep_own_frames(violation)
             raise
+
+
+@contextlib.contextmanager
+def _serving_python(launcher: "Launcher", patch_torch: bool) -> Iterator["Launcher"]:
+    if missing := [name for name in ("torch", "triton") if not importlib.util.find_spec(name)]:
+        raise InputError(
+            f"the simulated GPU needs the kernel extra, and lacks {', '.join(missing)}; "
+            "in tilesim's source folder, run: pip install '.[kernel]'"
+        )
+    from tilesim.compiled.device import driver, torch_cuda
+    from tilesim.compiled.ttgir import compiler
+
+    compiler.require_supported_release()
+    device = driver.Device(launcher.settings, launcher.report)
+    patched = torch_cuda.standing_in_for_cuda(device) if patch_torch else contextlib.nullcontext()
+    with compiler.active_driver(device), patched:
+        yield device
 
 
 def _options(gpu: object, conditions: dict[str, Any]) -> Options:

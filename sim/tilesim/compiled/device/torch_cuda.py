@@ -14,7 +14,7 @@ from triton._C.libtriton import nvidia
 
 from tilesim.compiled.device.driver import Device, benchmark
 from tilesim.compiled.runtime import unwritten
-from tilesim.compiled.runtime.memory import Allocation, is_in_memory
+from tilesim.compiled.runtime.host_tensors import bytes_of, is_in_memory
 from tilesim.machine.resources import KIB
 
 
@@ -51,7 +51,7 @@ class _OnCpu(TorchFunctionMode):  # type: ignore[misc]
             arguments = tuple("cpu" if _is_cuda(argument) else argument for argument in arguments)
         result = function(*arguments, **named)
         if self.marks_empty and function in _EMPTY and named.get("out") is None and is_in_memory(result):
-            unwritten.fill(Allocation("", result.untyped_storage()).bytes)
+            unwritten.fill(bytes_of(result.untyped_storage()))
         return result
 
 

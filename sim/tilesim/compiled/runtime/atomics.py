@@ -12,7 +12,7 @@ from tilesim.compiled.runtime.numbers import own_part, spread, unsigned
 from tilesim.compiled.runtime.ownership import Touch
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Array
-from tilesim.compiled.runtime.state import Steps, Warps, place, warps_of
+from tilesim.compiled.runtime.state import Program, Steps, place, warps_of
 from tilesim.compiled.runtime.tracker import WordUse
 from tilesim.compiled.runtime.transfers import Access
 from tilesim.machine.atomics import CounterOp
@@ -91,7 +91,7 @@ class WordOp(CounterOp):
     """An atomic on one integer. With `stuck_at`, seeing that value again would change nothing, so it sleeps instead."""
 
     def __init__(
-        self, w: Warps, atomic: Atomic, lanes: Lanes, allocation: Allocation, idx: int, operands: list[Array]
+        self, w: Program, atomic: Atomic, lanes: Lanes, allocation: Allocation, idx: int, operands: list[Array]
     ) -> None:
         dtype, self.lanes = atomic.access.dtype, lanes
         address = self.address = allocation.start + idx * dtype.itemsize
@@ -149,7 +149,9 @@ class WordOp(CounterOp):
         return f"spins on {self.counter}, which stays at {self.counter.value}"
 
 
-def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: tuple[Any, ...], turn: object) -> Steps:
+def perform(
+    w: Program, atomic: Atomic, pointers: Pointers, mask: Any, operands: tuple[Any, ...], turn: object
+) -> Steps:
     """Gives the old values. `turn` is the state of a loop that only waits, if this is its one poll."""
     access = atomic.access
     is_mine = not w.rank & access.split.copies
@@ -169,7 +171,7 @@ def perform(w: Warps, atomic: Atomic, pointers: Pointers, mask: Any, operands: t
     return access.result(w, old)
 
 
-def _word_by_word(w: Warps, atomic: Atomic, lanes: Lanes, operands: list[Array], turn: object) -> Steps:
+def _word_by_word(w: Program, atomic: Atomic, lanes: Lanes, operands: list[Array], turn: object) -> Steps:
     """Lanes that only read one word share the reading. A loop can sleep only while it polls a single word."""
     old, pieces, is_first = np.zeros(lanes.shape, atomic.access.dtype), list(lanes.pieces()), True
     for allocation, indices, where in pieces:
@@ -183,7 +185,7 @@ def _word_by_word(w: Warps, atomic: Atomic, lanes: Lanes, operands: list[Array],
     return old
 
 
-def _poll(w: Warps, op: WordOp, turn: object) -> Steps:
+def _poll(w: Program, op: WordOp, turn: object) -> Steps:
     question = turn, op.counter, [array.tobytes() for array in op.operands]
     if turn is not None and w.last_poll and w.last_poll[0] == question:
         op.stuck_at = w.last_poll[1]
@@ -192,7 +194,7 @@ def _poll(w: Warps, op: WordOp, turn: object) -> Steps:
     return old
 
 
-def poll_until(w: Warps, atomic: Atomic, pointers: Pointers, expected: Any, timeout_ns: int | None) -> Steps:
+def poll_until(w: Program, atomic: Atomic, pointers: Pointers, expected: Any, timeout_ns: int | None) -> Steps:
     """Gives, for each element, whether it came to hold what is expected in time."""
     access = atomic.access
     lanes = access.lanes(w, pointers, True, "reads")

@@ -11,7 +11,7 @@ import numpy as np
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.runtime.state import Chip, Warps
-from tilesim.compiled.runtime.views import View
+from tilesim.compiled.runtime.views import OnChip, View
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.state import Buffer, Cta, Shared
 from tilesim.machine.values import GARBAGE_ID, Response
@@ -24,7 +24,7 @@ class UndefinedId(Violation):
     """The run cannot go on with `UNDEFINED`. If this is allowed, later runs decode a failure as hardware does."""
 
 
-def response_buffer(chip: Chip, view: View) -> Buffer:
+def response_buffer(chip: Chip, view: OnChip) -> Buffer:
     """The machine's buffer for these bytes. Its parts are the cells that other accesses to them have too."""
     key, run = (view.shared, view.offset), chip.run
     if key not in run.responses:

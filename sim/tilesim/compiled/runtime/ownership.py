@@ -5,7 +5,7 @@ import numpy as np
 from tilesim.compiled.runtime.footprints import Footprint, Lanes
 from tilesim.compiled.runtime.numbers import spread
 from tilesim.compiled.runtime.shapes import Array
-from tilesim.compiled.runtime.views import View
+from tilesim.compiled.runtime.views import OnChip, View
 
 
 class Owners:
@@ -23,7 +23,7 @@ class Touch:
 
     def __init__(
         self,
-        place: Footprint | View,
+        place: Footprint | OnChip,
         owners: Owners | None,
         writes: bool,
         is_atomic: bool = False,

@@ -1,9 +1,11 @@
 """The life of each role: the default warps run the kernel, and the others run what `warp_specialize` hands them."""
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilesim.compiled.runtime.shapes import NotModelled
-from tilesim.compiled.runtime.state import Body, Steps, Warps, warps_of
+from tilesim.compiled.runtime.state import Body, Program, Run, Steps, Warps, warps_of
 from tilesim.errors import InputError
 from tilesim.machine.findings import warn
 from tilesim.machine.groups import Await, StoreWait
@@ -11,7 +13,7 @@ from tilesim.machine.machine import Machine
 from tilesim.machine.named_barriers import Signal, Sync
 from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
-from tilesim.machine.state import NamedBarrier, Role, Shared
+from tilesim.machine.state import Cta, NamedBarrier, Role, Shared
 from tilesim.machine.violation import Step, Violation
 
 OUTLIVES_STORES = "a CTA's shared memory outlasts the TMA stores that it does not wait for"
@@ -23,7 +25,7 @@ def refusal(what: object, sites: tuple[Site, ...]) -> InputError:
     return InputError(f"{place}{what} is not modelled by the simulated GPU{code}")
 
 
-class _Begin(Op):
+class Begin(Op):
     """Lets a program reach its machine, so that accesses which never block need no op."""
 
     def apply(self, machine: Machine, role: Role) -> None:
@@ -50,7 +52,15 @@ class Crew:
         yield Sync(w.chip.cta[self.join])
         return results
 
-    def lead(self, w: Warps, kernel: Body, arguments: list[Any]) -> Steps:
+    def programs(
+        self, kernel: Body, roles: list[str], lines: list[tuple[Site, ...]], run: Run, arguments: Sequence[Any]
+    ) -> dict[str, Callable[[Cta], Any]]:
+        lives: list[Callable[[Warps], Steps]] = [lambda w: self.lead(w, kernel, arguments)]
+        lives += [functools.partial(self.serve, idx=idx) for idx in range(self.workers)]
+        programs = (functools.partial(Warps, run, lines=lines, life=life) for life in lives)
+        return dict(zip(roles, programs, strict=True))
+
+    def lead(self, w: Warps, kernel: Body, arguments: Sequence[Any]) -> Steps:
         def life() -> Steps:
             yield from kernel(w, *arguments)
             if self.workers:
@@ -75,7 +85,7 @@ class Crew:
 
 
 def _live(w: Warps, life: Steps) -> Steps:
-    yield _Begin()
+    yield Begin()
     try:
         yield from life
     except Violation as violation:
@@ -83,7 +93,12 @@ def _live(w: Warps, life: Steps) -> Steps:
         raise
     except NotModelled as error:
         raise refusal(error, w.sites) from None
-    # Gluon's tutorials and CUTLASS end on a store or a prefetch that nothing waits for, so those are only warnings.
+    yield from see_out(w)
+    w.end()
+
+
+def see_out(w: Program) -> Steps:
+    """Gluon's tutorials and CUTLASS end on a store or a prefetch that nothing waits for, so those are only warnings."""
     if w.unawaited_stores:
         w.run.assumptions.add(OUTLIVES_STORES)
         step = Step(str(w.role), f"issued {w.last_store}", getattr(w.last_store, "sites", ()))
@@ -98,4 +113,3 @@ def _live(w: Warps, life: Steps) -> Steps:
                 warn(Violation("undefined", f"{w.chip.cta} exits while a TMA load is in flight"), w.role.step("exits"))
     yield Await("commits")
     yield Await("remote")
-    w.end()

@@ -7,7 +7,7 @@ import numpy as np
 from tilesim.compiled.runtime.numbers import spread, unsigned, wrap
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.shapes import Shape
-from tilesim.compiled.runtime.state import Steps, Warps
+from tilesim.compiled.runtime.state import Program, Steps
 from tilesim.machine.control import Compute
 from tilesim.machine.findings import report
 from tilesim.machine.violation import Violation
@@ -16,7 +16,7 @@ from tilesim.timing.driver import TimingDriver
 READ_CYCLES = 32  # not nothing, so that a loop which waits for the clock ends
 
 
-def read_register(w: Warps, name: str, dtype: np.dtype[Any], rank: int) -> Steps:
+def read_register(w: Program, name: str, dtype: np.dtype[Any], rank: int) -> Steps:
     """An untimed run has no SMs and no clock, and gives values that merely rise."""
     yield Compute(READ_CYCLES)
     w.run.has_probed = True
@@ -31,7 +31,7 @@ def read_register(w: Warps, name: str, dtype: np.dtype[Any], rank: int) -> Steps
 
 
 def show(
-    w: Warps, prefix: str, is_hex: bool, types: list[tuple[np.dtype[Any], Shape]], signs: list[int], *values: Any
+    w: Program, prefix: str, is_hex: bool, types: list[tuple[np.dtype[Any], Shape]], signs: list[int], *values: Any
 ) -> None:
     if not w.run.prints or w.rank:
         return

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.shapes import Array
-from tilesim.compiled.runtime.views import View
+from tilesim.compiled.runtime.views import OnChip
 
 
 class Regions:
@@ -65,13 +65,13 @@ class RegionMap:
     def __init__(self, smem_bytes: int, tmem_bytes: int) -> None:
         self.on_chip = Regions(smem_bytes), Regions(tmem_bytes)
         self.in_global: dict[Allocation, Regions] = {}
-        self._of_views: dict[View, list[int]] = {}
+        self._of_views: dict[OnChip, list[int]] = {}
 
     @property
     def size(self) -> int:
         return sum(len(regions.sizes) for regions in (*self.on_chip, *self.in_global.values()))
 
-    def labels(self, view: View) -> list[int]:
+    def labels(self, view: OnChip) -> list[int]:
         if view not in self._of_views:
             regions = self.on_chip[view.in_tmem]
             before, labels = len(regions.sizes), regions.of(view.byte_indices())

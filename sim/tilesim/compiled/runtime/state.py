@@ -12,12 +12,12 @@ import numpy as np
 from tilesim.checking.happens_before import HappensBefore
 from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Lanes
 from tilesim.compiled.runtime.memo import Sharing
-from tilesim.compiled.runtime.memory import GlobalMemory
+from tilesim.compiled.runtime.memory import Allocation, GlobalMemory
 from tilesim.compiled.runtime.ownership import Owners, Touch
 from tilesim.compiled.runtime.records import RESULT
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.compiled.runtime.tracker import AccessTracker
-from tilesim.compiled.runtime.views import View
+from tilesim.compiled.runtime.views import OnChip, View
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
@@ -49,6 +49,7 @@ class Run:
         self.last_writes: dict[int, Step] = {}
         self.responses: dict[Hashable, Shared[Any]] = {}
         self.stored: set[Hashable] = set()
+        self.uncomputed: dict[Allocation, tuple[int, int]] = {}  # where it has stored data that it did not compute
         self.assumptions: set[str] = set()
 
     def program_id(self, cluster_idx: int, axis: int) -> int:
@@ -129,35 +130,48 @@ class Chip:
             array = self._arrays[view] = view.over(self._memories[view.in_tmem])
         return array
 
-    def touch(self, machine: Machine, actor: Actor, view: View, writes: bool, owners: Owners | None = None) -> None:
+    def touch(self, machine: Machine, actor: Actor, view: OnChip, writes: bool, owners: Owners | None = None) -> None:
         if tracker := self.run.tracker:
             place(machine, actor)
             tracker.touch_chip(machine, actor, self.cta, self.cells, Touch(view, owners, writes))
 
 
-class Warps:
-    """The warps of one partition, as the machine's program. The translated code gets it as `w`.
-
-    `lines` gives the kernel's own lines for each line of that code.
-    """
+class Program:
+    """What the machine runs as one role of a compiled kernel. Translated code gets it as `w`."""
 
     machine: Machine
     role: Role
     gi_yieldfrom = None
-    last_sites: tuple[Site, ...] = ()
 
-    def __init__(self, run: Run, cta: Cta, lines: list[tuple[Site, ...]], life: Callable[[Warps], Steps]) -> None:
-        self.run, self.chip, self.rank, self.lines = run, cta[run.chips], cta.rank, lines
-        self.memory, self.barriers = run.memory, self.chip.barriers
-        self.frames: list[FrameType] = []
+    def __init__(self, run: Run, cta: Cta) -> None:
+        self.run, self.chip, self.rank, self.memory = run, cta[run.chips], cta.rank, run.memory
         self.fetches: list[Lanes] = []  # loads into registers that nothing has used yet
-        self.unawaited_sums: deque[Array | None] = deque()
         self.unawaited_stores = 0
         self.last_store: Op | None = None
         self.unpublished: list[Footprint] = []
+        self.last_poll: tuple[object, int] | None = None
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        raise NotImplementedError
+
+    def fence(self, acquires: bool, releases: bool) -> None:
+        if observer := self.machine.observer:
+            observer.ordered(self.role, acquires, releases)
+
+
+class Warps(Program):
+    """The warps of one partition. `lines` gives the kernel's own lines for each line of their translated code."""
+
+    last_sites: tuple[Site, ...] = ()
+
+    def __init__(self, run: Run, cta: Cta, lines: list[tuple[Site, ...]], life: Callable[[Warps], Steps]) -> None:
+        super().__init__(run, cta)
+        self.lines, self.barriers = lines, self.chip.barriers
+        self.frames: list[FrameType] = []
+        self.unawaited_sums: deque[Array | None] = deque()
         self.has_stored = True  # since its last MMA, so that the next one begins a tile
         self.retired: list[Barrier] | None = None  # while a lap is collected: the barriers that it invalidates
-        self.last_poll: tuple[object, int] | None = None
         self.send = life(self).send
 
     @property
@@ -173,10 +187,6 @@ class Warps:
         """`bar.sync` among the partition's own warps."""
         if observer := self.machine.observer:
             observer.synced(self.role)
-
-    def fence(self, acquires: bool, releases: bool) -> None:
-        if observer := self.machine.observer:
-            observer.ordered(self.role, acquires, releases)
 
     def end(self) -> None:
         """Lets go of the kernel's variables and, as its cluster's last role, of the memory on chip. Both are large,

@@ -1,5 +1,6 @@
 """The timed run of one call, and its result."""
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -39,17 +40,17 @@ def time_call(call: Call, options: Options, recording: Recording | None) -> Time
         return [call.start(repeats=engine == "core" and not (recording and recording.zoom_sm is not None))[1]]
 
     run = functools.lru_cache(1)(lambda clock_mhz: run_launches(start, options, clock_mhz, recording))
-    filled = min(1.0, call.clusters * size / gpu.num_sms) if code.dots else 0.0
+    filled = min(1.0, call.clusters * size / gpu.num_sms) if code.main_mma else 0.0
     guess, launch = loaded_clock_mhz(gpu, USUAL_ACTIVITY * filled), call.launch(())
     costs = Costs(launch, options)
     tally, clock_mhz = settle_clock(costs, run, guess, repeats=MAX_REPEATS, reads_clock=code.reads_clock)
     assert call.latest
     result = result_of(_summary(call, call.latest, options, tally), launch, options, tally, clock_mhz)
-    return Timed(result, call.latest, tally.resumes)
+    return Timed(dataclasses.replace(result, tiles=result.tiles // code.sharers), call.latest, tally.resumes)
 
 
 def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
-    compiled, dot, notes = call.code.compiled, call.code.main_dot, []
+    compiled, dot, notes = call.code.compiled, call.code.main_mma, []
     config: dict[str, object] = {"gpu": call.resources.gpu.name}
     if spilled := compiled.spilled_bytes:
         notes.append(f"Each thread spills {spilled} bytes, which it is taken to store and reload at each multiply.")

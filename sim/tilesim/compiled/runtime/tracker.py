@@ -10,7 +10,7 @@ from tilesim.compiled.runtime.ownership import Owners, Touch
 from tilesim.compiled.runtime.records import NEVER_WRITTEN, RESULT, SCRATCH, UNTOUCHED, Act, Record, Region
 from tilesim.compiled.runtime.regions import RegionMap
 from tilesim.compiled.runtime.shapes import Array
-from tilesim.compiled.runtime.views import View
+from tilesim.compiled.runtime.views import OnChip
 from tilesim.machine.findings import report
 from tilesim.machine.machine import Machine
 from tilesim.machine.state import Accumulator, Actor, Buffer, Cta, GlobalBuffer
@@ -41,7 +41,7 @@ class AccessTracker:
         self.has_atomics = False
         self.garbage_reads: dict[Allocation, tuple[Step, np.dtype[Any]]] = {}
 
-    def cells(self, cta: Cta, known: dict[tuple[bool, int], Any], view: View) -> list[Any]:
+    def cells(self, cta: Cta, known: dict[tuple[bool, int], Any], view: OnChip) -> list[Any]:
         """`known` holds the CTA's cells so far."""
         cells = []
         for label in self.region_map.labels(view):
@@ -60,7 +60,7 @@ class AccessTracker:
     def touch_chip(
         self, machine: Machine, actor: Actor, cta: Cta, known: dict[tuple[bool, int], Any], touch: Touch
     ) -> None:
-        assert isinstance(touch.place, View)
+        assert isinstance(touch.place, OnChip)
         if not machine.observer:
             self.region_map.labels(touch.place)
             return

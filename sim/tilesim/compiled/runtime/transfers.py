@@ -11,7 +11,7 @@ from tilesim.compiled.runtime.ownership import Owners, Touch
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.records import RESULT, SCRATCH
 from tilesim.compiled.runtime.shapes import Split
-from tilesim.compiled.runtime.state import Warps
+from tilesim.compiled.runtime.state import Program, Warps
 from tilesim.compiled.runtime.views import View
 from tilesim.machine.boxes import BoxCopy, BoxLoad, Fetch, Put
 from tilesim.machine.launch import Rows
@@ -35,7 +35,7 @@ class Access:
     def state(self) -> int:
         return SCRATCH if self.holds_timings else RESULT
 
-    def lanes(self, w: Warps, pointers: Pointers, mask: Any, verb: str, other: Any = None) -> Lanes:
+    def lanes(self, w: Program, pointers: Pointers, mask: Any, verb: str, other: Any = None) -> Lanes:
         split = self.split
         if not split.is_whole:
             box = split.box(w.rank)
@@ -46,7 +46,7 @@ class Access:
             lanes.fill = own_part(other, split, w.rank)
         return lanes
 
-    def result(self, w: Warps, values: Any) -> Any:
+    def result(self, w: Program, values: Any) -> Any:
         return from_own_part(values, self.split, w.rank) if self.split.shape else as_scalar(values)
 
 
@@ -57,7 +57,7 @@ def load(w: Warps, access: Access, lanes: Lanes) -> Any:
     return access.result(w, lanes.read()) if access.moves else None
 
 
-def fetch(w: Warps) -> Fetch:
+def fetch(w: Program) -> Fetch:
     footprints, w.fetches = w.fetches, []
     boxes, rows = [lanes.box for lanes in footprints], [lanes.rows() for lanes in footprints]
     return Fetch(boxes, rows, any(lanes.shape for lanes in footprints))

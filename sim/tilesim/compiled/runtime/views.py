@@ -120,3 +120,20 @@ def _dense_strides(shape: Shape, itemsize: int, column_major: bool) -> Shape:
         *outer, across, down = _dense_strides((*shape[:-2], shape[-1], shape[-2]), itemsize, False)
         return (*outer, down, across)
     return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+class Span:
+    """Any units of shared or tensor memory, for code that has addresses and no types. A view's units are bytes."""
+
+    def __init__(self, name: str, in_tmem: bool, units: Array) -> None:
+        self.in_tmem, self.units, self.nbytes, self.offset = in_tmem, units, len(units), int(units[0])
+        self.shared, self.idx = Shared[Any](name, lambda *_: None), None
+
+    def __repr__(self) -> str:
+        return self.shared.name
+
+    def byte_indices(self) -> Array:
+        return self.units
+
+
+OnChip = View | Span

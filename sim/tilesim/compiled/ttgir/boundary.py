@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilesim.compiled.runtime.footprints import Descriptor
-from tilesim.compiled.runtime.memory import GlobalMemory
+from tilesim.compiled.runtime.host_tensors import HostTensors
 from tilesim.compiled.runtime.numbers import as_scalar, wrap
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.views import View
@@ -17,7 +17,7 @@ from tilesim.compiled.ttgir.irtypes import Type, split_of
 VIEW_OPS = ("ttng.tmem_subslice", *(f"ttg.memdesc_{name}" for name in ("subslice", "trans", "reshape", "reinterpret")))
 
 
-def argument(type_: Type, memory: GlobalMemory, name: str, value: Any) -> Any:
+def argument(type_: Type, memory: HostTensors, name: str, value: Any) -> Any:
     if type_.kind == "descriptor":
         strides = [stride * type_.dtype.itemsize for stride in value.strides]
         rounds = getattr(value, "round_f32_to_tf32", False)
@@ -28,7 +28,7 @@ def argument(type_: Type, memory: GlobalMemory, name: str, value: Any) -> Any:
     return as_scalar(np.array(value, type_.dtype)) if type_.is_float else wrap(int(value), type_.bits)
 
 
-def _pointer(memory: GlobalMemory, name: str, value: Any, *extent: Any) -> Pointers:
+def _pointer(memory: HostTensors, name: str, value: Any, *extent: Any) -> Pointers:
     if value is None or isinstance(value, int):
         return Pointers(None, value or 0)
     return Pointers(memory.register(name, value, *extent), value.data_ptr())

@@ -5,11 +5,15 @@ source except as a quoted string.
 """
 
 import functools
+import math
 import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tilesim.compiled.runtime import barriers, cancel, numbers, tensor, transfers
-from tilesim.compiled.runtime.launch import Code
+from tilesim.compiled.runtime.host_tensors import HostTensors
+from tilesim.compiled.runtime.launch import Code, MainMma
 from tilesim.compiled.runtime.partitions import Crew, refusal
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.ttgir import assembly, boundary, rules
@@ -30,7 +34,14 @@ _COMBINING = ("tt.reduce", "tt.scan", "tt.map_elementwise")
 _RETURNS = ("tt.return", "ttg.warp_yield", "ttg.warp_return", *(f"{name}.return" for name in _COMBINING))
 
 
-def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) -> Code:
+@dataclass(frozen=True)
+class Translated(Code):
+    """Each of `parameters` turns an argument into what the kernel takes."""
+
+    parameters: Sequence[Callable[[HostTensors, str, Any], Any]] = ()
+
+
+def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) -> Translated:
     """Raises `InputError` with the op's name and line for anything that is not modelled, reachable or not."""
     flow = Flow(compiled.module, _has_effect)
     out = _Translator(compiled, flow, arithmetic or flow.steers_by_data(), is_checked)
@@ -44,14 +55,12 @@ def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) ->
     exec(compile("\n".join(out.source), f"{TRANSLATED}{compiled.name}>", "exec"), out.namespace)
     kernel: Any = out.namespace[out.functions[compiled.name]]
     parameters = flow.functions[compiled.name].regions[0][0].arguments
-    return Code(
+    main = max(out.dots, key=lambda dot: math.prod(dot.shape[:3]), default=None)
+    return Translated(
         compiled=compiled,
-        kernel=kernel,
+        programs=functools.partial(out.crew.programs, kernel, role_names(flow, compiled.is_gluon), out.lines),
         parameters=[functools.partial(boundary.argument, value.type) for value in parameters],
-        lines=out.lines,
-        crew=out.crew,
-        roles=role_names(flow, compiled.is_gluon),
-        dots=out.dots,
+        main_mma=main and MainMma(main.shape, main.element),
         tmem_bytes=out.tmem_bytes,
         arithmetic=out.arithmetic,
         spins=bool(out.polls),

@@ -51,6 +51,7 @@ def execute(
     ],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="ARGS", help="The program's own, after --.")] = None,
     arithmetic: Annotated[bool, option("Compute Triton's results. Without, large problems time fast.")] = True,
+    ptx: Annotated[bool, option("Run Triton's kernels from their PTX too.", None, "--ptx")] = False,
     nvcc: Annotated[str, option("More flags for nvcc, such as '-Iinclude -DTILE=128'.", "FLAGS")] = "",
     json: Annotated[bool, option("Print JSON; the program's output goes to stderr.", None, "--json")] = False,
     *,
@@ -77,7 +78,8 @@ def execute(
 
     if is_script := not is_program(script):
         read_text(script)
-    _simulate(script, run, json, files, arithmetic=arithmetic, triton=is_script, **checks.keywords(), **parameters)
+    ways = {"arithmetic": arithmetic, "ptx": ptx, "triton": is_script}
+    _simulate(script, run, json, files, **ways, **checks.keywords(), **parameters)
 
 
 @_with_conditions

@@ -1,6 +1,6 @@
 """Who waits for what, when nothing can move."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.barriers import Wait
@@ -31,8 +31,7 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
     if len(stuck) > len(shown):
         alike = " at the same lines" * (len(kinds) == len(shown))
         notes.append(f"Other clusters stuck{alike}: {len(stuck) - len(shown)}.")
-    waits = (role.step(role.op.explain(role) if role.op else "has not run") for roles in shown for role in roles)
-    steps = _own_first(waits)
+    steps = _own_first(step for roles in shown for step in _waits(roles))
     if any(map(_spins, (role for roles in stuck for role in roles))):
         notes += dict.fromkeys(line for roles in shown for role in filter(_spins, roles) for line in _last_write(role))
         notes += [NO_ROOM.format(unlaunched)] * bool(unlaunched)
@@ -42,6 +41,16 @@ def diagnose_hang(clusters: Iterable[Cluster], unlaunched: int) -> Violation:
     count = sum(map(len, stuck))
     message = f"{count} roles wait, and nothing can wake them" if count > 1 else "a role waits, and nothing can wake it"
     return Violation("deadlock", message, steps, tuple(notes))
+
+
+def _waits(roles: Iterable[Role]) -> Iterator[Step]:
+    """Single warps of a CTA that wait alike are one step."""
+    alike: dict[object, list[Step]] = {}
+    for role in roles:
+        step = role.step(role.op.explain(role) if role.op else "has not run")
+        alike.setdefault((role.cta, step.what, step.stack) if role.name.startswith("warp ") else role, []).append(step)
+    for first, *others in alike.values():
+        yield Step(f"{first.role}, like {len(others)} more," if others else first.role, first.what, first.stack)
 
 
 def _spins(role: Role) -> bool:

@@ -77,7 +77,7 @@ def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, 
         waves=summary.num_work / (summary.max_workers or seats * (occupancy if launch.grid > seats else 1)),
         dram_share=tally.dram_bytes / gpu.dram_bytes_per_us / time_us,
         l2_share=tally.l2_bytes / gpu.l2_bytes_per_cycle / clock_mhz / time_us,
-        empty_tiles=(tally.empty_ids + space.num_work) * size - space.num_tiles if space else 0,
+        empty_tiles=tally.empty_ids * size + (space.num_work * size - space.num_tiles if space else 0),
         relaunches=max(0, tally.clusters_launched - seats * occupancy),
     )
     return Result(

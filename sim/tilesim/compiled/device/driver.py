@@ -8,6 +8,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from tilesim.compiled.device import triton_ptx
 from tilesim.compiled.device.launcher import Launcher, Settings
 from tilesim.compiled.runtime.host_tensors import HostTensors
 from tilesim.compiled.runtime.launch import Call
@@ -73,6 +74,9 @@ class Device(Launcher):
         settings = self.settings
         if metadata.target.arch // 10 != self.capability[0]:
             raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
+        if settings.ptx:
+            x, y, z = map(int, grid)
+            return self.run_ptx(*triton_ptx.launch_of(source, metadata, (x, y, z), arguments)) if x * y * z else None
         code = _code_of(source, metadata, settings.arithmetic, settings.schedules > 0)
         memory, flat = HostTensors(), compiler.flatten_arguments(source, arguments)
         taken = [take(memory, *given) for given, take in zip(flat, code.parameters, strict=True)]

@@ -21,7 +21,8 @@ FIRST_ADDRESS, GAP = 0x7F00_0000_0000, 1 << 21
 TYPES: dict[str, np.dtype[Any]] = {
     **{f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)},
     **{f"{prefix}{bits}": np.dtype(f"f{bits // 8}") for prefix in ("f", "fp") for bits in (16, 32, 64)},
-    "bf16": np.dtype(ml_dtypes.bfloat16), "fp8": np.dtype(ml_dtypes.float8_e4m3fn),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "fp8": np.dtype(ml_dtypes.float8_e4m3fn),
 }
 
 _Count = Annotated[int, Field(strict=True, ge=0, lt=2**40)]

@@ -37,6 +37,7 @@ class Settings:
     full_outputs: bool
     budget: Budget
     dropped: frozenset[Assumption] = frozenset()
+    ptx: bool = False
 
 
 class Launcher:

@@ -84,6 +84,7 @@ def simulated_gpu(
     seconds: float | None = None,
     progress: Callable[[str], object] | None = None,
     drop: str | Iterable[str] = (),
+    ptx: bool = False,
     triton: bool = True,
     **conditions: Any,
 ) -> Iterator[SimulatedGpu]:
@@ -99,9 +100,9 @@ def simulated_gpu(
     GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz`,
     `sm_spread` and `engine`.
 
-    CuTe DSL kernels, and those of `run_ptx` and `run_program`, go through PTX and compute no results. If one steals, it
-    is taken to rely on ids that come in order, unless `drop` is "in-order". Without `triton`, only those two methods
-    launch anything, and torch is not needed.
+    CuTe DSL kernels, and those of `run_ptx` and `run_program`, go through PTX and compute no results. With `ptx`, so
+    do Triton's. If such a kernel steals, it is taken to rely on ids that come in order, unless `drop` is "in-order".
+    Without `triton`, only those two methods launch anything, and torch is not needed.
     """
     options = _options(gpu, conditions)
     description = load_gpu(options.gpu)
@@ -124,7 +125,7 @@ def simulated_gpu(
 
     recording = Recording(sm, roles) if timeline or roles or sm is not None else None
     schedules, budget = schedules * (check or full_outputs), Budget(seconds or math.inf, progress)
-    checks = schedules, seed, kinds_named(allow), full_outputs, budget, Assumption.named(drop)
+    checks = schedules, seed, kinds_named(allow), full_outputs, budget, Assumption.named(drop), ptx
     launcher = Launcher(Settings(description, options, arithmetic, recording, *checks), report)
     with _serving_python(launcher, patch_torch) if triton else contextlib.nullcontext(launcher) as device:
         handle = SimulatedGpu(description, device.num_sms)
@@ -143,13 +144,13 @@ def _serving_python(launcher: "Launcher", patch_torch: bool) -> Iterator["Launch
             f"the simulated GPU needs the kernel extra, and lacks {', '.join(missing)}; "
             "in tilesim's source folder, run: pip install '.[kernel]'"
         )
-    from tilesim.compiled.device import driver, torch_cuda
+    from tilesim.compiled.device import cute_dsl, driver, torch_cuda
     from tilesim.compiled.ttgir import compiler
 
     compiler.require_supported_release()
     device = driver.Device(launcher.settings, launcher.report)
     patched = torch_cuda.standing_in_for_cuda(device) if patch_torch else contextlib.nullcontext()
-    with compiler.active_driver(device), patched:
+    with compiler.active_driver(device), patched, cute_dsl.capturing(device):
         yield device
 
 

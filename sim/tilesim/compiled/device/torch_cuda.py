@@ -89,6 +89,7 @@ def standing_in_for_cuda(device: Device) -> Iterator[None]:
         "get_device_name": properties.name,
         "is_bf16_supported": True,
         "is_current_stream_capturing": False,
+        "current_stream": SimpleNamespace(cuda_stream=0, synchronize=_answering(None)),
         "device": contextlib.nullcontext(),
         **dict.fromkeys(("synchronize", "set_device", "empty_cache", "_lazy_init")),
     }

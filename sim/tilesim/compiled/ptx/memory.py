@@ -1,15 +1,29 @@
 """Loads, stores and atomics. Integers that can steer the kernel are kept, and data only has its place noted."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from tilesim.compiled.ptx.state import SPACE_SHIFT, SPACES, Bytes, shared_span
+from tilesim.compiled.ptx.state import OFFSET_MASK, SPACE_SHIFT, SPACES, Bytes, shared_span
 from tilesim.compiled.ptx.synchronisation import read_response
-from tilesim.compiled.ptx.values import DATA, UNSET, WARP, Unknown, Value, distinct, each, known, lanes, members, spread
+from tilesim.compiled.ptx.values import (
+    ALL_LANES,
+    DATA,
+    UNSET,
+    WARP,
+    Lanes,
+    Unknown,
+    Value,
+    distinct,
+    each,
+    known,
+    lanes,
+    members,
+    spread,
+)
 from tilesim.compiled.ptx.warp import Warp
 from tilesim.compiled.runtime import atomics, probes
 from tilesim.compiled.runtime.footprints import Lanes as Elements
@@ -119,42 +133,49 @@ def load(w: Warp, mask: int, space: str, address: Value, size: int, count: int) 
     if space in ("param", "local"):
         read = functools.partial(load_local, w, mask) if space == "local" else functools.partial(parameter, w)
         return [read(address + i * size, size) for i in range(count)]
-    rows = addresses_of(mask, address, nbytes)
-    whole = yield from (_load_shared if space == "shared" else _load_global)(w, mask, address, nbytes, size)
-    return [_by_lane(mask, [whole[at](i * size, size) for at in rows]) for i in range(count)]
-
-
-def _field(value: Value, start: int, size: int) -> Value:
-    return value >> 8 * start & (1 << 8 * size) - 1
-
-
-def _load_shared(w: Warp, mask: int, address: Value, nbytes: int, size: int) -> Steps:
-    """Gives, for each address, what reads a field from there on."""
-    yield from _touch_shared(w, mask, address, nbytes, False)
-    found: dict[int, Any] = {}
-    for (at,) in distinct(mask, address):
-        cta, offset = w.place(at, nbytes)
-        state, within = cta[w.grid.ctas], offset % RESPONSE_BYTES
-        if cta is w.cta and offset - within in state.responses:
-            found[at] = functools.partial(_field, (yield from read_response(w, offset - within)) >> 8 * within)
-        else:
-            found[at] = lambda start, size, memory=state.known, offset=offset: memory.load(offset + start, size)
-    return found
-
-
-def _load_global(w: Warp, mask: int, address: Value, nbytes: int, size: int) -> Steps:
-    footprint = elements(w, mask, address, nbytes, np.dtype(f"i{min(size, 8)}"), "reads")
-    found: dict[int, Any] = {}
-    for (at,) in distinct(mask, address):
-        allocation = w.memory.holding(at, "reads")
-        value = int.from_bytes(allocation.bytes[at - allocation.start :][:nbytes].tobytes(), "little")
-        found[at] = functools.partial(_field, DATA if w.grid.holds_data(allocation, at) else value)
+    if space == "shared":
+        return (yield from _load_shared(w, mask, address, size, count))
+    footprint, values = w.grid.cache.get(key := ("load", mask, address, size, count), (None, ()))
+    if not footprint or not footprint.origin or footprint.origin.initial is not None or footprint.origin in w.grid.data:
+        footprint = elements(w, mask, address, nbytes, np.dtype(f"i{min(size, 8)}"), "reads")
+        values = _fields(mask, address, size, count, functools.partial(_global_field, w, size))
+        w.grid.cache[key] = footprint, values
     w.run.read(w.machine, w.role, footprint)
     w.fetches.append(footprint)
     op = fetch(w)
     op.is_tensor = len(op.boxes) > 1
     yield op
-    return found
+    return values
+
+
+def _fields(mask: int, address: Value, size: int, count: int, read: Callable[[int], Value]) -> list[Value]:
+    rows = addresses_of(1 if address.__class__ is int else mask, address, size * count)
+    if address.__class__ is int:
+        return [read(address + i * size) for i in range(count)]
+    return [_by_lane(mask, [read(at + i * size) for at in rows]) for i in range(count)]
+
+
+def _global_field(w: Warp, size: int, address: int) -> Value:
+    allocation = w.memory.holding(address, "reads")
+    if w.grid.holds_data(allocation, address):
+        return DATA
+    return int.from_bytes(allocation.bytes[address - allocation.start :][:size].tobytes(), "little")
+
+
+def _load_shared(w: Warp, mask: int, address: Value, size: int, count: int) -> Steps:
+    yield from _touch_shared(w, mask, address, size * count, False)
+    responses = {}
+    for (at,) in distinct(mask, address) if w.state.responses else ():
+        if (start := at - at % RESPONSE_BYTES) & ALL_LANES ^ w.window in w.state.responses and start not in responses:
+            responses[start] = yield from read_response(w, start & OFFSET_MASK)
+
+    def read(at: int) -> Value:
+        if (response := responses.get(at - at % RESPONSE_BYTES)) is not None:
+            return response >> 8 * (at % RESPONSE_BYTES) & (1 << 8 * size) - 1
+        cta, offset = w.place(at, size)
+        return cta[w.grid.ctas].known.load(offset, size)
+
+    return _fields(mask, address, size, count, read)
 
 
 def load_data(w: Warp, mask: int, space: str, address: Value, size: int, count: int) -> Steps:
@@ -178,13 +199,7 @@ def store(w: Warp, mask: int, space: str, address: Value, size: int, *values: Va
     if space == "param":
         raise Violation("undefined", "a kernel's parameters cannot be written")
     if space == "shared":
-        yield from _touch_shared(w, mask, address, nbytes, True)
-        if any(value is not DATA for value in values):
-            for lane, at in zip(members(mask), addresses_of(mask, address, nbytes), strict=True):
-                cta, offset = w.place(at, nbytes)
-                for i, value in enumerate(values):
-                    cta[w.grid.ctas].known.store(offset + i * size, size, spread(value)[lane])
-        return None
+        return (yield from _store_shared(w, mask, address, size, values))
     rows = [[spread(value)[lane] for value in values] for lane in members(mask)] if DATA not in values else [[DATA]]
     is_known = size <= 8 and not any(value.__class__ is Unknown for row in rows for value in row)
     footprint = elements(
@@ -197,6 +212,27 @@ def store(w: Warp, mask: int, space: str, address: Value, size: int, *values: Va
     w.run.touch(w.machine, w.role, Touch(footprint, None, True))
     yield Put(footprint.box)
     return None
+
+
+def _store_shared(w: Warp, mask: int, address: Value, size: int, values: Sequence[Value]) -> Steps:
+    """To store what is there already is no access. Compilers have every warp store a value that they share."""
+    fields = []
+    if any(value is not DATA for value in values):
+        is_uniform = address.__class__ is int and not any(value.__class__ is Lanes for value in values)
+        storing = mask & -mask if is_uniform else mask
+        for lane, at in zip(members(storing), addresses_of(storing, address, size * len(values)), strict=True):
+            cta, offset = w.place(at, size * len(values))
+            state = cta[w.grid.ctas]
+            fields += [
+                (state, offset + i * size, spread(value)[lane] & (1 << 8 * size) - 1) for i, value in enumerate(values)
+            ]
+    if not fields or any(
+        value.__class__ is Unknown or value != state.known.load(at, size) or at - at % RESPONSE_BYTES in state.responses
+        for state, at, value in fields
+    ):
+        yield from _touch_shared(w, mask, address, size * len(values), True)
+        for state, at, value in fields:
+            state.known.store(at, size, value)
 
 
 def _as_array(values: Any, size: int) -> Any:

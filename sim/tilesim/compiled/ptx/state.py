@@ -104,7 +104,7 @@ class CtaState:
     """`responses` has the offsets that a `try_cancel` has been told to write, and nothing has stored to since."""
 
     def __init__(self, warps: int) -> None:
-        self.known, self.live_warps = Bytes(), warps
+        self.known, self.live_warps, self.has_multiplied = Bytes(), warps, False
         self.responses: set[int] = set()
         self.named: dict[tuple[int, int], NamedBarrier] = {}
         self.tmem: dict[int, int] = {}  # the columns of each allocation, by its first

@@ -99,6 +99,7 @@ def peek(w: Warp, site: int, mask: int, address: Value, parity: Value) -> bool |
         return True
     w.last_asked, w.num_peeks = (site, question), w.num_peeks + 1
     w.asked[question] = w.asked.get(question, 0) + 1
+    w.run.has_probed = True
     is_looked_at = w.machine.observer and (w.num_peeks + w.cta.cluster_idx) % 3
     return None if is_looked_at or w.asked[question] > MAX_VAIN_TESTS else False
 
@@ -116,7 +117,7 @@ def test(w: Warp, mask: int, address: Value, parity: Value) -> Steps:
 
 
 def _named(w: Warp, key: tuple[int, int], name: str) -> NamedBarrier:
-    state, shared = w.cta[w.grid.ctas], w.grid.cache.setdefault(name, Shared[Any](name, lambda *_: None))
+    state, shared = w.state, w.grid.cache.setdefault(name, Shared[Any](name, lambda *_: None))
     if key not in state.named:
         state.named[key] = NamedBarrier(shared, w.cta, None, key[1] or state.live_warps)
     return state.named[key]

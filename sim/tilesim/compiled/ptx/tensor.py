@@ -138,6 +138,7 @@ def issue_mmas(w: Warp) -> None:
     for _, kind, _, step in pending:
         by_kind.setdefault(kind, []).append(step)
     site, first, adds, _ = pending[0]
+    w.state.has_multiplied = True
     w.settle(site)
     for i, (kind, steps) in enumerate(by_kind.items()):
         (readers := grid.habits.a_operands[steps[0][1]]).add(
@@ -211,7 +212,7 @@ def multiply_registers(w: Warp, _: int, products: int, bits: int) -> Ops:
     """`mma.sync`. The products are taken to be those of one warp's square part of a tile."""
     side = 64 if products >= 64 * 64 * 16 else 32
     shape = MmaShape(side, side, max(1, products // side**2), bits, False, "mma.sync", 1)
-    w.grid.habits.main_mma = w.grid.habits.main_mma or shape
+    w.grid.habits.main_mma, w.state.has_multiplied = w.grid.habits.main_mma or shape, True
     return (Multiply(shape, None, None, False, _useful),)
 
 
@@ -236,7 +237,7 @@ def allocated(w: Warp, cta: Cta, rows: tuple[int, ...], first: int, columns: int
 def allocate(w: Warp, mask: int, address: Value, count: Value, pair: bool) -> Steps:
     at, columns = uniform(mask, address, count)
     yield AllocTmem(_whole(columns), pair)
-    (cta, offset), state = w.place(at, 4), w.cta[w.grid.ctas]
+    (cta, offset), state = w.place(at, 4), w.state
     taken = {column for start, size in state.tmem.items() for column in range(start, start + size)}
     first = next(
         (start for start in range(0, TMEM_COLUMNS, columns) if taken.isdisjoint(range(start, start + columns))), 0
@@ -260,7 +261,7 @@ def free(w: Warp, mask: int, address: Value, count: Value, pair: bool) -> Steps:
         for cta in (w.cta, w.machine.require_pair(w.role, "a 2-CTA dealloc")) if pair else (w.cta,):
             w.machine.update(w.role, w.run.tracker.cells(cta, cta[w.run.chips].cells, span))
     yield FreeTmem(columns, (), pair)
-    w.cta[w.grid.ctas].tmem.pop(first, None)
+    w.state.tmem.pop(first, None)
 
 
 class _TmemAccess(AsyncOp):

@@ -54,7 +54,12 @@ class Lanes:
 
 def lanes(values: Iterable[Value]) -> Value:
     listed = tuple(values)
-    return listed[0] if listed.count(listed[0]) == WARP else Lanes(listed)
+    return listed[0] if listed.count(listed[0]) == WARP else _shared(listed, listed[0].__class__)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _shared(values: tuple[Value, ...], _: type) -> Lanes:
+    return Lanes(values)
 
 
 def spread(value: Value) -> tuple[Value, ...]:

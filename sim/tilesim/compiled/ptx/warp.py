@@ -18,6 +18,7 @@ from tilesim.compiled.runtime.partitions import Begin, refusal, see_out
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.runtime.state import Program, Steps
 from tilesim.compiled.runtime.views import Span
+from tilesim.machine.control import Skip
 from tilesim.machine.instructions import Instructions, Issue
 from tilesim.machine.named_barriers import Signal
 from tilesim.machine.op import Op
@@ -88,6 +89,7 @@ class Warp(Program):
         super().__init__(grid.run, cta)
         self.grid, self.code, self.idx, self.cta, self.specials = grid, code, idx, cta, specials(cta, idx)
         self.alive: int = self.specials["alive"]
+        self.state = cta[grid.ctas]
         self.window = cta.rank << RANK_SHIFT
         self.effects: list[Effect] = []
         self.site = self.cost = self.drained = self.num_peeks = 0
@@ -239,12 +241,18 @@ class Warp(Program):
             raise refusal(error, self.sites) from None
         self.unawaited_stores = self.store_groups.issued - self.store_groups.awaited
         yield from see_out(self)
-        yield from self._leave_barriers()
+        yield from self._leave()
 
-    def _leave_barriers(self) -> Steps:
-        """A barrier of the whole CTA counts only the warps that have not exited."""
-        state = self.cta[self.grid.ctas]
+    def _leave(self) -> Steps:
+        """A barrier of the whole CTA counts only the warps that have not exited. A cluster that never multiplies was empty."""
+        state, ctas = self.state, self.cta.cluster.ctas
         state.live_warps -= 1
+        if (
+            not state.live_warps
+            and self.grid.habits.main_mma
+            and not any(cta[self.grid.ctas].has_multiplied for cta in ctas)
+        ):
+            yield Skip(self.cta.cluster_idx)
         for (_, count), barrier in state.named.items():
             if not count and barrier.arrived and len(barrier.arrived) == state.live_warps:
                 yield Signal(barrier)

@@ -29,13 +29,13 @@ class Allocation:
         self.start, self.end, self.uncomputed = start, start + len(content), (0, 0)
         self.initial: Array | None = None
         self.extents: list[Extent] = []
-        self._unwritten: dict[np.dtype[Any], Array | None] = {}
+        self.unwritten_by_type: dict[np.dtype[Any], Array | None] = {}
 
     def unwritten(self, dtype: np.dtype[Any]) -> Array | None:
         """Which elements nothing had written before the launch, if there are any."""
-        if dtype not in self._unwritten:
-            self._unwritten[dtype] = unwritten.find(self.bytes if self.initial is None else self.initial, dtype)
-        return self._unwritten[dtype]
+        if dtype not in self.unwritten_by_type:
+            self.unwritten_by_type[dtype] = unwritten.find(self.bytes if self.initial is None else self.initial, dtype)
+        return self.unwritten_by_type[dtype]
 
     def widened(self, low: int, high: int) -> tuple[int, int]:
         """`uncomputed`, with these addresses too."""
@@ -81,6 +81,11 @@ class GlobalMemory:
 
     def written(self) -> list[Allocation]:
         return [allocation for allocation in self.allocations.values() if allocation.initial is not None]
+
+    def keep(self) -> None:
+        """What a launch has written is what the next one starts from."""
+        for allocation in self.allocations.values():
+            allocation.initial, allocation.unwritten_by_type = None, {}
 
     def snapshot(self) -> dict[Allocation, Array]:
         return {allocation: allocation.bytes.copy() for allocation in self.written()}

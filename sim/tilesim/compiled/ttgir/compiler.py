@@ -78,13 +78,15 @@ def file_of(source: Any) -> str:
     return str(source.fn.fn.__code__.co_filename) if hasattr(source, "fn") else ""
 
 
+def cached(source: Any, metadata: Any, suffix: str) -> Path:
+    if (path := get_cache_manager(metadata.hash).get_file(f"{source.name[:150]}.{suffix}")) is None:
+        raise InputError(f"Triton's cache has no {suffix.upper()} for {source.name}; unset TRITON_STORE_BINARY_ONLY")
+    return Path(path)
+
+
 def load(source: Any, metadata: Any) -> Compiled:
     """Reads a kernel that Triton has compiled, from its cache."""
-    cache = get_cache_manager(metadata.hash)
-    ttgir, cubin = (cache.get_file(f"{source.name[:150]}.{suffix}") for suffix in ("ttgir", "cubin"))
-    if ttgir is None or cubin is None:
-        raise InputError(f"Triton's cache has no TTGIR for {source.name}; unset TRITON_STORE_BINARY_ONLY")
-    text, settings = _before_llvm(ttgir, metadata)
+    text, settings = _before_llvm(str(cached(source, metadata, "ttgir")), metadata)
     # The cache is keyed by a kernel's text, so it may hold the path of another copy of the file.
     entry = next(op for op in parse_module(text).walk() if op.attributes.get("sym_name") == metadata.name)
     moved = {entry.sites[-1].file: file_of(source)} if file_of(source) and entry.sites else {}
@@ -94,7 +96,7 @@ def load(source: Any, metadata: Any) -> Compiled:
     barriers = functools.cache(lambda: barriers_by_line(text, _lowered(with_lines_as_places(text), metadata, settings)))
     if not hasattr(nvidia.passes.ttgpuir, "add_membar"):
         _insert_barriers(module, barriers())
-    registers, spilled_bytes = resources_of(Path(cubin).read_bytes())
+    registers, spilled_bytes = resources_of(cached(source, metadata, "cubin").read_bytes())
     return Compiled(
         name=metadata.name,
         module=module,

@@ -12,14 +12,21 @@ CORE_SOURCES := setup.py $(wildcard sim/tilesim/timing/core/*.[ch])
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Werror
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -O1
 SANITIZED := $(abspath build/sanitized)
+THEIRS := $(abspath $(VENV))/theirs
+OLDEST_DSL := $(THEIRS)/dsl-4.6.0
 
 # Packages are installed without bytecode, so the first import has to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-long test-triton test-sanitized lint bench bench-triton
+.PHONY: demo demo-quack quick test test-long test-cutlass test-triton test-sanitized lint bench bench-triton
 
 demo: $(VENV)/.installed
 	$(BIN)/tilesim compare scenarios/padded-grid.toml --plot out/padded-grid.png
+
+# It ends with status 1, since it finds the bug.
+demo-quack: $(OLDEST_DSL) $(THEIRS)/quack-0.6.1
+	PYTHONPATH=$(THEIRS)/quack-0.6.1:$(OLDEST_DSL):$(OLDEST_DSL)/nvidia_cutlass_dsl/dsl_packages \
+		$(BIN)/tilesim exec scenarios/cuda/quack_grouped.py --gpu b200 --check
 
 quick: $(VENV)/.core-built
 	$(BIN)/ruff check .
@@ -31,6 +38,10 @@ test: lint test-triton test-sanitized
 
 test-long: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(PYTEST) -m long
+
+test-cutlass: $(VENV)/.core-built $(addprefix $(THEIRS)/,dsl-4.6.0 dsl-4.9.1 cutlass-4.2.0.0) \
+		$(addprefix $(THEIRS)/quack-,0.6.0 0.6.1 0.6.2 0.6.5)
+	$(ONE_THREAD) TILESIM_THEIRS=$(THEIRS) $(PYTEST) tests/cutlass
 
 test-triton: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(PYTEST) tests/ttgir tests/tilegemm
@@ -80,3 +91,15 @@ $(VENV)/.kernel-installed: $(VENV)/.dev-installed
 	$(PIP) --no-deps --upgrade triton
 	$(PIP) --no-deps --upgrade --target $(OLDEST) triton==$(OLDEST_TRITON)
 	touch $@
+
+# Other people's kernels, each in a folder of its own. NVIDIA's licence for the CuTe DSL applies to whoever installs it.
+$(THEIRS)/dsl-%: | $(VENV)/.kernel-installed
+	$(PIP) --upgrade --target $@.part nvidia-cutlass-dsl==$* einops 'apache-tvm-ffi<0.2'
+	rm -rf $@.part/numpy*
+	mv $@.part $@
+
+$(THEIRS)/quack-%: | $(VENV)/.kernel-installed
+	$(PIP) --no-deps --target $@ quack-kernels==$*
+
+$(THEIRS)/cutlass-%: | $(VENV)/.kernel-installed
+	$(PIP) --no-deps --target $@ nvidia-cutlass==$*

@@ -115,5 +115,6 @@ def _could_wake(role: Role, roles: Sequence[Role]) -> list[Role]:
     if not isinstance(role.op, Wait | Sync | TestWait):
         return []
     names = role.op.barrier.shared.signallers
-    others = [other for other in roles if other.name in names and other is not role]
-    return others or ([role] if role.name in names else [])
+    arrived = role.op.barrier.arrived if isinstance(role.op, Sync) else []
+    others = [other for other in roles if other.name in names and other is not role and other not in arrived]
+    return others or ([role] if role.name in names and not arrived else [])

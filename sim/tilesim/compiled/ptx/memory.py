@@ -13,6 +13,7 @@ from tilesim.compiled.ptx.values import (
     ALL_LANES,
     DATA,
     UNSET,
+    UNWRITTEN,
     WARP,
     Lanes,
     Unknown,
@@ -24,7 +25,7 @@ from tilesim.compiled.ptx.values import (
     members,
     spread,
 )
-from tilesim.compiled.ptx.warp import Warp
+from tilesim.compiled.ptx.warp import Warp, quiet
 from tilesim.compiled.runtime import atomics, probes
 from tilesim.compiled.runtime.footprints import Lanes as Elements
 from tilesim.compiled.runtime.ownership import Touch
@@ -33,7 +34,7 @@ from tilesim.compiled.runtime.shapes import NotModelled, Split
 from tilesim.compiled.runtime.state import Steps
 from tilesim.compiled.runtime.transfers import Access, fetch
 from tilesim.compiled.runtime.views import Span
-from tilesim.machine.accesses import Hop
+from tilesim.machine.accesses import Fence, Hop
 from tilesim.machine.boxes import Put
 from tilesim.machine.clc import RESPONSE_BYTES
 from tilesim.machine.state import Cta
@@ -164,6 +165,8 @@ def _global_field(w: Warp, size: int, address: int) -> Value:
 
 def _load_shared(w: Warp, mask: int, address: Value, size: int, count: int) -> Steps:
     yield from _touch_shared(w, mask, address, size * count, False)
+    if w.run.tracker and address.__class__ is int and address & OFFSET_MASK in w.state.tmem_words:
+        yield Fence("shared")
     responses = {}
     for (at,) in distinct(mask, address) if w.state.responses else ():
         if (start := at - at % RESPONSE_BYTES) & ALL_LANES ^ w.window in w.state.responses and start not in responses:
@@ -173,11 +176,16 @@ def _load_shared(w: Warp, mask: int, address: Value, size: int, count: int) -> S
         if (response := responses.get(at - at % RESPONSE_BYTES)) is not None:
             return response >> 8 * (at % RESPONSE_BYTES) & (1 << 8 * size) - 1
         cta, offset = w.place(at, size)
-        return cta[w.grid.ctas].known.load(offset, size)
+        state = cta[w.grid.ctas]
+        is_unwritten = (
+            w.run.tracker and offset not in state.known and all(offset not in each.units for each in state.written)
+        )
+        return state.known.load(offset, size, UNWRITTEN if is_unwritten else UNSET)
 
     return _fields(mask, address, size, count, read)
 
 
+@quiet
 def load_data(w: Warp, mask: int, space: str, address: Value, size: int, count: int) -> Steps:
     """A load whose values nothing needs. From global memory, it takes its time at their first use."""
     if (space := _space_of(space, mask, address)) == "shared":
@@ -192,6 +200,7 @@ def use_loads(w: Warp, mask: int) -> Steps:
         yield fetch(w)
 
 
+@quiet
 def store(w: Warp, mask: int, space: str, address: Value, size: int, *values: Value) -> Steps:
     space, nbytes = _space_of(space, mask, address), size * len(values)
     if space == "local":
@@ -210,6 +219,7 @@ def store(w: Warp, mask: int, space: str, address: Value, size: int, *values: Va
     elif footprint.nbytes:
         w.grid.note_data(*footprint.box[:2])
     w.run.touch(w.machine, w.role, Touch(footprint, None, True))
+    w.deeds += 1
     yield Put(footprint.box)
     return None
 
@@ -267,7 +277,7 @@ def atomic(
     )
     pointers = from_addresses(np.array(starts, np.uint64).astype(np.int64))
     arrays = tuple(_as_array(row, size) if is_known else None for row in rows)
-    old = yield from atomics.perform(w, spec, pointers, True, arrays, w.turn)
+    old = yield from atomics.perform(w, spec, pointers, True, arrays, (w.site, w.deeds, w.registers[:]))
     return (_by_lane(mask, old.view(f"u{size}").tolist()) if is_known else DATA,)
 
 

@@ -71,10 +71,9 @@ def _move(out: Writer, found: Found) -> None:
     if isinstance(name := sources[0], str) and name in _CLOCKS:
         out.found.add("clock")
         return out.add("question", targets, out.question(memory.read_register, repr(name[1:]), _CLOCKS[name]))
-    parts = [
-        f"{out.value(source, bits // len(sources))} << {i * bits // len(sources)}" for i, source in enumerate(sources)
-    ]
-    whole, width = " | ".join(parts) if len(sources) > 1 else out.value(sources[0], bits), bits // len(targets)
+    narrow, width = bits // len(sources), bits // len(targets)
+    parts = [f"({out.value(source, narrow)} & {(1 << narrow) - 1}) << {i * narrow}" for i, source in enumerate(sources)]
+    whole = " | ".join(parts) if len(sources) > 1 else out.value(sources[0], bits)
     for i, target in enumerate(targets):
         out.assign(target, f"({whole}) >> {i * width} & {(1 << width) - 1}" if len(targets) > 1 else whole)
     return None
@@ -287,7 +286,7 @@ def _form(found: Found, name: str, is_used: bool) -> tuple[str, str, bool, bool]
 def _is_polled(out: Writer, found: Found) -> bool:
     """Whether it is an ordered access to one word, which may be a flag."""
     is_polled = bool(found["order"]) and not found["count"] and found["space"] in (None, "global")
-    out.found |= {"poll"} if is_polled and found[0].startswith(("ld", "atom")) else set()
+    out.polls |= {out.site} if is_polled else set()
     return is_polled
 
 
@@ -338,7 +337,7 @@ def _atomic(out: Writer, found: Found) -> None:
         values, size = ["DATA"], size * int(found["count"] or 1)
     else:
         values = [out.stored(each, 8 * size) for each in out.operands[first + 1 :][: 1 + (name == "cas")]]
-    out.found |= {"poll"} if name in ("cas", "exch") and first and found["order"] == "acquire" else set()
+    out.polls |= {out.site} if found["space"] != "shared" and (name in ("cas", "exch") or values == ["0"]) else set()
     place = repr(found["space"] or ""), out.address(out.operands[first]), size
     question = out.question(memory.atomic, *place, _form(found, name, True), *values)
     unused = out.emission(memory.atomic, *place, _form(found, name, False), *values)

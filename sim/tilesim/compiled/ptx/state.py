@@ -81,12 +81,10 @@ def tmem_span(rows: tuple[int, ...], first: int, columns: int) -> Span:
 class Bytes(dict[int, Value]):
     """The bytes of a memory that hold something known, by address."""
 
-    def load(self, address: int, size: int) -> Value:
+    def load(self, address: int, size: int, missing: Unknown = UNSET) -> Value:
         value = 0
         for i in range(size):
-            if (byte := self.get(address + i, UNSET)).__class__ is Unknown:
-                return byte
-            value |= byte << 8 * i
+            value |= (self.get(address + i, missing) & 255) << 8 * i
         return value
 
     def store(self, address: int, size: int, value: Value) -> None:
@@ -101,11 +99,16 @@ class Bytes(dict[int, Value]):
 
 
 class CtaState:
-    """`responses` has the offsets that a `try_cancel` has been told to write, and nothing has stored to since."""
+    """`responses` has the offsets that a `try_cancel` has been told to write, and nothing has stored to since.
+
+    `tmem_words` are where TMEM's addresses have been put. Triton lets TMA overwrite that with no fence, so none is asked.
+    """
 
     def __init__(self, warps: int) -> None:
         self.known, self.live_warps, self.has_multiplied = Bytes(), warps, False
         self.responses: set[int] = set()
+        self.written: set[Span] = set()  # in a check
+        self.tmem_words: set[int] = set()
         self.named: dict[tuple[int, int], NamedBarrier] = {}
         self.tmem: dict[int, int] = {}  # the columns of each allocation, by its first
 

@@ -1,11 +1,12 @@
 """mbarriers, named and cluster barriers, fences and Cluster Launch Control. A handler takes a warp and its lanes."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 from tilesim.compiled.ptx.state import shared_span
 from tilesim.compiled.ptx.values import FAILED_ID, WARP, Value, distinct, lifted, uniform
-from tilesim.compiled.ptx.warp import Warp, repeatable
+from tilesim.compiled.ptx.warp import Warp, quiet, repeatable
 from tilesim.compiled.runtime.barriers import REMOTE_IN_ORDER
 from tilesim.compiled.runtime.cancel import response_buffer
 from tilesim.compiled.runtime.shapes import NotModelled
@@ -26,6 +27,7 @@ from tilesim.machine.violation import Step, Violation
 
 MAX_VAIN_TESTS = 8  # of one barrier's phase, before a loop is taken to be polling several things
 SLEEP_CYCLES = 64  # whatever time is asked for
+_WRAPPERS = re.compile("barrier|pipeline")
 Ops = tuple[Op, ...]
 
 
@@ -36,7 +38,9 @@ def initialise(w: Warp, mask: int, address: Value, count: Value) -> Steps:
         if not 0 < arrivals <= MAX_COUNT:
             raise Violation("undefined", f"an mbarrier expects 1 to {MAX_COUNT} arrivals, not {arrivals}")
         if "(" not in barrier.shared.name:
-            site = next((site for site in reversed(sites) if "barrier" not in Path(site.file).name), sites[-1])
+            site = next(
+                (site for site in reversed(sites[:-1]) if not _WRAPPERS.search(Path(site.file).name)), sites[-1]
+            )
             barrier.shared.name += f" ({Path(site.file).name}:{site.line})"
         yield Init(barrier, arrivals)
         w.unfenced_init = Step(str(w.role), f"initialises {barrier}", sites)
@@ -99,9 +103,7 @@ def peek(w: Warp, site: int, mask: int, address: Value, parity: Value) -> bool |
         return True
     w.last_asked, w.num_peeks = (site, question), w.num_peeks + 1
     w.asked[question] = w.asked.get(question, 0) + 1
-    w.run.has_probed = True
-    is_looked_at = w.machine.observer and (w.num_peeks + w.cta.cluster_idx) % 3
-    return None if is_looked_at or w.asked[question] > MAX_VAIN_TESTS else False
+    return None if w.machine.observer or w.asked[question] > MAX_VAIN_TESTS else False
 
 
 def test(w: Warp, mask: int, address: Value, parity: Value) -> Steps:
@@ -110,7 +112,11 @@ def test(w: Warp, mask: int, address: Value, parity: Value) -> Steps:
     if is_polling:
         passes = yield TestWait(barrier, bit & 1)
     elif passes := (yield ReadPhase(barrier)) & 1 != bit & 1:
-        yield Wait(barrier, bit & 1)
+        w.run.has_probed = True
+        if passes := (w.num_peeks + w.cta.cluster_idx) % 3:
+            yield Wait(barrier, bit & 1)
+    elif w.machine.observer:
+        w.machine.observer.tested(w.role, barrier)
     if passes:
         del w.asked[address, parity]
     return (bool(passes),)
@@ -123,11 +129,13 @@ def _named(w: Warp, key: tuple[int, int], name: str) -> NamedBarrier:
     return state.named[key]
 
 
+@quiet
 def meet_whole_cta(w: Warp, mask: int, idx: Value) -> Ops:
     (number,) = uniform(mask, idx)
     return (Sync(_named(w, (number, 0), f"barrier {number}")),)
 
 
+@quiet
 @repeatable
 def meet(w: Warp, mask: int, idx: Value, threads: Value, blocks: bool) -> Ops:
     """To a timed run, a barrier with a count is an mbarrier, which the core keeps."""
@@ -165,6 +173,7 @@ def proxy_fence(w: Warp, mask: int, only: Any) -> Ops:
     return (Fence(only),)
 
 
+@quiet
 def memory_fence(w: Warp, mask: int, acquires: bool, releases: bool) -> None:
     w.fence(acquires, releases)
     w.unfenced_init = None if releases else w.unfenced_init

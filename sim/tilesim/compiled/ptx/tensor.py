@@ -12,6 +12,7 @@ from tilesim.compiled.ptx.warp import Warp, repeatable
 from tilesim.compiled.runtime.state import Steps
 from tilesim.compiled.runtime.tensor import COMMITS_AT_ONCE
 from tilesim.compiled.runtime.views import Span
+from tilesim.machine.accesses import Fence
 from tilesim.machine.findings import report
 from tilesim.machine.groups import Await, MmaWait
 from tilesim.machine.launch import MmaShape
@@ -245,6 +246,8 @@ def allocate(w: Warp, mask: int, address: Value, count: Value, pair: bool) -> St
     state.tmem[first], w.grid.habits.tmem_columns = columns, max(w.grid.habits.tmem_columns, len(taken) + columns)
     w.touch(w.role, cta, shared_span((offset,), 4), True)
     cta[w.grid.ctas].known.store(offset, 4, first)
+    state.tmem_words.add(offset)
+    yield Fence("shared")
 
 
 def _whole(columns: int) -> int:

@@ -52,6 +52,7 @@ def translate(kernel: Kernel, is_checked: bool) -> Translated:
             )
             raise InputError(f"{place}: {out.instruction.opcode}: {why}") from None
     keep_needed(out.statements)
+    out.found |= {"poll" for each in out.statements if each.kind == "question" and each.site in out.polls}
     blocks = blocks_of(out.statements, kernel.instructions)
     flow = Flow(blocks)
     source = [line for idx, block in enumerate(blocks) for line in _function(out, idx, block)]

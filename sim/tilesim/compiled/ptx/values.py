@@ -20,25 +20,42 @@ Value = Any
 
 
 class Unknown:
-    """It spreads through arithmetic, and is an error only where it steers or addresses something."""
+    """It spreads through arithmetic, and is an error only where it steers or addresses something.
 
-    def __init__(self, what: str) -> None:
-        self.what = what
+    Shifts and masks keep the `bits` outside `hidden`, since compilers pack unrelated values into one register.
+    """
+
+    def __init__(self, what: str, cause: "Unknown | None" = None, bits: int = 0, hidden: int = -1) -> None:
+        self.what, self.cause, self.bits, self.hidden = what, cause or self, bits, hidden
 
     def __and__(self, other: Value) -> Value:
-        return other if other.__class__ in (bool, int) and not other else self._met(operator.and_, other)
+        if not isinstance(other, int):
+            return each(operator.and_, self, other) if other.__class__ is Lanes else self.cause
+        return other and _partly(self.cause, self.bits & other, self.hidden & other)
 
     def __or__(self, other: Value) -> Value:
-        return True if other is True else self._met(operator.or_, other)
+        if other.__class__ is Lanes:
+            return each(operator.or_, self, other)
+        bits, hidden = (other.bits, other.hidden) if other.__class__ is Unknown else (other, 0)
+        return other is True or _partly(self.cause, self.bits | bits, self.hidden | hidden)
 
-    def _met(self, function: Callable[..., Value], other: Value) -> Value:
-        return each(function, self, other) if other.__class__ is Lanes else self
+    def __lshift__(self, by: Value) -> Value:
+        return _partly(self.cause, self.bits << by, self.hidden << by) if by.__class__ is int else self.cause
+
+    def __rshift__(self, by: Value) -> Value:
+        return _partly(self.cause, self.bits >> by, self.hidden >> by) if by.__class__ is int else self.cause
 
     __rand__, __ror__ = __and__, __or__
 
 
+@functools.lru_cache(maxsize=1 << 12)
+def _partly(cause: Unknown, bits: int, hidden: int) -> Value:
+    return cause if cause is DATA else Unknown(cause.what, cause, bits, hidden) if hidden else bits
+
+
 DATA = Unknown("data that is not computed")
 UNSET = Unknown("a place in memory that holds data, or that nothing has set")
+UNWRITTEN = Unknown("shared memory that nothing has written")
 FRESH = Unknown("a register that nothing has set")
 FAILED_ID = Unknown("the id of a failed try_cancel")
 
@@ -75,8 +92,8 @@ def _define(name: str) -> None:
     function = getattr(operator, f"__{name}__")
     setattr(Lanes, f"__{name}__", lambda self, other: each(function, self, other))
     setattr(Lanes, f"__r{name}__", lambda self, other: each(function, other, self))
-    for method in (f"__{name}__", f"__r{name}__") if name not in ("and", "or") else ():
-        setattr(Unknown, method, lambda self, _: self)
+    for method in {f"__{name}__", f"__r{name}__"} - vars(Unknown).keys():
+        setattr(Unknown, method, lambda self, _: self.cause)
 
 
 for _name in _OPERATORS:
@@ -92,7 +109,7 @@ def lifted(function: Callable[..., Value]) -> Callable[..., Value]:
             if argument.__class__ is Lanes:
                 return each(on_values, *arguments)
             if argument.__class__ is Unknown:
-                return argument
+                return argument.cause
         return function(*arguments)
 
     return on_values
@@ -102,7 +119,7 @@ def select(condition: Value, a: Value, b: Value) -> Value:
     if condition.__class__ is Lanes:
         return each(select, condition, a, b)
     if condition.__class__ is Unknown:
-        return a if a is b or (a.__class__ is int and a == b) else condition
+        return a if a is b or (a.__class__ is int and a == b) else condition.cause
     return a if condition else b
 
 
@@ -117,20 +134,22 @@ def members(mask: int) -> tuple[int, ...]:
 
 
 def known(value: Value, use: str) -> int:
-    if value is FAILED_ID:
+    if value.__class__ is not Unknown:
+        return value  # type: ignore[no-any-return]
+    if value.cause is FAILED_ID:
         raise UndefinedId("undefined", f"{value.what} is used as {use}; test is_canceled first")
-    if value is FRESH:
+    if value.cause is UNWRITTEN:
+        raise Violation("uninitialized", f"{use} depends on {value.what}")
+    if value.cause is FRESH:
         raise Violation("undefined", f"{value.what} is used as {use}")
-    if value.__class__ is Unknown:
-        raise NotModelled(f"{use} that depends on {value.what}")
-    return value  # type: ignore[no-any-return]
+    raise NotModelled(f"{use} that depends on {value.what}")
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def where(mask: int, condition: Value) -> int:
     """The lanes of `mask` in which it holds. Compilers branch on `FRESH` values where either way will do."""
     values = spread(condition)
-    chosen = (lane for lane in members(mask) if values[lane] is not FRESH)
+    chosen = (lane for lane in members(mask) if getattr(values[lane], "cause", None) is not FRESH)
     return sum(1 << lane for lane in chosen if known(values[lane], "a branch or a predicate"))
 
 

@@ -33,6 +33,7 @@ WORTH_AN_OP = 16  # instructions; fewer are added to the next ones
 Effect = tuple[Any, ...]  # a handler, its instruction's index, the lanes, and the operands
 Handler = Callable[..., Any]
 Block = Callable[["Warp", list[Value], int], Any]
+_QUIET: set[Handler] = set()
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,12 @@ def repeatable(handler: Handler) -> Handler:
     return handler
 
 
+def quiet(handler: Handler) -> Handler:
+    """For a handler that a CTA may use to pass a polled value among its own warps."""
+    _QUIET.add(handler)
+    return handler
+
+
 @repeatable
 def _issue(w: "Warp", _: int, count: int, drained: int) -> tuple[Op, ...]:
     issue = Issue(Instructions(1, count), w.has_drained)
@@ -98,8 +105,9 @@ class Warp(Program):
         self.writing: dict[int, int] = {}  # for each accumulator in registers, the count of MMAs up to its last
         self.is_fenced = self.is_loading = self.has_drained = False
         self.asked: dict[object, int] = {}  # how often it has tested each barrier in vain
-        self.last_asked: object = None  # if it has had no effect since: its test of a barrier, or else itself
-        self.turn: object = None  # its registers, while it asks again with no effect between
+        self.last_asked: object = None  # its last test of a barrier, if it has had no effect since
+        self.registers: list[Value] = []  # as they were at its last question
+        self.deeds = 0  # its effects, other than those that a loop may have while it only waits
         self.unfenced_init: Step | None = None
         self.locals: dict[int, Bytes] = {}  # by lane
         self._made: dict[Effect, tuple[Op, ...]] = {}
@@ -123,6 +131,7 @@ class Warp(Program):
         if self.cost >= WORTH_AN_OP or self.drained:
             self.settle(effect[1])
         self.last_asked = None
+        self.deeds += effect[0] not in _QUIET
         self.effects.append(effect)
 
     def settle(self, site: int) -> None:
@@ -178,15 +187,13 @@ class Warp(Program):
         self, site: int, r: list[Value], mask: int, going: int, into: Sequence[int], after: int, question: Effect
     ) -> Steps:
         """Puts the values that the question's handler gives for the lanes that are `going` into those registers."""
-        self.turn = (site, r[:]) if self.last_asked is self else None
         self.emit(_nothing, site, going)
         self.settle(site)
         yield from self.flush()
-        self.site = site
+        self.site, self.registers = site, r
         values = yield from question[0](self, going, *question[1:])
         for i, value in zip(into, values, strict=False):
             r[i] = value if going == mask else select(truths(going), value, r[i])
-        self.last_asked, self.turn = self if self.last_asked is None else self.last_asked, None
         return after
 
     def execute(self, block: int, mask: int, r: list[Value], until: int) -> Steps:
@@ -280,7 +287,9 @@ class Warp(Program):
         if self.run.tracker:
             cta[self.run.chips].touch(self.machine, actor, span, writes)
             if writes and not span.in_tmem:
-                cta[self.grid.ctas].known.forget(span)
+                (state := cta[self.grid.ctas]).known.forget(span)
+                state.written.add(span)
+                state.tmem_words.discard(span.offset)
 
     def read_data(self, actor: Actor, footprint: Footprint) -> None:
         """Since nothing is computed from it, it matters only in what the launch writes."""
@@ -288,6 +297,7 @@ class Warp(Program):
             self.run.read(self.machine, actor, footprint)
 
 
+@quiet
 @repeatable
 def _nothing(*_: object) -> tuple[Op, ...]:
     return ()

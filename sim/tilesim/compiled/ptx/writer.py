@@ -54,6 +54,7 @@ class Writer:
         self.registers: dict[Register | str, int] = {}
         self.namespace: dict[str, Any] = {}
         self.found: set[str] = set()
+        self.polls: set[int] = set()  # the instructions that may wait for another CTA, if their results are used
         self.products: dict[int, tuple[int, int]] = {}  # of each `mma.sync`, with its operands' bits
         self.element = "f16"
         spaces = {

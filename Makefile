@@ -41,7 +41,7 @@ test-long: $(VENV)/.kernel-installed $(VENV)/.core-built
 
 test-cutlass: $(VENV)/.core-built $(addprefix $(THEIRS)/,dsl-4.6.0 dsl-4.9.1 cutlass-4.2.0.0) \
 		$(addprefix $(THEIRS)/quack-,0.6.0 0.6.1 0.6.2 0.6.5)
-	$(ONE_THREAD) TILESIM_THEIRS=$(THEIRS) $(PYTEST) tests/cutlass
+	$(ONE_THREAD) TILESIM_THEIRS=$(THEIRS) $(PYTEST) tests/theirs
 
 test-triton: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(PYTEST) tests/ttgir tests/tilegemm

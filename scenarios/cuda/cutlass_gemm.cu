@@ -42,7 +42,11 @@ using TensorCores = cutlass::arch::OpClassTensorOp;
 using Epilogue = epilogue::collective::CollectiveBuilder<
     Arch, TensorCores, Tile, Cluster, epilogue::collective::EpilogueTileAuto, float, float,
     void, Rows, 8, Element, Rows, 8, Stores>::CollectiveOp;
+#ifdef STAGES
+using Stages = gemm::collective::StageCount<STAGES>;
+#else
 using Stages = gemm::collective::StageCountAutoCarveout<sizeof(Epilogue::SharedStorage)>;
+#endif
 using Multiply = gemm::collective::CollectiveBuilder<
     Arch, TensorCores, Element, Rows, 8, Element, Columns, 8, float, Tile, Cluster, Stages, Mainloop>::CollectiveOp;
 using Gemm = gemm::device::GemmUniversalAdapter<gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Multiply, Epilogue>>;

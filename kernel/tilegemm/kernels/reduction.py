@@ -21,7 +21,7 @@ MANY_HELD = 96 * 128
 
 
 class Workspace(NamedTuple):
-    """A set flag holds `key` plus one more than its place, so not even a copy of the kernel's arguments looks like one."""
+    """A set flag holds `key` plus one more than its place, so no copy of the kernel's arguments looks like one."""
 
     partials: gl.tensor
     flags: gl.tensor

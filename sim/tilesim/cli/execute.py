@@ -59,7 +59,7 @@ def execute(
     files: TimelineFiles,
     **parameters: Any,
 ) -> None:
-    """Run a program's Triton, Gluon, CuTe DSL or CUDA kernels on the simulated GPU: time and, with --check, a verdict."""
+    """Time a program's Triton, Gluon, CuTe DSL or CUDA kernels on the simulated GPU and, with --check, judge them."""
     from tilesim.compiled.device.cuda_program import is_program
 
     if nvcc and script.suffix != ".cu":

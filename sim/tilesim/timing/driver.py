@@ -16,6 +16,7 @@ from tilesim.machine.launch import Launch
 from tilesim.machine.op import AsyncOp, Op
 from tilesim.machine.peeks import TestWait
 from tilesim.machine.state import Actor, Cluster, Cta, GlobalBuffer, Job, Role
+from tilesim.machine.tmem import AllocTmem, FreeTmem
 from tilesim.machine.values import Response, Sum
 from tilesim.machine.watchdog import watchdog
 from tilesim.machine.workspace import LoadWorkspace
@@ -155,6 +156,8 @@ class TimingDriver(Engine):
         if isinstance(op, TestWait):
             self._poll_cycles = max(1.0, gpu.barrier_cycles)
             self.pause(role, now + self._poll_cycles, "loads")
+        elif isinstance(op, AllocTmem | FreeTmem):  # the allocator is the SM's own
+            self.pause(role, now + gpu.barrier_cycles, "scheduler")
         elif isinstance(op, CounterOp) and op.is_further_lane:
             self.pause(role, now, "epilogue")
         elif isinstance(op, CounterOp) and grid.launch.has_workspace:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilesim.compiled.cute import operations
 from tilesim.compiled.cute.types import Value, as_bytes, bits_of, leaves, patterns, widths
@@ -117,7 +117,7 @@ class Module:
 
 def _block(lines: Iterator[str]) -> tuple[list[Operation], bool]:
     """And whether another region follows."""
-    block = []
+    block: list[Operation] = []
     for line in lines:
         if line.startswith("}"):
             return block, line.endswith("{")
@@ -211,26 +211,24 @@ class _Run:
 
     def launch(self, name: str, settings: dict[str, list[str]], operands: list[str]) -> None:
         kernel, maps, uses = self.module.kernels[name], list[TensorMap](), self.module.uses(name)
-        given = []
+        given, used = [], []
         for operand, receivers in zip(operands, uses, strict=True):
             if (value := self.known(operand)).source:
                 maps.append(_tensor_map(value, max(1, receivers)))
             if content := map_handle(len(maps) - 1) if value.source else as_bytes(value):
                 given.append((operand, content))
-        # Some releases leave out what is given twice or not used, and constants.
-        used = {operand for operand, receivers in zip(operands, uses, strict=True) if receivers}
-        needed = [pair for pair in dict(given).items() if pair[0] in used]
-        forms = given, needed, [pair for pair in needed if pair[0] not in self.constants]
+                used += given[-1:] if receivers else []
+        # Releases differ in whether they leave out what is not used, what is given twice, and constants.
+        distinct = [pair for pair in dict(given).items() if pair[0] in dict(used)]
+        forms = given, used, distinct, [pair for pair in distinct if pair[0] not in self.constants]
         wanted = [each.nbytes for each in kernel.parameters]
         if (form := next((each for each in forms if [len(content) for _, content in each] == wanted), None)) is None:
             raise NotModelled(
                 f"a launch whose parameters have {[len(each) for _, each in given]} bytes, and in PTX {wanted},"
             )
-        sizes = {key: tuple(self.known(each).number for each in names) for key, names in settings.items()}
-        shapes: list = [sizes["grid"], sizes["block"], sizes.get("cluster_dim")]  # type: ignore[type-arg]
-        launch = KernelLaunch(
-            shapes[0], shapes[1], shapes[2], *sizes["shared"], [content for _, content in form], self.memory, maps
-        )
+        sizes: Any = {key: tuple(self.known(each).number for each in names) for key, names in settings.items()}
+        shapes, parameters = (sizes["grid"], sizes["block"], sizes.get("cluster_dim")), [content for _, content in form]
+        launch = KernelLaunch(*shapes, sizes["shared"][0], parameters, self.memory, maps)
         self.launches.append((kernel, launch))
 
 

@@ -25,10 +25,10 @@ def _remainder(a: int, b: int) -> int:
 
 
 _INTEGERS: dict[str, Callable[..., int]] = {
-    **{name: getattr(operator, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", "xor", "floordiv")},
-    **{"shl": operator.lshift, "shr": operator.rshift, "min": min, "max": max, "ext": int, "trunc": int},
-    **{"div": _quotient, "ceildiv": _ceiling, "rem": _remainder, "mod": _remainder},
+    name: getattr(operator, f"__{name}__") for name in ("add", "sub", "mul", "and", "or", "xor", "floordiv")
 }
+_INTEGERS |= {"shl": operator.lshift, "shr": operator.rshift, "min": min, "max": max, "ext": int, "trunc": int}
+_INTEGERS |= {"div": _quotient, "ceildiv": _ceiling, "rem": _remainder, "mod": _remainder}
 # Their results have their operands' numbers, in the same order.
 _REGROUPING = re.compile(
     r"cute\.(make_(shape|stride|coord|int_tuple|tile|layout|view|identity_layout|composed_layout)|to_int_tuple|assume"

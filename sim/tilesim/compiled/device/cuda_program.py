@@ -11,11 +11,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tilesim.compiled.device.launch_file import read_kernels
 from tilesim.compiled.device.launcher import Launcher
 from tilesim.compiled.device.replay import Replay
-from tilesim.compiled.ptx.syntax import Kernel
+from tilesim.compiled.ptx.syntax import MAX_CHARACTERS, Kernel, parse
 from tilesim.errors import InputError
+from tilesim.files import read_text
 from tilesim.machine.resources import KIB
 
 RECORDER = Path(__file__).with_name("recorder.cpp")
@@ -114,7 +114,7 @@ def _kernels_in(folder: Path, launcher: Launcher) -> dict[str, Kernel]:
         return major == own or (major < own and kernel.target[-1:].isdigit()), major
 
     files = (path for path in sorted(folder.glob("*.ptx")) if b".entry" in path.read_bytes())
-    kernels = [kernel for path in files for kernel in read_kernels(path).values()]
+    kernels = [kernel for path in files for kernel in parse(read_text(path, MAX_CHARACTERS), path.name).values()]
     return {kernel.name: kernel for kernel in sorted(kernels, key=fitness)}
 
 

@@ -76,7 +76,9 @@ class Device(Launcher):
             raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
         if settings.ptx:
             x, y, z = map(int, grid)
-            return self.run_ptx(*triton_ptx.launch_of(source, metadata, (x, y, z), arguments)) if x * y * z else None
+            if x * y * z:
+                self.run_ptx(*triton_ptx.launch_of(source, metadata, (x, y, z), arguments))
+            return
         code = _code_of(source, metadata, settings.arithmetic, settings.schedules > 0)
         memory, flat = HostTensors(), compiler.flatten_arguments(source, arguments)
         taken = [take(memory, *given) for given, take in zip(flat, code.parameters, strict=True)]

@@ -121,8 +121,8 @@ class Replay:
             raise InputError(f"the program launches {name or 'a kernel'}, of which it holds no PTX")
         if shared_bytes > most_shared:
             raise InputError(
-                f"{self.kernels[name].title} is launched with {shared_bytes:,} bytes of dynamic shared memory, and may have {most_shared:,}; "
-                "raise that with cudaFuncSetAttribute"
+                f"{self.kernels[name].title} is launched with {shared_bytes:,} bytes of dynamic shared memory, "
+                f"and may have {most_shared:,}; raise that with cudaFuncSetAttribute"
             )
         memory, values = _Reached(self), [self._bytes(each).tobytes() for each in parameters]
         shapes = tuple(grid), tuple(block), tuple(cluster) if any(cluster) else None

@@ -20,10 +20,10 @@ def _kernel_in(text: str, name: str) -> Kernel:
 def launch_of(source: Any, metadata: Any, grid: Triple, arguments: tuple[Any, ...]) -> tuple[Kernel, KernelLaunch]:
     kernel = _kernel_in(compiler.cached(source, metadata, "ptx").read_text(), metadata.name)
     memory, maps, parameters = HostTensors(), list[TensorMap](), list[bytes]()
-    given = list(compiler.flatten_arguments(source, arguments))
+    given: list[Any] = [*compiler.flatten_arguments(source, arguments), ("", 0), ("", 0)]  # and its scratch memory
     if metadata.global_scratch_size:
         raise InputError(f"{metadata.name} makes tensor maps on the device, which is not modelled in PTX")
-    for (name, value), variable in zip([*given, ("", 0), ("", 0)], kernel.parameters, strict=False):  # and its scratch
+    for (name, value), variable in zip(given, kernel.parameters, strict=False):
         if hasattr(value, "block_shape"):
             memory.register(name, value.base, value.shape, value.strides)
             size, box = (metadata.tensordesc_meta[len(maps)][key] for key in ("elem_size", "block_size"))

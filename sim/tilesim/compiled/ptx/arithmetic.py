@@ -18,7 +18,12 @@ _NUMBER = r"\.(?:[su](?:8|16|32|64)|b?f16(?:x2)?|tf32|f32|f64|(?:e[2-5]m[1-3]|ue
 SPECIAL_FUNCTIONS = ("ex2", "lg2", "rcp", "rsqrt", "sqrt", "sin", "cos", "tanh")
 _SIGNS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
 _LOGIC = {"and": "&", "or": "|", "xor": "^"}
-_FLOATS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+_FLOATS: dict[str, Callable[..., object]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+}
 _FLOATS |= {"min": np.fmin, "max": np.fmax, "neg": operator.neg, "abs": operator.abs}
 
 
@@ -54,6 +59,7 @@ def _integer(name: str, part: str | None, kind: str, bits: int) -> Formula:
         "popc": "bit_count({0})",
         "clz": f"{bits} - bit_length({{0}})",
         "bfind": f"bit_length({a}) - 1 & {(1 << 32) - 1}",
+        "bfind.shiftamt": f"select(bit_length({a}) > 0, {bits} - bit_length({a}), {(1 << 32) - 1})",
         "brev": f"reversed_bits({{0}}, {bits})",
         "bfe": f"extract({a}, {{1}} & 255, {{2}} & 255, {kind == 's'})",
         "bfi": "insert({0}, {1}, {2} & 255, {3} & 255)",
@@ -89,7 +95,7 @@ def _conversion(saturates: str | None, to: str, to_bits: int, kind: str, bits: i
 
 def formula_of(opcode: str, num_operands: int, register_bits: int) -> Formula | None:
     """`register_bits` is the width of its destination."""
-    names = r"add|sub|neg|abs|div|rem|min|max|not|cnot|shl|shr|popc|clz|bfind|brev|bfe|bfi|and|or|xor"
+    names = r"add|sub|neg|abs|div|rem|min|max|not|cnot|shl|shr|popc|clz|bfind(?:\.shiftamt)?|brev|bfe|bfi|and|or|xor"
     if found := re.fullmatch(rf"(?:({names})|(mul|mad)\.(lo|hi|wide)){_INTEGER}", opcode):
         return _integer(found[1] or found[2], found[3], found["kind"], int(found["bits"]))
     if found := re.fullmatch(rf"setp\.(eq|ne|{'|'.join(_SIGNS)})(?:\.(and|or|xor))?{_INTEGER}", opcode):

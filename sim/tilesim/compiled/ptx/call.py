@@ -102,7 +102,10 @@ def _learn(call: Call, habits: Habits) -> None:
             raise Violation("livelock", "enough")
 
     adversary.tick = tick
-    with contextlib.suppress(Violation), allowing(frozenset(KINDS)):  # the runs that count will find the same
+    with (
+        contextlib.suppress(Violation, InputError),
+        allowing(frozenset(KINDS)),
+    ):  # the runs that count will find the same
         adversary.run()
 
 

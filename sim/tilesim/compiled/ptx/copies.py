@@ -43,7 +43,7 @@ def _map_at(w: Warp, address: int) -> tuple[Descriptor, tuple[int, ...], np.dtyp
         descriptor = Descriptor(Pointers(None, base), shape[::-1], (*strides[::-1], size), False, False)
         descriptor.require_aligned()
         found = w.grid.cache["map", address] = descriptor, box[::-1], DATA_TYPES[size]
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _window(w: Warp, source: int, numbers: tuple[int, ...], has_map: bool, verb: str) -> Window:

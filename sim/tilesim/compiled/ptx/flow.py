@@ -80,7 +80,7 @@ def _set_of(indices: Sequence[int]) -> int:
 
 
 class Flow:
-    """Sets of blocks and of registers are the bits of integers. `live` has, for each block, what is read from there on."""
+    """Sets of blocks and of registers are the bits of integers. `live` has, for each block, what is still read."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks

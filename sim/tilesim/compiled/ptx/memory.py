@@ -123,8 +123,8 @@ def _touch_shared(w: Warp, mask: int, address: Value, nbytes: int, writes: bool)
 def elements(w: Warp, mask: int, address: Value, nbytes: int, dtype: np.dtype[Any], verb: str) -> Elements:
     starts = np.array(addresses_of(mask, address, nbytes), np.uint64).astype(np.int64)
     addresses = starts[:, None] + np.arange(0, nbytes, dtype.itemsize)
-    origin = w.memory.holding(int(starts[0]), verb)
-    origin = origin if origin.start <= starts.min() and starts.max() < origin.end else None
+    first = w.memory.holding(int(starts[0]), verb)
+    origin = first if first.start <= starts.min() and starts.max() < first.end else None
     return Elements(w.memory, from_addresses(addresses, origin), True, addresses.shape, dtype, verb)
 
 
@@ -291,8 +291,9 @@ def _update_shared(
         return (yield from store(w, mask, space, address, size, *operands))
     if space != "shared":
         raise Violation("undefined", f"an atomic on {space} memory")
-    for cta, span in shared_places(w, mask, address, size) if w.run.tracker else ():
-        w.run.tracker.touch_chip(w.machine, w.role, cta, cta[w.run.chips].cells, Touch(span, None, True, True))
+    if w.run.tracker:
+        for cta, span in shared_places(w, mask, address, size):
+            w.run.tracker.touch_chip(w.machine, w.role, cta, cta[w.run.chips].cells, Touch(span, None, True, True))
     w.run.has_probed, olds = True, []
     for lane, at in zip(members(mask), addresses_of(mask, address, size), strict=True):
         cta, offset = w.place(at, size)

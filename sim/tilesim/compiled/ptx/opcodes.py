@@ -20,7 +20,10 @@ _ORDER = r"\.(?:relaxed|acquire|release|acq_rel)"
 _SYNC = r"(?:\.sync|\.aligned)*"
 _GROUP = r"\.cta_group::(?P<group>[12])"
 _CACHE = r"\.(?:weak|nc|c[agsv]|lu|w[bt]|L[12]::(?:evict_\w+|no_allocate|cache_hint|\d+B))"
-_ACCESS = rf"(?:\.(?P<space>global|shared|local|const|param)(?:::\w+)?|\.(?P<order>volatile|relaxed|acquire|release|acq_rel)|\.(?P<scope>cta|cluster|gpu|sys)|{_CACHE}"
+_ACCESS = (  # this group and that of `_COPY` are left open, for more qualifiers
+    r"(?:\.(?P<space>global|shared|local|const|param)(?:::\w+)?|\.(?P<scope>cta|cluster|gpu|sys)"
+    rf"|\.(?P<order>volatile|relaxed|acquire|release|acq_rel)|{_CACHE}"
+)
 _TYPE = r"(?:\.v(?P<count>[248]))?\.(?P<kind>[bsuf]|bf)(?P<bits>8|16|32|64|128)(?P<twice>x2)?"
 _COPY = rf"(?:\.(?P<rank>[1-5])d|\.tile|{_GROUP}|\.L2::cache_hint"
 _CLOCKS = {"%clock": 32, "%clock64": 64, "%globaltimer": 64, "%smid": 32, "%nsmid": 32}
@@ -271,8 +274,8 @@ def _try_cancel(out: Writer, found: Found) -> None:
 @rule(r"clusterlaunchcontrol\.query_cancel\.(?:is_canceled\.pred|get_first_ctaid(?:::([xyz])|\.(v4))\.b32)\.b128")
 def _query_cancel(out: Writer, found: Found) -> None:
     response = out.value(out.operands[1], 128)
-    for i, target in enumerate(out.vector(0)):
-        decoded = f"{out.name(synchronisation.cancelled_id)}({response}, {'xyz'.find(found[1] or 'x') + i}, w.run.decodes_garbage)"
+    for axis, target in enumerate(out.vector(0), "xyz".find(found[1] or "x")):
+        decoded = f"{out.name(synchronisation.cancelled_id)}({response}, {axis}, w.run.decodes_garbage)"
         out.assign(target, decoded if found[1] or found[2] else f"{response} >> 64 & 1 > 0")
 
 

@@ -101,7 +101,7 @@ class Bytes(dict[int, Value]):
 class CtaState:
     """`responses` has the offsets that a `try_cancel` has been told to write, and nothing has stored to since.
 
-    `tmem_words` are where TMEM's addresses have been put. Triton lets TMA overwrite that with no fence, so none is asked.
+    `tmem_words` are have TMEM's addresses. Triton lets TMA overwrite those with no fence, so none is asked for.
     """
 
     def __init__(self, warps: int) -> None:

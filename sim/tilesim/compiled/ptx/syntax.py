@@ -15,6 +15,8 @@ from tilesim.machine.sites import CallSite, Site
 MAX_CHARACTERS = 64_000_000
 MAX_VARIABLE_BYTES, MAX_TITLE = 1 << 30, 64
 _NAME = r"[A-Za-z_$%][\w$]*"
+# LLVM counts on through the lines of inline assembly, as if they stood in the source.
+_INLINE = re.compile(r"// begin inline asm(?:(?!// (?:begin|end) inline asm).)*// end inline asm", re.DOTALL)
 _COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _STATEMENT = re.compile(
     r"\s*(?:(?P<line>\.(?:loc|file|version|target|address_size)\b[^\n]*)|(?P<section>\.section\b[^{};]*\{[^{}]*\})"
@@ -92,7 +94,7 @@ class Kernel:
     @property
     def title(self) -> str:
         """Compilers put whole types into a name. This is the function's own."""
-        parts, rest = [], re.sub(r"^_ZN?L?", "", self.name) * self.name.startswith("_Z")
+        parts, rest = list[str](), re.sub(r"^_ZN?L?", "", self.name) * self.name.startswith("_Z")
         while (found := re.match(r"\d{1,4}", rest)) and (not parts or self.name.startswith("_ZN")):
             end = found.end() + int(found[0])
             parts, rest = [*parts, rest[found.end() : end]], rest[end:]
@@ -104,6 +106,7 @@ def parse(text: str, file: str) -> dict[str, Kernel]:
     """The module's kernels by name. `file` is for messages."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{file} has over {MAX_CHARACTERS:,} characters")
+    text = _INLINE.sub(lambda found: re.sub(r"\.loc\s.*", "", found[0]), text)
     reader = _Reader(_COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text), file)
     try:
         return reader.module()
@@ -285,7 +288,7 @@ class _Reader:
         if opcode.startswith("call"):
             operands = [token for token in tokens[::-1] if token != ","]
         sites = self.sites or (Site(self.file, self.line),)
-        return Instruction(opcode, operands, guard and self._predicate(guard, bool(negated)), self.line, sites)
+        return Instruction(opcode, operands, self._predicate(guard, bool(negated)) if guard else None, self.line, sites)
 
     def _predicate(self, name: str, is_negated: bool) -> Register | Negated:
         if not isinstance(register := self._named(name), Register) or register.bits != 1:

@@ -114,8 +114,8 @@ def _multiply(w: Warp, _: int, kind: Kind, readers: int, begins: bool, adds: boo
     b = tuple(Operand(step[1], kind.n >> kind.pair, bool(step[3])) for step in steps)
     whole = MmaShape(kind.m, kind.n, len(steps) * 8 * MMA_K_BYTES // kind.bits, kind.bits, kind.pair, b_readers=readers)
     shape = whole if kind.in_tmem else whole._replace(m=WGMMA_ROWS // WARPGROUP, warps=1)
-    buffers = (w.grid.loaded_buffer(w.cta, each[0].start) if each else None for each in (a, b))
-    op = _Product(shape, *buffers, begins, _useful)
+    left, right = (w.grid.loaded_buffer(w.cta, each[0].start) if each else None for each in (a, b))
+    op = _Product(shape, left, right, begins, _useful)
     if not (main := w.grid.habits.main_mma) or kind.m * readers * kind.n > main.m * main.n:
         w.grid.habits.main_mma = whole._replace(m=kind.m * readers, b_readers=1)
     if kind.in_tmem:

@@ -55,9 +55,9 @@ def translate(kernel: Kernel, is_checked: bool) -> Translated:
     out.found |= {"poll" for each in out.statements if each.kind == "question" and each.site in out.polls}
     blocks = blocks_of(out.statements, kernel.instructions)
     flow = Flow(blocks)
-    source = [line for idx, block in enumerate(blocks) for line in _function(out, idx, block)]
+    lines = [line for idx, block in enumerate(blocks) for line in _function(out, idx, block)]
     namespace = NAMESPACE | out.namespace | {"select": select, "truths": truths}
-    exec(compile("\n".join(source), f"{TRANSLATED}{kernel.name}>", "exec"), namespace)
+    exec(compile("\n".join(lines), f"{TRANSLATED}{kernel.name}>", "exec"), namespace)
     functions = [namespace[f"block_{idx}"] for idx in range(len(blocks))]
     sites = [each.sites for each in kernel.instructions]
     code = Translation(functions, functools.cache(flow.join), len(out.registers), sites)  # type: ignore[arg-type]
@@ -98,7 +98,7 @@ class _Tally:
 
 
 def _function(out: Writer, idx: int, block: Block) -> Iterator[str]:
-    tally, lines, site = _Tally(out), [], -1
+    tally, lines, site = _Tally(out), list[str](), -1
     for each in block.statements:
         if site != (site := each.site):
             lines += tally.count(site, out.kernel.instructions[site])
@@ -122,7 +122,8 @@ def _assignment(each: Statement) -> str:
     target = f"r[{each.sets[0]}]"
     if not each.guard:
         return f"{target} = {each.code}"
-    return f"if (g := {each.guard}) is not False: {target} = ({each.code}) if g is True else select(g, {each.code}, {target})"
+    chosen = f"({each.code}) if g is True else select(g, {each.code}, {target})"
+    return f"if (g := {each.guard}) is not False: {target} = {chosen}"
 
 
 def _lanes_of(each: Statement) -> list[str]:

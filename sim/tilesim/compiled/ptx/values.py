@@ -80,7 +80,7 @@ def _shared(values: tuple[Value, ...], _: type) -> Lanes:
 
 
 def spread(value: Value) -> tuple[Value, ...]:
-    return value.values if value.__class__ is Lanes else (value,) * WARP  # type: ignore[no-any-return]
+    return value.values if value.__class__ is Lanes else (value,) * WARP
 
 
 @functools.lru_cache(maxsize=1 << 16, typed=True)

@@ -149,7 +149,7 @@ class Warp(Program):
         if mask != self.alive and any(named & self.alive & ~mask for (named,) in distinct(mask, members)):
             self.site = site
             raise NotModelled("a warp-wide instruction that lanes reach by paths which do not meet before it")
-        return mask & members if members.__class__ is int else mask  # type: ignore[no-any-return]
+        return mask & members if members.__class__ is int else mask
 
     def part(self, block: int, site: int, r: list[Value], mask: int, ways: Sequence[tuple[int, int]]) -> Steps:
         """Each of `ways` is a block and the lanes that go there."""
@@ -201,7 +201,7 @@ class Warp(Program):
         while block != until and block != EXIT:
             block = blocks[block](self, r, mask)
             if block.__class__ is GeneratorType:
-                block = yield from block  # type: ignore[misc]
+                block = yield from block
             if len(self.effects) > MAX_AHEAD:
                 yield from self.flush()
 
@@ -251,7 +251,7 @@ class Warp(Program):
         yield from self._leave()
 
     def _leave(self) -> Steps:
-        """A barrier of the whole CTA counts only the warps that have not exited. A cluster that never multiplies was empty."""
+        """A barrier of the whole CTA counts only live warps. A cluster that never multiplies was empty."""
         state, ctas = self.state, self.cta.cluster.ctas
         state.live_warps -= 1
         if (

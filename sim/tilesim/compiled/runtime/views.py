@@ -125,6 +125,8 @@ def _dense_strides(shape: Shape, itemsize: int, column_major: bool) -> Shape:
 class Span:
     """Any units of shared or tensor memory, for code that has addresses and no types. A view's units are bytes."""
 
+    dtype = np.dtype[Any](np.uint8)
+
     def __init__(self, name: str, in_tmem: bool, units: Array) -> None:
         self.in_tmem, self.units, self.nbytes, self.offset = in_tmem, units, len(units), int(units[0])
         self.shared, self.idx = Shared[Any](name, lambda *_: None), None

@@ -1,9 +1,6 @@
-#!/usr/bin/env python3
 """Deletes or alters one synchronisation instruction at a time in a program's first PTX launch, and checks each.
 
-    ptx_mutants.py GPU PROGRAM [ARGUMENTS]
-
-PROGRAM is what `tilesim exec` takes. Its problem should wrap every ring, and give a CTA several tiles on 4 SMs.
+Its problem should wrap every ring, and give a CTA several tiles on 4 SMs.
 It leaves out instructions that do not run, and inits of barriers that nothing uses. It lists the mutants that pass;
 whether those do harm is for a reader to judge.
 """
@@ -17,13 +14,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+from ptx_capture import first_launch, parser_for
+
 import tilesim
-from tilesim.compiled.device.cuda_program import is_program
-from tilesim.compiled.device.launcher import Launcher
 from tilesim.compiled.ptx.state import OFFSET_MASK, KernelLaunch
 from tilesim.compiled.ptx.syntax import Instruction, Kernel, Register
 from tilesim.compiled.ptx.warp import Warp
-from tilesim.run.script import run_script
 
 SYNCHRONISES = re.compile(
     r"mbarrier\.|bar\.(sync|arrive)|barrier\.|fence\.|tcgen05\.(commit|wait|alloc|dealloc)|wgmma\.(fence|commit|wait)"
@@ -110,32 +106,11 @@ def survey(kernel: Kernel, launch: KernelLaunch, given: argparse.Namespace) -> N
     print(dict(counts))
 
 
-class Captured(BaseException):
-    pass
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--schedules", type=int, default=3)
-    parser.add_argument("gpu")
-    parser.add_argument("program", type=Path)
-    parser.add_argument("arguments", nargs=argparse.REMAINDER)
     given = parser.parse_args()
-
-    def capture(_: Launcher, *launched: object) -> None:
-        raise Captured(*launched)
-
-    is_script = not is_program(given.program)
-    try:
-        with (
-            mock.patch.object(Launcher, "run_ptx", capture),
-            tilesim.simulated_gpu(given.gpu, num_sms=4, ptx=True, triton=is_script) as gpu,
-        ):
-            if is_script:
-                sys.exit(str(run_script(given.program, given.arguments, True) or "it launched nothing"))
-            sys.exit(gpu.run_program(given.program, given.arguments) or "it launched nothing")
-    except Captured as captured:
-        survey(*captured.args, given)
+    survey(*first_launch(given, num_sms=4), given)
 
 
 if __name__ == "__main__":

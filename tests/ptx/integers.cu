@@ -6,7 +6,7 @@
 #include <random>
 #include <string>
 
-constexpr int THREADS = 96, FUNCTIONS = 24;
+constexpr int THREADS = 96, FUNCTIONS = 25;
 
 __host__ __device__ __forceinline__ uint64_t compute(int which, uint64_t x, uint64_t y) {
     int32_t a = int32_t(x), b = int32_t(y);
@@ -46,6 +46,7 @@ __host__ __device__ __forceinline__ uint64_t compute(int which, uint64_t x, uint
     case 21: return __builtin_popcountll(x) + 100 * __builtin_clz(u >> (v & 31) | 1) + 10000 * __builtin_ffs(b);
     case 22: return uint64_t((unsigned __int128)x * y >> 64);
 #endif
+    case 23: return uint64_t(((unsigned __int128)x * 3 + y - (uint64_t(u) << 32)) >> 64);
     default: return ~x * y - (x | ~y);
     }
 }
@@ -71,6 +72,7 @@ __global__ void lanes() {
     assert(__shfl_down_sync(~0u, lane, 3) == (lane < 29 ? lane + 3 : lane));
     assert(__ballot_sync(~0u, lane % 4 == 1) == 0x22222222 && __any_sync(~0u, lane == 7) && !__all_sync(~0u, lane));
     assert(__reduce_min_sync(~0u, 5 - lane) == -26);
+    assert(__syncthreads_count(threadIdx.x % 8 == 0) == 8 && __syncthreads_or(threadIdx.x == 40) && !__syncthreads_and(lane));
     if (lane < 16) assert(__reduce_add_sync(0xFFFF, lane) == 120);
 }
 
@@ -86,6 +88,11 @@ __global__ void reverse(int *values, bool waits) {
 }
 
 __global__ void halve(float *x) { x[threadIdx.x] *= 0.5f; }
+__global__ void activate(float *x) {
+    float sum = fmaf(x[threadIdx.x], 3, 1);
+    x[threadIdx.x] = sum > 0 ? logf(expf(sum) + 1) : 0;
+}
+
 __global__ void steer(const float *x, int *out) {
     if (*x > 1) *out = 1;
 }
@@ -113,6 +120,7 @@ int main(int, char **words) {
     if (task == "lanes") lanes<<<1, 64>>>();
     if (task == "sequence") draw<<<3, 1>>>((int *)memory), count<<<1, 1>>>((int *)memory, 13);
     if (task == "barrier" || task == "race") reverse<<<1, THREADS>>>((int *)memory, task == "barrier");
+    if (task == "activation") activate<<<1, 32>>>((float *)memory);
     if (task == "stray") halve<<<1, 32>>>((float *)memory + sizeof cases / 4 - 16);
     if (task == "steer") halve<<<1, 32>>>((float *)memory), steer<<<1, 1>>>((float *)memory, (int *)memory + 40);
     if (task == "spin") spin<<<1, 32>>>((int *)memory);

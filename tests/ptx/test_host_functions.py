@@ -61,7 +61,12 @@ def launch(sizes, rows=100, text=TEXT):
 @pytest.mark.parametrize(("rows", "ctas"), [(100, 8), (1000, 10)])
 def test_sizes_follow_the_arguments(rows, ctas):
     found = launch([128, 24, 24, 4], rows)
-    assert (found.grid, found.block, found.cluster, found.shared_bytes) == ((ctas, 1, 1), (2, 1, 1), (2, 1, 1), 128 + 4096)
+    assert (found.grid, found.block, found.cluster, found.shared_bytes) == (
+        (ctas, 1, 1),
+        (2, 1, 1),
+        (2, 1, 1),
+        128 + 4096,
+    )
     assert found.maps == [TensorMap(4096, 2, (200, rows), (416,), (64, 16))]
     assert found.parameters == [map_handle(0), *[struct.pack("<Qiiq", 4096, rows, 200, 208)] * 2, struct.pack("<i", 5)]
 
@@ -80,7 +85,9 @@ def test_what_cannot_be_worked_out_is_refused_only_if_the_launch_takes_it():
 
 @given(st.integers(1, 2**31 - 1), st.integers(0, 2**32 - 1))
 def test_a_fast_divisor_divides(divisor, number):
-    [made] = results("cute.fast_divmod.create_divisor", "", [Value("i32", (divisor,))], ["!cute.fast_divmod_divisor<32>"])
+    [made] = results(
+        "cute.fast_divmod.create_divisor", "", [Value("i32", (divisor,))], ["!cute.fast_divmod_divisor<32>"]
+    )
     _, multiplier, first, second = made.numbers
     high = multiplier * number >> 32
     assert (high + (number - high >> first)) >> second == number // divisor

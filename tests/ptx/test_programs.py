@@ -40,7 +40,7 @@ def finding(*arguments, **settings):
 def test_small_kernels(tmp_path, cli):
     program = build(Path(__file__).with_name("integers.cu"), tmp_path, "90")
     assert len(run(program, "arithmetic").launches) == 1
-    for task in ("lanes", "sequence", "barrier"):
+    for task in ("lanes", "sequence", "barrier", "activation"):
         assert run(program, task, check=True, schedules=2).verdict == "pass"
     for task, kinds in {"wrong": "invariant", "stray": "undefined", "spin": "livelock", "race": "race"}.items():
         found = finding(program, task, check=True)

@@ -45,7 +45,7 @@ def test_damaged_text_is_read_or_refused_with_its_line(edits):
         ("add.s32 %r1, %r4, 1;", "k.ptx:6: add.s32: %r4 is no declared register"),
         ("add.s32 %r1, %r2;", "k.ptx:6: add.s32: its operands do not fit"),
         ("ret;\ntex.1d.v4.s32.s32 %r1, [%r2];", "k.ptx:7: tex.1d.v4.s32.s32 is not modelled"),
-        ("add.cc.s32 %r1, %r2, 1;", "k.ptx:6: add.cc.s32 is not modelled"),
+        ("add.sat.s32 %r1, %r2, 1;", "k.ptx:6: add.sat.s32 is not modelled"),
         ("st.bulk.shared [%r1], 8, 0;", "k.ptx:6: st.bulk.shared is not modelled"),
         ("mbarrier.arrive.sideways.b64 _, [%r1];", "mbarrier.arrive.sideways.b64 is not modelled"),
     ],

@@ -2,11 +2,10 @@
 
 import sys
 
+import cutlass
 import cutlass.cute as cute
 import torch
 from cutlass.cute.runtime import from_dlpack
-
-import cutlass
 
 THREADS = 64
 

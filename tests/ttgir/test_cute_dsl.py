@@ -9,7 +9,11 @@ import tilesim
 
 
 def test_a_release_that_has_not_been_tried_is_refused_and_only_on_the_simulated_gpu(tmp_path, monkeypatch):
-    for name, text in {"nvidia_cutlass_dsl.py": "", "cutlass/__init__.py": "", "cutlass/cute.py": "compile = abs"}.items():
+    for name, text in {
+        "nvidia_cutlass_dsl.py": "",
+        "cutlass/__init__.py": "",
+        "cutlass/cute.py": "compile = abs",
+    }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)

@@ -28,7 +28,7 @@ def registers_in(operands: Iterable[Operand | None]) -> Iterator[Register]:
 def sets_and_reads(instruction: Instruction) -> tuple[list[Register], list[Register]]:
     operands = instruction.operands
     count = int(bool(operands) and not isinstance(operands[0], Bracket))
-    count *= not instruction.opcode.startswith(_SETS_NOTHING)
+    count *= not instruction.opcode.startswith(_SETS_NOTHING) or ".red" in instruction.opcode
     return list(registers_in(operands[:count])), list(registers_in(operands[count:]))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tilesim.compiled.ptx.syntax import Instruction
-from tilesim.compiled.ptx.warp import EXIT
+from tilesim.compiled.ptx.warp import EXIT, Join
 from tilesim.compiled.ptx.writer import Statement
 
 _REGISTER = re.compile(r"\br\[(\d+)\]")
@@ -104,8 +104,7 @@ class Flow:
                 has_changed |= found != (self.live[i], self._after[i])
                 self.live[i], self._after[i] = found
 
-    def join(self, idx: int) -> tuple[int, list[int]]:
-        """The first block on every way on from this one, and the live registers that may be set before it."""
+    def join(self, idx: int) -> Join:
         after = self._after[idx] & ~(1 << idx)
         join = next((other for other in _bits(after) if self._after[other] == after), EXIT)
         seen, waiting, sets = {join, EXIT}, list(self.blocks[idx].successors), 0
@@ -114,4 +113,10 @@ class Flow:
                 seen.add(other)
                 sets |= self.sets[other]
                 waiting += self.blocks[other].successors
-        return join, list(_bits(sets & self.live[join]))
+        between = [each for other in seen - {join, EXIT} for each in self.blocks[other].statements]
+        computes = join != EXIT and not any(
+            each.kind != "jump" and (each.otherwise or each.kind == "question") for each in between
+        )
+        return Join(
+            join, list(_bits(sets & self.live[join])), len({each.site for each in between}) if computes else None
+        )

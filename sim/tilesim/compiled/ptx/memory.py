@@ -225,8 +225,8 @@ def store(w: Warp, mask: int, space: str, address: Value, size: int, *values: Va
 
 
 def _store_shared(w: Warp, mask: int, address: Value, size: int, values: Sequence[Value]) -> Steps:
-    """To store what is there already is no access. Compilers have every warp store a value that they share."""
-    fields = []
+    """Compilers have every warp store a value that they share, so one that is there already is no access."""
+    fields, is_uniform = [], False
     if any(value is not DATA for value in values):
         is_uniform = address.__class__ is int and not any(value.__class__ is Lanes for value in values)
         storing = mask & -mask if is_uniform else mask
@@ -236,7 +236,7 @@ def _store_shared(w: Warp, mask: int, address: Value, size: int, values: Sequenc
             fields += [
                 (state, offset + i * size, spread(value)[lane] & (1 << 8 * size) - 1) for i, value in enumerate(values)
             ]
-    if not fields or any(
+    if not is_uniform or any(
         value.__class__ is Unknown or value != state.known.load(at, size) or at - at % RESPONSE_BYTES in state.responses
         for state, at, value in fields
     ):

@@ -59,6 +59,7 @@ def write(out: Writer) -> None:
 
 
 @rule(r"griddepcontrol\.(wait|launch_dependents)|setmaxnreg\.(inc|dec)\.sync\.aligned\.u32|pmevent(\.mask)?")
+@rule(rf"fence\.proxy\.(alias|tensormap::generic{_ORDER}{_SCOPE})")
 @rule(r"prefetchu?(\.(global|param|const|local|L[12](::\w+)?|tensormap))+|cp\.async\.bulk\.prefetch(\.[\w:]+)+")
 @rule(rf"tcgen05\.(fence::(before|after)_thread_sync|relinquish_alloc_permit{_GROUP}{_SYNC})")
 def _no_effect(out: Writer, _: Found) -> None:
@@ -100,6 +101,21 @@ def _map_address(out: Writer, _: Found) -> None:
     out.assign(target, f"{out.value(address, 64)} & {rest} | ({out.value(rank)} & 255) << {RANK_SHIFT}")
 
 
+@rule(r"getctarank\.shared::cluster\.u(?:32|64)")
+def _rank_at(out: Writer, _: Found) -> None:
+    out.assign(out.operands[0], f"{out.value(out.operands[1])} >> {RANK_SHIFT} & 255")
+
+
+@rule(r"(add|sub)(?:(c)|(?=\.cc))(\.cc)?\.[su](32|64)")
+def _with_carry(out: Writer, found: Found) -> None:
+    bits, whole, carry = int(found[4]), Register("the whole sum", 65), Register("the carry", 32)
+    terms = [out.value(each, bits) for each in (out.operands[1], out.operands[2], *[carry] * bool(found[2]))]
+    out.assign(whole, (" + " if found[1] == "add" else " - ").join(terms))
+    out.assign(out.operands[0], f"{out.value(whole)} & {(1 << bits) - 1}")
+    if found[3]:
+        out.assign(carry, f"{out.value(whole)} >> {bits} & 1")
+
+
 @rule(r"activemask\.b32|createpolicy\.fractional(\.L2::evict_\w+)+\.b64")
 def _active(out: Writer, _: Found) -> None:
     out.assign(out.operands[0], "m")
@@ -135,7 +151,7 @@ def _reduce(out: Writer, found: Found) -> None:
     out.assign(out.operands[0], f"reduce_lanes({operands})")
 
 
-@rule(r"movmatrix\.sync\.aligned\.m8n8\.trans\.b16")
+@rule(r"movmatrix\.sync\.aligned\.m8n8\.trans\.b16|(dp4a|dp2a|cvt\.pack|set)(\.\w+)+|setp(\.\w+)+\.b?f16x2")
 def _on_data(out: Writer, _: Found) -> None:
     for target in out.vector(0):
         out.assign(target, "DATA")
@@ -238,6 +254,16 @@ def _meet(out: Writer, found: Found) -> None:
         out.emit(synchronisation.meet, out.value(out.operands[0]), out.value(out.operands[1]), found[1] == "sync")
     else:
         out.emit(synchronisation.meet_whole_cta, out.value(out.operands[0]))
+
+
+@rule(r"bar(?:rier)?(?:\.cta)?\.red\.(popc|and|or)(?:\.aligned)?\.(?:u32|pred)")
+def _vote_in_cta(out: Writer, found: Found) -> None:
+    target, *which, condition = out.operands
+    place = [*map(out.value, which), None][:2]
+    question = out.question(synchronisation.meet_and_vote, *place, repr(found[1]), out.value(condition, 1))
+    unused = out.emission(synchronisation.meet_and_vote, *place, repr(found[1]), False)
+    out.do(f"w.whole({out.site}, k, -1)")
+    out.add("question", [target], question, unused)
 
 
 @rule(r"bar\.warp\.sync")

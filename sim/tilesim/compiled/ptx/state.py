@@ -107,6 +107,7 @@ class CtaState:
     def __init__(self, warps: int) -> None:
         self.known, self.live_warps, self.has_multiplied = Bytes(), warps, False
         self.responses: set[int] = set()
+        self.votes: dict[int, list[Value]] = {}  # by named barrier
         self.written: set[Span] = set()  # in a check
         self.tmem_words: set[int] = set()
         self.named: dict[tuple[int, int], NamedBarrier] = {}

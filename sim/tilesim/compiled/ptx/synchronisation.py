@@ -1,11 +1,13 @@
 """mbarriers, named and cluster barriers, fences and Cluster Launch Control. A handler takes a warp and its lanes."""
 
+import functools
+import operator
 import re
 from pathlib import Path
 from typing import Any
 
 from tilesim.compiled.ptx.state import shared_span
-from tilesim.compiled.ptx.values import FAILED_ID, WARP, Value, distinct, lifted, uniform
+from tilesim.compiled.ptx.values import FAILED_ID, WARP, Value, distinct, lifted, members, spread, uniform
 from tilesim.compiled.ptx.warp import Warp, quiet, repeatable
 from tilesim.compiled.runtime.barriers import REMOTE_IN_ORDER
 from tilesim.compiled.runtime.cancel import response_buffer
@@ -148,6 +150,18 @@ def meet(w: Warp, mask: int, idx: Value, threads: Value, blocks: bool) -> Ops:
     if w.machine.observer:
         return ((Sync if blocks else Signal)(_named(w, key, name)),)
     return ((ArriveAndWait if blocks else Arrive)(w.cta[w.grid.declared_barrier(key, name, count // WARP)]),)
+
+
+@quiet
+def meet_and_vote(w: Warp, mask: int, idx: Value, threads: Value, how: str, condition: Value) -> Steps:
+    """`bar.red`. All have voted by the time that the first goes on, and it clears the way for the next vote."""
+    votes = w.state.votes.setdefault(number := uniform(mask, idx)[0], [])
+    votes += [spread(condition)[lane] for lane in members(mask)]
+    for op in meet_whole_cta(w, mask, idx) if threads is None else meet(w, mask, idx, threads, True):
+        yield op
+    if w.state.votes.get(number) is votes:
+        del w.state.votes[number]
+    return (sum(votes) if how == "popc" else functools.reduce(getattr(operator, f"{how}_"), votes),)
 
 
 def meet_warpgroup(w: Warp) -> Op:

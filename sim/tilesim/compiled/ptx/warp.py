@@ -8,11 +8,11 @@ other, each with its own copy of the registers, and meet where all paths from th
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import GeneratorType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilesim.compiled.ptx.laps import with_repeats
 from tilesim.compiled.ptx.state import OFFSET_MASK, RANK_SHIFT, RESERVED_SHARED_BYTES, Bytes, Grid
-from tilesim.compiled.ptx.values import ALL_LANES, FRESH, WARP, Value, distinct, select, spread, truths, where
+from tilesim.compiled.ptx.values import ALL_LANES, DATA, FRESH, WARP, Value, distinct, select, spread, truths, where
 from tilesim.compiled.runtime.footprints import Footprint
 from tilesim.compiled.runtime.partitions import Begin, refusal, see_out
 from tilesim.compiled.runtime.shapes import NotModelled
@@ -36,13 +36,23 @@ Block = Callable[["Warp", list[Value], int], Any]
 _QUIET: set[Handler] = set()
 
 
+class Join(NamedTuple):
+    """The first block on every way on from a branch, and the live registers that may be set before it.
+
+    If the instructions between only compute, `cost` counts them.
+    """
+
+    block: int
+    differing: list[int]
+    cost: int | None
+
+
 @dataclass(frozen=True)
 class Translation:
-    """A block gives the next one's index, or steps that end with it. `join` gives, for a block that branches, where its
-    paths meet and the registers that they may set differently. `sites` go by instruction."""
+    """A block gives the next one's index, or steps that end with it. `sites` go by instruction."""
 
     blocks: list[Block]
-    join: Callable[[int], tuple[int, list[int]]]
+    join: Callable[[int], Join]
     num_registers: int
     sites: list[tuple[Site, ...]]
 
@@ -153,7 +163,7 @@ class Warp(Program):
 
     def part(self, block: int, site: int, r: list[Value], mask: int, ways: Sequence[tuple[int, int]]) -> Steps:
         """Each of `ways` is a block and the lanes that go there."""
-        ways, (join, differing) = [way for way in ways if way[1]], self.code.join(block)
+        ways, (join, differing, _) = [way for way in ways if way[1]], self.code.join(block)
         if len(ways) == 1:
             return ways[0][0]
         before = r[:] if differing or sum(start != join for start, _ in ways) > 1 else None
@@ -169,6 +179,11 @@ class Warp(Program):
         return join
 
     def branch(self, block: int, site: int, r: list[Value], mask: int, condition: Value, taken: int, other: int) -> Any:
+        if DATA in spread(condition) and (join := self.code.join(block)).cost is not None:
+            self.cost += join.cost  # data is taken to send some lanes each way
+            for i in join.differing:
+                r[i] = DATA
+            return join.block
         going = self.among(site, mask, condition)
         if going in (0, mask):
             return taken if going else other

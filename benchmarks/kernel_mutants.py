@@ -4,7 +4,7 @@ A mutant drops one synchronising call, predicate or state update, flips a parity
 atomic, or swaps two neighbouring statements. It runs on each setup that compiles its lines, up to the first finding.
 It needs Triton 3.8 or later, for clusters and CLC.
 
-Usage: python benchmarks/kernel_mutants.py [--reports] [part of a mutant's name ...]
+Usage: python benchmarks/kernel_mutants.py [--reports] [--ptx] [--every N] [part of a mutant's name ...]
 """
 
 import argparse
@@ -112,16 +112,17 @@ def build(setup: Setup) -> Build:
     return Build(" ".join(code.split()), {(file, int(line)) for file, line in places})
 
 
-def run(setup: Setup) -> Fate:
+def run(setup: Setup, ptx: bool = False) -> Fate:
     (variant, case, num_sms), name = setup, str(setup.variant)
     a, b, offsets = case.operands()
     try:
-        with tilesim.simulated_gpu(variant.gpu, check=True, full_outputs=True, num_sms=num_sms) as gpu:
+        with tilesim.simulated_gpu(variant.gpu, check=True, full_outputs=True, num_sms=num_sms, ptx=ptx) as gpu:
             product = multiply(a, b, offsets, **variant.fields)
     except tilesim.Violation as violation:
         return Fate("caught", violation.kind, name, str(violation))
     try:
-        assert_rounds(product, case.reference(a, b))
+        if not ptx:
+            assert_rounds(product, case.reference(a, b))
     except AssertionError as error:
         return Fate("wrong value", "", name, str(error))
     return Fate("warned", gpu.warnings[0].kind, name, str(gpu.warnings[0])) if gpu.warnings else Fate("survives")
@@ -141,7 +142,7 @@ def setups_for(mutant: Mutant, originals: dict[Setup, Build]) -> list[Setup]:
     return having(mutant.lines) or having([whole])
 
 
-def _fate(mutant: Mutant, originals: dict[Setup, Build]) -> Fate:
+def _fate(mutant: Mutant, originals: dict[Setup, Build], ptx: bool) -> Fate:
     mutant.apply()
     fates = [Fate("not reached")]
     for setup in setups_for(mutant, originals):
@@ -150,21 +151,21 @@ def _fate(mutant: Mutant, originals: dict[Setup, Build]) -> Fate:
         except Exception as error:  # Triton has no one class for what does not compile
             fates.append(Fate("invalid", "", str(setup.variant), str(error)))
             continue
-        fates.append(Fate("same code") if is_same else run(setup))
+        fates.append(Fate("same code") if is_same else run(setup, ptx))
         if fates[-1].outcome == "caught":
             break
     order = ["caught", "wrong value", "warned", "survives", "same code", "invalid", "not reached"]
     return min(fates, key=lambda found: order.index(found.outcome))
 
 
-def fate(mutant: Mutant, originals: dict[Setup, Build]) -> Fate:
+def fate(mutant: Mutant, originals: dict[Setup, Build], ptx: bool) -> Fate:
     """In a process of its own, so that the mutation ends with it, and a hang or a crash costs only this mutant."""
     context = multiprocessing.get_context("fork")
     answers, answer = context.Pipe(duplex=False)
 
     def work() -> None:
         try:
-            answer.send(_fate(mutant, originals))
+            answer.send(_fate(mutant, originals, ptx))
         except Exception:
             answer.send(Fate("crash", report=traceback.format_exc()))
 
@@ -216,18 +217,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help="run only the mutants with one of these in their names")
     parser.add_argument("--reports", action="store_true", help="print each finding in full")
+    parser.add_argument("--ptx", action="store_true", help="check their PTX, and say where their TTGIR fares otherwise")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="run only each Nth")
     arguments = parser.parse_args()
     chosen = [mutant for mutant in mutants() if any(part in mutant.name for part in arguments.parts or [""])]
     if not chosen:
         parser.error("no mutant has such a name")
     originals = {setup: build(setup) for setup in SETUPS}
     for setup in SETUPS:
-        if (found := run(setup)).outcome != "survives":
+        if (found := run(setup, arguments.ptx)).outcome != "survives":
             sys.exit(f"the kernel as it is does not pass on {found.setup}: {found.outcome}\n{found.report}")
     fates = []
-    for mutant in chosen:
-        start, found = time.monotonic(), fate(mutant, originals)
+    for mutant in chosen[:: arguments.every]:
+        start, found = time.monotonic(), fate(mutant, originals, arguments.ptx)
         fates.append((mutant, found))
+        if arguments.ptx and (other := fate(mutant, originals, False)).outcome != found.outcome:
+            print(f"through TTGIR, the next is {other.outcome} {other.kind}")
         details = ", ".join(filter(None, (found.kind, found.setup, f"{time.monotonic() - start:.0f} s")))
         print(f"{found.outcome}: {mutant.name} ({details})", flush=True)
         if found.report and (arguments.reports or found.outcome == "crash"):

@@ -20,7 +20,7 @@ PLACES = '!cute.coord_tensor<"(0,0)", "(?,?):(1@1,1@0)">'
 TEXT = f"""!matrix = !cute.memref<f16, gmem, align<16>, "(?,?):(?{{i64 div=8}},1)">
 module {{
     cuda.kernel @k(%map: {ATOM}, %x: !matrix, %twice: !matrix, %unused: i32) {{
-      %slots = cute.memref.alloca() {{smem.partition_id = 1 : i32}} : !cute.memref<f16, smem, align<128>, "(32,64):(64,1)">
+      %s = cute.memref.alloca() {{smem.partition_id = 1 : i32}} : !cute.memref<f16, smem, align<128>, "(32,64):(64,1)">
       %barriers = cute.memref.alloca() {{smem.partition_id = 0 : i32}} : !cute.memref<i64, smem, "3:1">
       %ready = cute_nvgpu.atom.make_exec_tma(%map) : (?) -> ?
       cute.copy(%ready, %x, %twice) {{multicast_layout = #cute.layout<"(2,1):(0,1)">}} : (?)
@@ -43,7 +43,7 @@ module {{
     %grid = arith.muli %clusters, %two : i32
     %atom, %places = cute_nvgpu.atom.make_non_exec_tiled_tma_load(%a) : (!matrix) -> ({ATOM}, {PLACES})
     %bytes = cute.kernel_smem_size @kernels::@k : i64
-    %how = cuda.launch_cfg.create (blockDim = (%two, %one, %one), dynamicSmemBytes = %bytes, gridDim = (%grid, %one, %one))
+    %how = cuda.launch_cfg.create (block = (%two, %one, %one), dynamicSmemBytes = %bytes, grid = (%grid, %one, %one))
     cuda.launch_cfg.cluster_dim[%how] (%two, %one, %one)
     %done = cuda.launch_ex @kernels::@k<%how> (%atom, %a, %a, %most)
   }}

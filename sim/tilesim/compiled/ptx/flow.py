@@ -114,9 +114,6 @@ class Flow:
                 sets |= self.sets[other]
                 waiting += self.blocks[other].successors
         between = [each for other in seen - {join, EXIT} for each in self.blocks[other].statements]
-        computes = join != EXIT and not any(
-            each.kind != "jump" and (each.otherwise or each.kind == "question") for each in between
-        )
-        return Join(
-            join, list(_bits(sets & self.live[join])), len({each.site for each in between}) if computes else None
-        )
+        acts = any(each.kind == "question" or (each.kind == "effect" and each.otherwise) for each in between)
+        cost = None if acts or join == EXIT else len({each.site for each in between})
+        return Join(join, list(_bits(sets & self.live[join])), cost)

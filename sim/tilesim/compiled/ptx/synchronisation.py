@@ -157,8 +157,7 @@ def meet_and_vote(w: Warp, mask: int, idx: Value, threads: Value, how: str, cond
     """`bar.red`. All have voted by the time that the first goes on, and it clears the way for the next vote."""
     votes = w.state.votes.setdefault(number := uniform(mask, idx)[0], [])
     votes += [spread(condition)[lane] for lane in members(mask)]
-    for op in meet_whole_cta(w, mask, idx) if threads is None else meet(w, mask, idx, threads, True):
-        yield op
+    yield from meet_whole_cta(w, mask, idx) if threads is None else meet(w, mask, idx, threads, True)
     if w.state.votes.get(number) is votes:
         del w.state.votes[number]
     return (sum(votes) if how == "popc" else functools.reduce(getattr(operator, f"{how}_"), votes),)

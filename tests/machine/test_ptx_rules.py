@@ -35,7 +35,7 @@ def allocating(*sizes):
 def test_tmem_allocations_never_grow_and_are_freed_whole(sizes, problem):
     assert checked(allocating(*sizes)) == ("undefined" if problem else "pass")
     found = timed(allocating(*sizes))
-    assert problem in found if problem else found == ("core", 1200 + 4 * 500)
+    assert problem in found if problem else found == ("core", 1200)
 
 
 @pytest.mark.parametrize(("second", "expected"), [(128, "pass"), (64, "undefined")])

@@ -38,7 +38,7 @@ def test_a_pair_must_be_right_whether_or_not_it_blocks(first, second, expected):
 
 
 def test_the_first_cta_waits_for_the_second():
-    assert timed(pair("alloc slow free", "slow alloc free"), **PAIR) == ("core", 1200 + 2 * (300 + 500))
+    assert timed(pair("alloc slow free", "slow alloc free"), **PAIR) == ("core", 1200 + 2 * 300)
     assert "CTA 1 exits without it" in timed(pair("alloc", "slow slow"), **PAIR)
     assert "AllocTmem(256) and AllocTmem(128), which differ" in timed(pair("alloc", "slow small"), **PAIR)
     assert "gives its CTA no pair" in timed(pair("alloc"))

@@ -30,7 +30,7 @@ CHECKED = [
     Variant("b200", "clc-exit", "m", "nn", "128x32x64", more=SWAPPED),
     Variant("b200", "clc-drain", "m", "nt", ctas=2),
 ]
-TIMED = [USUAL, STREAM_K, TMEM_SPLIT_K, PAIRED_CLC]
+TIMED = [USUAL, STREAM_K, TMEM_SPLIT_K._replace(tile="128x256x64"), PAIRED_CLC]
 OTHERS = [
     Variant("h100", "atomic", "k", "tn"),
     Variant("h100", "split-k", "", "tt"),

@@ -6,11 +6,14 @@ import tilesim
 from helpers import mostly_long
 from products import multiply
 from ttgir.gemms import after_3_6, operands, places
+from ttgir.kernels.dialect import VERSION
 from ttgir.test_planted_bugs import BUGS, SHAPE
 from ttgir.test_results import KERNELS
 from variants import FEW_SMS, Variant
 
-SOUND = [each for each in KERNELS if "device descriptors" not in each.id]
+# Triton 3.6 frees a pair's TMEM with no cluster barrier before, which only its PTX shows.
+FREES_EARLY = [each for each in KERNELS if each.id == "tl on a pair" and VERSION < (3, 7)]
+SOUND = [each for each in KERNELS if "device descriptors" not in each.id and each not in FREES_EARLY]
 HOPPER, BLACKWELL = Variant("h100", "static"), Variant("b200", "clc", ctas=2)
 TILEGEMM = [HOPPER, BLACKWELL, Variant("h100", "stream-k", "m"), Variant("b200", "atomic", "k", "tn", ctas=2)]
 
@@ -22,6 +25,12 @@ def test_a_sound_kernel_passes_and_computes_nothing(gpu, gemm):
         gemm(a, b, c)
     assert (device.verdict, device.warnings) == ("pass", ())
     assert c.isnan().all()
+
+
+@pytest.mark.parametrize(("gpu", "gemm"), FREES_EARLY)
+def test_a_pair_that_frees_its_tmem_early_is_a_race(gpu, gemm):
+    with pytest.raises(tilesim.Violation, match=r"race.*TMEM"), tilesim.simulated_gpu(gpu, check=True, ptx=True):
+        gemm(*operands(SHAPE))
 
 
 @pytest.mark.parametrize(("gpu", "gemm", "kinds", "place"), BUGS)

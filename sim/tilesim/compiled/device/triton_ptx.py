@@ -40,4 +40,6 @@ def launch_of(source: Any, metadata: Any, grid: Triple, arguments: tuple[Any, ..
     registers, _ = compiler.resources_of(compiler.cached(source, metadata, "cubin").read_bytes())
     ctas, block = (grid[0] * metadata.num_ctas, *grid[1:]), (WARP * metadata.num_warps, 1, 1)
     cluster = metadata.num_ctas, 1, 1
-    return kernel, KernelLaunch(ctas, block, cluster, metadata.shared, parameters, memory, maps, registers)
+    launch = KernelLaunch(ctas, block, cluster, metadata.shared, parameters, memory, maps, registers)
+    launch.trusts_copies = source.language.name != "GLUON"
+    return kernel, launch

@@ -17,6 +17,7 @@ from tilesim.compiled.runtime.records import IN_FLIGHT
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.runtime.state import Steps
 from tilesim.compiled.runtime.views import Span
+from tilesim.machine.accesses import Fence
 from tilesim.machine.boxes import BoxCopy, BoxLoad, BoxStore, CopyArrive
 from tilesim.machine.findings import report
 from tilesim.machine.groups import CommitCopies, CopyWait, StoreWait
@@ -181,7 +182,7 @@ def commit_copies(w: Warp, mask: int) -> Ops:
 
 @repeatable
 def wait_for_copies(w: Warp, mask: int, pending: int) -> Ops:
-    return (CopyWait(pending),)
+    return (CopyWait(pending), Fence("shared")) if w.grid.launch.trusts_copies else (CopyWait(pending),)
 
 
 @repeatable

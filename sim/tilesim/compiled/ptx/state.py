@@ -61,6 +61,7 @@ class KernelLaunch:
     registers: int | None = None
     notes: list[str] = field(default_factory=list)
     variables: dict[str, Array] = field(default_factory=dict)
+    trusts_copies: bool = False  # an MMA may read what `cp.async` wrote with no fence, as Triton 3.6 has `tl` do
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -64,9 +64,3 @@ def test_the_story_timed():
 def test_each_step_changes_a_few_lines(step):
     old, new = ((STORY / f"step{n}.py").read_text().splitlines()[1:] for n in (step - 1, step))
     assert 0 < sum(line[0] in "+-" for line in difflib.ndiff(old, new)) <= 5
-
-
-@pytest.mark.parametrize("scheduler", ["split-k", "stream-k"])
-def test_the_parallel_reduction_passes(scheduler):
-    """It is not drawn, since it has to know the cuts, and a subclass may make its own."""
-    assert tilesim.check(scheduler=scheduler, reduction="parallel", cases=60).verdict == "pass"

@@ -41,6 +41,7 @@ SETTINGS: dict[str, Sequence[object]] = {
     "drain_batch": (2, 1, 2, 3, 3, 4, 4, None),
     "min_k_steps": (1, 1, 1, 2, None),
     "split_order": ("by-split", "by-tile"),
+    "reduction": ("serial", "parallel"),
     "clc_release": ("early", "early", "after-tile"),
     "raster": ("m", "n"),
     "swizzle": (1, 2, 4, 8, None),

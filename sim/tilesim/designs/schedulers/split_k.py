@@ -33,7 +33,7 @@ class SplitK(Scheduler):
         kernel.used["split_order"] = self.order
         self.reduction = (
             ParallelReduction(kernel, space.num_work * (self.splits - 1))
-            if kernel.options.reduction == "parallel"
+            if kernel.options.reduction == "parallel" and type(self).tiles is SplitK.tiles
             else Reduction(kernel, None if self.splits > 1 else 0, atomic=self.order == "by-split")
         )
         if self.splits > workers:

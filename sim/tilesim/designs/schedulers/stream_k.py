@@ -28,7 +28,7 @@ class StreamK(Scheduler):
         self.plan = plan_stream_k(space.num_work, space.k_steps[0], kernel.max_workers, kernel.options.min_k_steps)
         self.reduction = (
             ParallelReduction(kernel, self.plan.num_units)
-            if kernel.options.reduction == "parallel"
+            if kernel.options.reduction == "parallel" and type(self).tiles is StreamK.tiles
             else Reduction(kernel, self.plan.num_tiles)
         )
 

@@ -111,3 +111,18 @@ def assert_rounds(actual, expected):
     """Within one rounding of the output, and the error of fp32 sums. One lost product is off by about 1."""
     atol = 2e-4 if actual.is_cpu else 2e-3  # a tensor core truncates its sums
     torch.testing.assert_close(actual.double(), expected, rtol=torch.finfo(actual.dtype).eps, atol=atol, equal_nan=True)
+
+
+def leaves(*tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+def check_gradients(case):
+    a, b, offsets = case.operands()
+    ours, exact = leaves(a, b), leaves(a.double().nan_to_num(), b.double().nan_to_num())
+    expected = case.reference(*exact)
+    grad = torch.where(expected.isnan(), torch.nan, torch.randn(expected.shape)).to(case.dtype)
+    multiply(*ours, offsets).backward(grad)
+    expected.backward(grad.double().nan_to_num())
+    for actual, wanted in zip(ours, exact, strict=True):
+        assert_rounds(actual.grad, wanted.grad)

@@ -12,7 +12,7 @@ if not torch.cuda.is_available():
     pytest.skip("needs a real GPU", allow_module_level=True)
 
 import tilegemm  # noqa: E402
-from products import Case, assert_rounds, framed, multiply  # noqa: E402
+from products import Case, assert_rounds, check_gradients, framed, leaves  # noqa: E402
 
 SCHEDULERS = tilegemm.schedulers()
 # Over a wave, ragged on every side, with empty groups, groups that start unaligned, and unused capacity.
@@ -36,10 +36,6 @@ def check_or_skip(case, **fields):
     except tilegemm.GemmError as error:
         pytest.skip(str(error))
     case.check(**fields)
-
-
-def leaves(*tensors):
-    return [tensor.detach().requires_grad_() for tensor in tensors]
 
 
 @each_case
@@ -115,14 +111,7 @@ def test_unused_rows_can_be_zeroed():
 
 @each_case
 def test_gradients_match_float64_and_are_zero_for_unused_capacity(case):
-    a, b, offsets = case.operands()
-    ours, exact = leaves(a, b), leaves(a.double().nan_to_num(), b.double().nan_to_num())
-    expected = case.reference(*exact)
-    grad = torch.where(expected.isnan(), torch.nan, torch.randn(expected.shape)).to(case.dtype)
-    multiply(*ours, offsets).backward(grad)
-    expected.backward(grad.double().nan_to_num())
-    for actual, wanted in zip(ours, exact, strict=True):
-        assert_rounds(actual.grad, wanted.grad)
+    check_gradients(case)
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tilegemm
 import tilesim
 from helpers import ROOT
-from products import Case, assert_rounds, multiply
+from products import Case, assert_rounds, check_gradients, leaves
 from ttgir.kernels.dialect import VERSION
 
 CASES = {
@@ -27,20 +27,9 @@ def gpu():
         yield gpu
 
 
-def leaves(*tensors):
-    return [tensor.detach().requires_grad_() for tensor in tensors]
-
-
 @each_case
 def test_gradients_match_float64_and_are_zero_for_unused_capacity(case):
-    a, b, offsets = case.operands()
-    ours, exact = leaves(a, b), leaves(a.double().nan_to_num(), b.double().nan_to_num())
-    expected = case.reference(*exact)
-    grad = torch.where(expected.isnan(), torch.nan, torch.randn(expected.shape)).to(case.dtype)
-    multiply(*ours, offsets).backward(grad)
-    expected.backward(grad.double().nan_to_num())
-    for actual, wanted in zip(ours, exact, strict=True):
-        assert_rounds(actual.grad, wanted.grad)
+    check_gradients(case)
 
 
 def test_only_the_gradient_that_is_needed_is_computed_and_it_keeps_the_carve_out(gpu):

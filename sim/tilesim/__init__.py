@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-# `check` and `sweep` name packages too. Python binds a package's name when it first loads it, so both are loaded here,
-# where the functions then take those names for good.
+# `check`, `layer` and `sweep` name packages too. Python binds a package's name when it first loads it, so they are
+# loaded here, where the functions then take those names for good.
 from tilesim.accuracy.results import Calibration, Predictions, Validation
 from tilesim.autotune.perf_model import perf_model
 from tilesim.check.check import check, replay
@@ -12,12 +12,14 @@ from tilesim.check.replay import save_replay
 from tilesim.compiled.device.session import SimulatedGpu, simulated_gpu
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
+from tilesim.layer.layer import layer
+from tilesim.layer.results import LayerTable
 from tilesim.machine.violation import Violation
 from tilesim.results.check import CheckResult
 from tilesim.results.run import Result
 from tilesim.run.measured import MeasuredPair, compare_measured
 from tilesim.run.perfetto import write_trace
-from tilesim.run.scenarios import Comparison, compare, simulate
+from tilesim.run.scenarios import Comparison, chain, compare, simulate
 from tilesim.sweep.ranking import Sweep
 from tilesim.sweep.sweep import load_sweep, sweep
 
@@ -63,6 +65,7 @@ __all__ = [
     "DesignError",
     "Gpu",
     "InputError",
+    "LayerTable",
     "MeasuredPair",
     "NotApplicable",
     "Predictions",
@@ -72,9 +75,11 @@ __all__ = [
     "Validation",
     "Violation",
     "calibrate",
+    "chain",
     "check",
     "compare",
     "compare_measured",
+    "layer",
     "load_gpu",
     "load_sweep",
     "perf_model",

@@ -3,8 +3,8 @@ import pytest
 
 import tilesim
 from helpers import toy
-from tilesim.accuracy.candidates import shortlist
 from tilesim.estimate.plan import Plan
+from tilesim.picks.candidates import shortlist
 from tilesim.work.options import parse_options
 
 SHAPES = [(1, 4096, 4096), (17, 64, 16384), (513, 2560, 768), (3000, 5000, 72)]

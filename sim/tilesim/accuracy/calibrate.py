@@ -10,6 +10,7 @@ from tilesim.accuracy.fitting import MAX_ROWS, Fitting, Settings, simulated_us
 from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
 from tilesim.accuracy.predict import read_rows
 from tilesim.accuracy.results import Calibration, Fitted, Score
+from tilesim.designs.build import resolve
 from tilesim.errors import InputError, unknown
 from tilesim.estimate.scope import why_no_estimate
 from tilesim.files import PathLike, check_output, write_text
@@ -76,7 +77,7 @@ def _calibration(
     new_name: str, base: Gpu, tables: Mapping[str, list[Measured]], settings: Settings, notes: list[str]
 ) -> Calibration:
     for task in (row.task for rows in tables.values() for row in rows):
-        if reason := why_no_estimate(task.recipe({})):
+        if reason := why_no_estimate(resolve(task.options)):
             raise InputError(f"{task.row.place}: calibrate fits estimates, and there is none since {reason}")
     parts = {name: split(rows) if settings.holds_out else (rows, []) for name, rows in tables.items()}
     fitting = Fitting(base, [sample_of(fitted, MAX_ROWS, settings.seed) for fitted, _ in parts.values()], settings)

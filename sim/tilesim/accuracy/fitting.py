@@ -8,10 +8,11 @@ import numpy as np
 
 from tilesim.accuracy.fit import Objective, determined, likeliest
 from tilesim.accuracy.measured import Measured, sample_of
-from tilesim.accuracy.predict import Task, rank, run_tasks
+from tilesim.accuracy.predict import Task, run_tasks
 from tilesim.estimate.plan import Plan
 from tilesim.gpus import Gpu
 from tilesim.gpus.bounds import BOUNDS, DATASHEET_BOUNDS, MAX_FITTED
+from tilesim.picks.pick import rank
 from tilesim.workers import Progress, map_rows
 
 MAX_ROWS = 3000  # of each table, in the fit
@@ -48,7 +49,7 @@ def rounded(values: Mapping[str, float]) -> dict[str, float]:
 
 def _kernels(gpu: Gpu, task: Task) -> np.ndarray:
     """The fields of the row's best plans, repeated where it has too few."""
-    fields = np.array(rank(task.on(gpu), KERNELS).plan, float)
+    fields = np.array(rank(task.on(gpu).options, KERNELS).plan, float)
     return fields[:, np.arange(KERNELS) % fields.shape[1]]
 
 

@@ -7,34 +7,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from tilesim.accuracy.candidates import Shortlist, catalogue_for, is_static, shortlist
 from tilesim.accuracy.results import Prediction, Predictions
 from tilesim.accuracy.tables import predictions_text
 from tilesim.accuracy.user_kernel import KernelSource, UserKernel
 from tilesim.compiled.device.session import CONDITIONS
-from tilesim.designs.build import Recipe, resolve
+from tilesim.designs.build import resolve
 from tilesim.errors import InputError, prefixed
-from tilesim.estimate.closed_form import solve
-from tilesim.estimate.plan import Plan
-from tilesim.estimate.scope import why_unknown
-from tilesim.estimate.uneven import plan_of
 from tilesim.files import PathLike, check_output, write_text
 from tilesim.gpus import Gpu, load_gpu
 from tilesim.machine.violation import Violation
+from tilesim.picks.libraries import ANY, Library, library_named
+from tilesim.picks.pick import fastest, require_kernel, suited
 from tilesim.results.run import Result
-from tilesim.run.simulate import check_recipe, simulate
+from tilesim.run.simulate import check_recipe
 from tilesim.tables.columns import key_of
 from tilesim.tables.table import Row, Table, TableSource, read_table, unused_note
 from tilesim.work.options import Options, canonical_key, parse_options
-from tilesim.work.problem import problem_of
 from tilesim.workers import Progress, map_rows
-
-FINALISTS = 3
-CLOSE_ENOUGH = 1.02  # a finalist's estimate, against the best one
-TILES_TO_SIMULATE = 450  # of the finalists together; the first always runs
-WIDER = 8  # how many more kernels are ranked, where the scheduler may refuse or reorder them
 
 
 @dataclass(frozen=True)
@@ -49,13 +38,10 @@ class Task:
     options: Options
     kernel: UserKernel | None = None
     skips_bad: bool = False
+    library: Library = ANY
 
     def on(self, gpu: Gpu) -> "Task":
         return dataclasses.replace(self, options=self.options.model_copy(update={"gpu": gpu}))
-
-    def recipe(self, picked: Mapping[str, Any]) -> Recipe:
-        parsed = parse_options(picked)
-        return resolve(self.options.model_copy(update={key: getattr(parsed, key) for key in picked}))
 
 
 def read_rows(
@@ -76,7 +62,11 @@ def read_rows(
 
 
 def prepare(
-    table: Table, skip_bad: bool, kernel: KernelSource | None = None, time_column: str | None = None
+    table: Table,
+    skip_bad: bool,
+    kernel: KernelSource | None = None,
+    time_column: str | None = None,
+    library: Library = ANY,
 ) -> tuple[list[Task | Prediction], list[str]]:
     """Refuses bad rows before any runs, and gives notes. One that is passed over is a prediction with no result."""
     load, prepared, rows = functools.cache(load_gpu), list[Task | Prediction](), table.rows
@@ -91,7 +81,7 @@ def prepare(
             given = {key: _plain(value) for key, value in row.parameters.items()} | {"gpu": gpu.name}
             if own:
                 own.keywords(given := given | table.others(row, time_column))
-            task = Task(row, given, options, own, skip_bad).on(gpu)
+            task = Task(row, given, options, own, skip_bad, library).on(gpu)
             prepared.append(task if own else _launchable(task))
         except InputError as error:
             if not skip_bad and not row.failure:
@@ -121,14 +111,10 @@ def _plain(value: object) -> object:
 
 
 def _launchable(task: Task) -> Task:
-    options = task.options
+    options = suited(task.options, task.library)
     if options.tile is None:
-        problem_of(options)
-        if is_static(options) and not options.busy_sms:
-            catalogue_for(load_gpu(options.gpu), options)
-        else:
-            rank(task, 1)
-        return task
+        require_kernel(options, task.library)
+        return dataclasses.replace(task, options=options)
     try:
         check_recipe(resolve(options))
     except InputError:
@@ -138,44 +124,16 @@ def _launchable(task: Task) -> Task:
     return task
 
 
-def rank(task: Task, count: int) -> Shortlist:
-    """The kernels that the row allows, fastest first by the closed form. With a tile given, that is its own."""
-    options, gpu = task.options, load_gpu(task.options.gpu)
-    if options.tile is None and is_static(options) and not (options.groups or options.busy_sms):
-        return shortlist(gpu, options, count)
-    choices = [{}] if options.tile else shortlist(gpu, options, WIDER * max(count, FINALISTS)).parameters
-    plans: dict[int, Plan] = {}
-    refusals = []
-    for i, picked in enumerate(choices):
-        try:
-            recipe = task.recipe(picked)
-            kernel = check_recipe(recipe)
-        except InputError as error:
-            refusals.append(error)
-            continue
-        if why_unknown(recipe):  # then the static scheduler's order stands
-            recipe = task.recipe({**picked, "scheduler": "static", "pipeline": None})
-            kernel = recipe.build()[0]
-        plans[i] = plan_of(kernel)
-    if not plans:
-        raise refusals[0]
-    fields = np.array(list(plans.values()), float)
-    times_us = solve(gpu, Plan(*fields.T), np).time_us
-    best = np.argsort(times_us, kind="stable")[:count]
-    return Shortlist([choices[list(plans)[i]] for i in best], Plan(*fields[best].T), times_us[best])
-
-
 def predict_row(task: Task) -> Prediction:
     try:
         with prefixed(task.row.place):
             if task.kernel:
                 return _predict_kernel(task, task.kernel)
-            runs = [(simulate(task.recipe(picked)), picked) for picked in _finalists(task)]
+            result, picked = fastest(task.options, task.library)
     except Violation as violation:
         violation.add_note(task.row.place)
         raise
-    result, picked = min(runs, key=lambda run: run[0].time_us)
-    return Prediction(task.row.place, task.row.cells, task.given, picked and _as_used(result), result)
+    return Prediction(task.row.place, task.row.cells, task.given, picked and _as_used(result, task), result)
 
 
 def _predict_kernel(task: Task, kernel: UserKernel) -> Prediction:
@@ -187,17 +145,12 @@ def _predict_kernel(task: Task, kernel: UserKernel) -> Prediction:
         return Prediction(task.row.place, task.row.cells, reason=" ".join(str(error).split()))
 
 
-def _finalists(task: Task) -> list[dict[str, Any]]:
-    if task.options.tile:
-        return [{}]
-    parameters, plan, times_us = rank(task, FINALISTS)
-    is_final = (times_us <= CLOSE_ENOUGH * times_us[0]) & (np.cumsum(plan.tiles) <= TILES_TO_SIMULATE)
-    return parameters[: max(1, is_final.sum())]
-
-
-def _as_used(result: Result) -> dict[str, Any]:
+def _as_used(result: Result, task: Task) -> dict[str, Any]:
     keys = ("tile", "stages", "cluster", "pair_mma", "pipeline", "scheduler", "swap_ab", "k_slices")
-    return {key: ({"swap_ab": False, "k_slices": 1} | result.config).get(key) for key in keys}
+    used = {key: ({"swap_ab": False, "k_slices": 1} | result.config).get(key) for key in keys}
+    if task.library is not ANY:
+        used["kernel"] = task.library.describe(result.config, load_gpu(task.options.gpu))
+    return used
 
 
 def run_tasks(tasks: Sequence[Task], jobs: int | None, progress: Progress | None, what: str) -> list[Prediction]:
@@ -217,6 +170,7 @@ def predict(
     out: PathLike | None = None,
     *,
     kernel: KernelSource | None = None,
+    library: str | None = None,
     where: Mapping[str, object] | None = None,
     decimal: str | None = None,
     skip_bad: bool = False,
@@ -229,13 +183,17 @@ def predict(
     A table is the path of a CSV or Parquet file, `aiconfigurator:GPU`, a DataFrame or a list of dicts. Other keywords
     are parameters, which go on top of every row. A row that gives no tile gets the fastest of a library's kernels.
     With `skip_bad`, one that cannot run gets a reason in place of a result. `jobs` caps the cores used.
+    `library` limits the picks to what "tilegemm", "triton", "cutlass" or "deepgemm" can build.
 
     `kernel` is a function, or `FILE.py:FUNC`, that takes a row's columns as keywords and launches Triton kernels.
     Their time on the simulated GPU then takes the place of a built-in design's.
     """
     check_output(out, table)
+    if library and kernel:
+        raise InputError("give a library to pick from or a kernel of your own, not both")
+    chosen = library_named(library)
     read = read_rows(table, where, decimal, parameters, one_gpu=False, any_names=kernel is not None)
-    prepared, notes = prepare(read, skip_bad, kernel)
+    prepared, notes = prepare(read, skip_bad, kernel, library=chosen)
     tasks = [entry for entry in prepared if isinstance(entry, Task)]
     done = iter(ran := run_tasks(tasks, jobs, progress, "Simulating"))
     rows = [next(done) if isinstance(entry, Task) else entry for entry in prepared]

@@ -16,9 +16,9 @@ from tilesim.estimate.uneven import plan_of
 from tilesim.files import PathLike
 from tilesim.gpus import GPU_NAMES, Gpu, load_gpu
 from tilesim.tables.columns import WORDS
-from tilesim.work.config import MMA_K_BYTES
+from tilesim.work.dtypes import DTYPES
 from tilesim.work.options import Options, canonical_key, parse_options
-from tilesim.work.problem import DTYPE_BYTES, problem_of
+from tilesim.work.problem import problem_of
 
 # What Triton's tutorials and most kernels after them call these, in any case.
 _USUAL = {
@@ -158,7 +158,7 @@ def _current_gpu() -> Gpu:
 def _plan(gpu: Gpu, options: Options) -> Plan:
     """A block that no warp-specialised pipeline takes, such as one of 16 rows, is timed as Triton would pipeline it."""
     assert options.tile
-    (m, n, k), depth = options.tile, MMA_K_BYTES // DTYPE_BYTES[options.dtype]
+    (m, n, k), depth = options.tile, DTYPES[options.dtype].least_depth
     tile = max(m, MIN_ROWS), max(n, MIN_ROWS // 2), max(k, depth)
     options = options.model_copy(update={"gpu": gpu, "tile": tile})
     try:

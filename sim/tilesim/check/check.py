@@ -121,7 +121,7 @@ def _spaces(
 ) -> tuple[list[tuple[str, Space]], dict[str, str]]:
     """What to search for each scheduler of each case, and why the other schedulers do not apply."""
     spaces, refused = [], {}
-    for case in scenario.cases:
+    for case in (kernel for each in scenario.cases for kernel in each.sequence):
         for scheduler in case.schedulers or SCHEDULERS:
             name = find("scheduler", scheduler)[0]
             try:

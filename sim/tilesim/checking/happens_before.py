@@ -4,7 +4,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tilesim.checking.clocks import SEEN, SEEN_BY_SOME, Clocks, Event, Origin, hazard
+from tilesim.checking.clocks import SEEN, SEEN_BY_SOME, VISIBLE, Clocks, Event, Origin, hazard
 from tilesim.checking.exchanges import Exchanges, not_guaranteed
 from tilesim.checking.phases import Phases, Signal
 from tilesim.checking.places import ByPlace
@@ -30,6 +30,7 @@ class HappensBefore:
         self._reaching: dict[Cta, list[Event]] = defaultdict(list)  # the events that need it alive
         self._in_flight: dict[Job, tuple[int, int, Origin]] = {}  # its clock, and how many went before it in its lane
         self._arrivals = 0  # the bits of all plain arrivals, once some can change places
+        self._grid_ended: Event | None = None  # the kernel before, as the first role to wait for it saw that
         self._landing: tuple[Event, int]
         self.assumptions: set[str] = set()  # about the hardware
 
@@ -201,6 +202,15 @@ class HappensBefore:
         phases = self._flip(place)
         for role in waiters:
             self.threads[role].clock |= phases.released
+
+    # Dependent launch
+
+    def grid_waited(self, role: Role) -> None:
+        self._grid_ended = self._grid_ended or self.clocks.new_event(role, None)
+        self.threads[role].clock |= SEEN << self._grid_ended.bit
+
+    def follows_grid_wait(self, actor: Actor) -> bool:
+        return bool(self._grid_ended and self._grid_ended.is_in(self.stamp(actor)[1], VISIBLE))
 
     # Memory
 

@@ -11,7 +11,7 @@ import typer
 
 import tilesim
 from tilesim.accuracy.tables import predictions_text, show_calibration, show_validation
-from tilesim.cli.flags import JsonFlag, TableFlags, option, with_parameters
+from tilesim.cli.flags import JsonFlag, LibraryFlag, TableFlags, one_scheduler, option, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, print_result, progress_bar, stdout, tell, tell_notes
 from tilesim.errors import InputError
 from tilesim.files import check_image_path, check_output, write_text
@@ -40,11 +40,9 @@ class MeasuredFlags(TableFlags):
 @contextlib.contextmanager
 def _working(flags: TableFlags, parameters: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The keywords for a call, with a progress bar. A row that hangs or loses a tile ends the command."""
-    if len(names := parameters.get("scheduler") or []) > 1:  # the flag can be given several times, for `compare`
-        raise InputError(f"a row takes one scheduler, not {len(names)}")
     try:
         with progress_bar() as update:
-            yield parameters | flags.keywords() | {"scheduler": names[0] if names else None, "progress": update}
+            yield one_scheduler(parameters) | flags.keywords() | {"progress": update}
     except Violation as violation:
         tell(f"{', '.join(getattr(violation, '__notes__', ()))} has no time.\n{violation}")
         raise typer.Exit(VIOLATION) from None
@@ -56,13 +54,14 @@ def predict(
     out: Annotated[Path | None, option("Write here, and not to stdout.", "CSV")] = None,
     json: JsonFlag = False,
     kernel: KernelFlag = None,
+    library: LibraryFlag = None,
     *,
     flags: TableFlags,
     **parameters: Any,
 ) -> None:
     """Add a simulated time to each row of a table. Flags go on top of every row; a row with no tile gets the best."""
     with _working(flags, parameters) as keywords:
-        predictions = tilesim.predict(table, out, kernel=kernel, **keywords)
+        predictions = tilesim.predict(table, out, kernel=kernel, library=library, **keywords)
     tell_notes(predictions.notes)
     if json:
         print_json([prediction.to_dict() for prediction in predictions])

@@ -21,16 +21,34 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON in place of t
 AllowFlag = Annotated[
     list[str] | None, typer.Option(help="Make findings of this kind warnings, and go on.", metavar="KIND")
 ]
+LibraryFlag = Annotated[
+    str | None,
+    typer.Option("--for", help="Pick only what tilegemm, triton, cutlass or deepgemm can build.", metavar="LIBRARY"),
+]
 Command = Callable[..., None]
 
 _PANELS = {"gpu": "Problem", "tile": "Kernel", "scheduler": "Scheduler", "busy_sms": "Conditions"}  # by first field
 _PANELS |= {"tokens": "MoE layer"}
 _ALSO = {"expert_parallel": ["--ep"]}
-_METAVARS = {"shape": "MxNxK", "tile": "MxNxK", "cluster": "MxN", "groups": "SIZES", "passes": "NAMES"}
+_METAVARS = {
+    "shape": "MxNxK",
+    "tile": "MxNxK",
+    "cluster": "MxN",
+    "groups": "SIZES",
+    "passes": "NAMES",
+    "epilogue_op": "NAMES",
+}
 
 
 def option(text: str, metavar: str | None = None, *names: str, panel: str | None = None) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+def one_scheduler(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The flag can be given several times, for `compare`."""
+    if len(names := parameters.get("scheduler") or []) > 1:
+        raise InputError(f"a row takes one scheduler, not {len(names)}")
+    return parameters | {"scheduler": names[0] if names else None}
 
 
 @dataclasses.dataclass

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tilesim.cli import accuracy, catalogue, check, execute, run, sweep
+from tilesim.cli import accuracy, catalogue, check, execute, layer, run, sweep
 from tilesim.cli.output import BAD_INPUT, tell
 from tilesim.errors import InputError
 
@@ -16,6 +16,7 @@ app.command()(run.compare)
 app.command(cls=sweep.SweepCommand)(sweep.sweep)
 app.command()(check.check)
 app.command()(accuracy.predict)
+app.command()(layer.layer)
 app.command()(accuracy.validate)
 app.command()(accuracy.calibrate)
 app.command()(run.timeline)

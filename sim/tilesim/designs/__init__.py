@@ -18,6 +18,7 @@ from tilesim.machine.barriers import Arrive, ArriveDrop, Expect, Init, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
 from tilesim.machine.control import Compute, Require, Skip
 from tilesim.machine.copies import Load, Send, Store, StoreDirect
+from tilesim.machine.dependence import GridWait, LaunchDependents
 from tilesim.machine.descriptors import SetDescriptor
 from tilesim.machine.groups import MmaWait, StoreWait
 from tilesim.machine.instructions import Instructions, Issue
@@ -37,12 +38,12 @@ from tilesim.work.tiles import Tile, TileSpace, Work
 __all__ = [
     "ALL_RESIDENT", "IN_ORDER", "RESPONSE_BYTES", "Add", "AllocTmem", "Arrive", "ArriveDrop", "Assumption", "AtomicAdd",
     "AtomicCas", "Block", "ClusterArrive", "ClusterSync", "ClusterWait", "Commit", "Compute", "Cooperative",
-    "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker", "Expect", "Fence", "FreeTmem", "FullStoreWait", "Init",
-    "Instructions", "Issue", "Kernel", "Load", "LoadWorkspace", "Mma", "MmaWait", "MmaWorker", "NotApplicable", "Op",
-    "OperandConsumer", "OperandProducer", "OperandRing", "ParallelReduction", "PingPong", "PingPongConsumer",
-    "Pipeline", "Poll", "Program", "QueueProducer", "Read", "ReadAcc", "ReadAll", "Reduction", "Repeat", "Require",
-    "Response", "RingState", "Scheduler", "Send", "SetDescriptor", "SetFlag", "Signal", "Skip", "SpinUntil", "Store",
-    "StoreDirect", "StoreWait", "StoreWorkspace", "Sum", "Sync", "TestWait", "Tile", "TileQueue", "TileResult",
-    "TileSpace", "Tmem", "Triton", "TritonWorker", "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write",
-    "plan_stream_k", "split_range",
+    "CooperativeConsumer", "Cta", "Epilogue", "EpilogueWorker", "Expect", "Fence", "FreeTmem", "FullStoreWait",
+    "GridWait", "Init", "Instructions", "Issue", "Kernel", "LaunchDependents", "Load", "LoadWorkspace", "Mma",
+    "MmaWait", "MmaWorker", "NotApplicable", "Op", "OperandConsumer", "OperandProducer", "OperandRing",
+    "ParallelReduction", "PingPong", "PingPongConsumer", "Pipeline", "Poll", "Program", "QueueProducer", "Read",
+    "ReadAcc", "ReadAll", "Reduction", "Repeat", "Require", "Response", "RingState", "Scheduler", "Send",
+    "SetDescriptor", "SetFlag", "Signal", "Skip", "SpinUntil", "Store", "StoreDirect", "StoreWait", "StoreWorkspace",
+    "Sum", "Sync", "TestWait", "Tile", "TileQueue", "TileResult", "TileSpace", "Tmem", "Triton", "TritonWorker",
+    "TryCancel", "Wait", "Work", "WorkSharing", "Worker", "Write", "plan_stream_k", "split_range",
 ]  # fmt: skip

@@ -10,7 +10,7 @@ from tilesim.designs.kernel import Kernel
 from tilesim.designs.parts import Pipeline, Scheduler
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu, load_gpu
-from tilesim.machine.launch import Launch
+from tilesim.machine.launch import Before, Launch
 from tilesim.machine.sites import defined_at, design_error, raised_at
 from tilesim.machine.violation import Violation
 from tilesim.machine.watchdog import watchdog
@@ -32,6 +32,7 @@ class Recipe:
     scheduler: Design
     pipeline_name: str
     pipeline: Design
+    before: Before | None = None  # in a sequence
 
     @property
     def is_whole_design(self) -> bool:
@@ -45,7 +46,7 @@ class Recipe:
             is_built_in = self.scheduler_name in SCHEDULERS and self.pipeline_name in PIPELINES
             with contextlib.nullcontext() if is_built_in else watchdog(lambda: None, SET_UP_PATIENCE):
                 (self.scheduler if self.is_whole_design else self._join_parts)(kernel)
-            return kernel, kernel.launch()
+            return kernel, kernel.launch(self.before)
         except InputError:
             raise
         except Violation as violation:  # the watchdog's
@@ -74,7 +75,7 @@ class Recipe:
         for part, names in _OWN_OPTIONS.items():
             asked = options.model_dump(include=set(names), exclude_defaults=True)
             notes += [f"{name} has no effect on this {part}." for name in asked if name not in config]
-        shown = {"swap_ab", "k_slices", "layout", "group_m", "mma_n"}
+        shown = {"swap_ab", "k_slices", "layout", "group_m", "mma_n", "fuse_epilogue"}
         config |= options.model_dump(include=shown, exclude_defaults=True)
         workers = kernel.max_workers if "num_sms" in config else None
         return Summary(self.scheduler_name, config, kernel.tiles.num_work, notes, (), workers, kernel.ring)
@@ -98,6 +99,7 @@ class Recipe:
         }
         if options.busy_sms:
             used |= options.model_dump(include={"busy_sms", "busy_from_us", "busy_for_us"}, exclude_none=True)
+        used |= options.model_dump(include={"busy_dram_gbps", "pdl"}, exclude_defaults=True)
         return used
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from tilesim.designs.ring import RingState
 from tilesim.machine.accesses import Fence, Write
 from tilesim.machine.copies import Store, StoreDirect
 from tilesim.machine.groups import StoreWait
+from tilesim.machine.instructions import Issue, epilogue_instructions
 from tilesim.machine.op import Op
 from tilesim.machine.repeat import Repeat
 from tilesim.machine.resources import KIB
@@ -20,16 +22,22 @@ from tilesim.work.tiles import Tile
 
 STAGES = 2
 MAX_SUBTILE_BYTES = 16 * KIB
+WARPS = 4  # an SM has as many schedulers, so more warps would take as long
 
 
 class Epilogue:
-    """Declares the staging buffers, if the epilogue is `staged`. A tile leaves in `parts` subtiles."""
+    """Declares the staging buffers, if the epilogue is `staged`. A tile leaves in `parts` subtiles.
+
+    `fused` is what `epilogue_op` adds to each.
+    """
 
     def __init__(self, kernel: Kernel, kind: str | None = None) -> None:
         tile, kind = kernel.tile, kind or kernel.options.epilogue
-        tile_bytes = tile.m * tile.n * kernel.problem.out_element_bytes
+        tile_bytes = math.ceil(tile.m * tile.n * kernel.problem.out_element_bytes)
         self.parts = next(p for p in range(1, tile.n + 1) if tile.n % p == 0 and tile_bytes <= p * MAX_SUBTILE_BYTES)
         self.staged = kind == "staged"
+        ops = kernel.problem.epilogue_ops
+        self.fused = [Issue(epilogue_instructions(ops, tile.m * tile.n / self.parts, WARPS), True)] if ops else []
         kernel.used["epilogue"] = kind
         if self.staged:
             self.buffers = kernel.buffers("staging", STAGES, tile_bytes // self.parts)
@@ -91,6 +99,7 @@ class TileResult:
     def _storing(self, value: Sum | ReadAcc, part: int) -> list[Op]:
         epilogue = self.epilogue
         if not epilogue.staged:
-            return [StoreDirect(value, self.tile)]
+            return [*epilogue.fused, StoreDirect(value, self.tile)]
         buffer = self.cta[epilogue.buffers, self.state.slot]
-        return [StoreWait(STAGES - 1), Write(buffer, value), Fence(), Store(buffer, self.tile, part, epilogue.parts)]
+        store = Store(buffer, self.tile, part, epilogue.parts)
+        return [*epilogue.fused, StoreWait(STAGES - 1), Write(buffer, value), Fence(), store]

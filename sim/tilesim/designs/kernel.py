@@ -11,7 +11,8 @@ from typing import Any, Protocol
 from tilesim.errors import InputError, NotApplicable
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import check_count
-from tilesim.machine.launch import Assumption, Launch, MmaShape, RoleSpec, Rows
+from tilesim.machine.dependence import GridWait
+from tilesim.machine.launch import Assumption, Before, Launch, MmaShape, RoleSpec, Rows
 from tilesim.machine.resources import BASE_REGISTERS, Resources
 from tilesim.machine.state import (
     Accumulator,
@@ -31,9 +32,10 @@ from tilesim.machine.state import (
 )
 from tilesim.results.run import RingShape
 from tilesim.work.config import cluster_of, rest_n_of, tile_of
+from tilesim.work.dtypes import DTYPES, require_supported
 from tilesim.work.options import Options
-from tilesim.work.problem import DTYPE_BITS, Operand, ceil_div, problem_of
-from tilesim.work.tiles import TileSpace
+from tilesim.work.problem import Operand, ceil_div, problem_of
+from tilesim.work.tiles import TileSpace, TransposedSpace
 
 BARRIER_BYTES = 8
 TMEM_LANES = 128
@@ -60,12 +62,16 @@ class Kernel:
     def __init__(self, gpu: Gpu, options: Options) -> None:
         self.gpu, self.options = gpu, options
         self.problem = problem_of(options)
-        self.tile = tile_of(options, self.problem)
+        require_supported(options.dtype, gpu)
+        self.tile = tile_of(options, self.problem, gpu.is_blackwell)
         self.cluster = cluster_of(options, gpu)
         self.pair_mma = options.pair_mma
-        bits, rest_n = DTYPE_BITS[self.problem.dtype], rest_n_of(options, self.tile)
+        bits, rest_n = DTYPES[self.problem.dtype].bits, rest_n_of(options, self.tile)
         self.mma = MmaShape(*self.tile, bits, self.pair_mma, rest_n=rest_n)
-        self.tiles = TileSpace(self.problem, self.tile, self.cluster, options.raster, options.swizzle, options.group_m)
+        space = TransposedSpace if self.problem.is_transposed else TileSpace
+        self.tiles: TileSpace = space(
+            self.problem, self.tile, self.cluster, options.raster, options.swizzle, options.group_m
+        )
         self.rows = {operand.name: self._rows_of(operand) for operand in self.problem.operands}
         self.grid: int | None = None
         self.one_tile_each = False
@@ -82,11 +88,14 @@ class Kernel:
 
     def _rows_of(self, operand: Operand) -> Rows:
         problem, tile, layout = self.problem, self.tile, self.options.layout
-        if layout[(operand.axis == "n") != self.options.swap_ab] == "k":
+        if operand.is_scale:  # libraries lay a k-step's out side by side
+            return Rows(128)
+        if layout[not operand.is_input] == "k":
             extent, sizes = tile.k, problem.ks
         else:
-            extent, sizes = (tile.m, problem.ms) if operand.axis == "m" else (tile.n, (problem.n,))
-        return Rows(extent * operand.bits // 8, math.gcd(128, math.gcd(*sizes) * operand.bits // 8))
+            extent, sizes = getattr(tile, operand.axis), problem.sizes_along(operand.axis)
+        alignment = math.gcd(128, operand.nbytes(1, math.gcd(*sizes)))
+        return Rows(operand.nbytes(1, extent), alignment, not (problem.gather and operand.is_input))
 
     @property
     def max_workers(self) -> int:
@@ -102,6 +111,12 @@ class Kernel:
     def require_clc(self) -> None:
         if not self.gpu.is_blackwell:
             raise NotApplicable(f"Cluster Launch Control needs Blackwell, and {self.gpu.name} is a Hopper GPU")
+
+    def grid_wait(self) -> Program:
+        """With `pdl`, waits for the kernel before. A role needs that before it decodes a group or touches global
+        memory other than weights. A pipeline's workers begin with it."""
+        if self.options.pdl:
+            yield GridWait()
 
     def role(
         self, name: str, program: Callable[[Cta], Program], *, warps: int = 1, ranks: Iterable[int] | None = None
@@ -158,6 +173,19 @@ class Kernel:
     def accumulator_columns(self) -> int:
         """TMEM columns of one accumulator."""
         return ceil_div(self.tile.m, TMEM_LANES) * self.tile.n
+
+    @property
+    def scale_columns(self) -> int:
+        """TMEM columns of a k-step's scales. A word of each of 128 rows takes 4, since each warp has a copy."""
+        dtype, tile = DTYPES[self.problem.dtype], self.tile
+        if not dtype.block or self.promotes:
+            return 0
+        return 4 * (ceil_div(tile.m, TMEM_LANES) + ceil_div(tile.n, TMEM_LANES)) * (tile.k // dtype.least_depth)
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each k-step's product is scaled in registers, and added to a second accumulator there."""
+        return self.problem.dtype == "fp8-block" and (not self.gpu.is_blackwell or self.options.pipeline == "triton")
 
     def accumulators(self, name: str, stages: int = 1, overlap: int = 0) -> Shared[list[Accumulator]]:
         """One tile's accumulator for each stage: in TMEM on Blackwell, in registers on Hopper.
@@ -223,7 +251,7 @@ class Kernel:
         self.has_workspace = True
         return GlobalArray(name, lambda key: GlobalBuffer(key, size))
 
-    def launch(self) -> Launch:
+    def launch(self, before: Before | None = None) -> Launch:
         """What the design has declared, checked and ready for the machine."""
         if self.grid is None or operator.index(self.grid) < 0:
             raise ValueError(f"the grid must be a number of clusters, not {self.grid}")
@@ -246,6 +274,9 @@ class Kernel:
             self.has_workspace,
             rows=self.rows,
             needs_clearing=self.needs_clearing,
+            inputs=[operand.name for operand in problem.operands if operand.is_input],
+            before=before or Before(),
+            is_dependent=self.options.pdl,
         )
 
 

@@ -11,6 +11,7 @@ from tilesim.designs.kernel import Kernel
 from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import DesignError
 from tilesim.machine.control import Compute
+from tilesim.machine.dependence import LaunchDependents
 from tilesim.machine.launch import Assumption
 from tilesim.machine.sites import defined_at, design_error
 from tilesim.machine.state import Cta, Program
@@ -50,6 +51,9 @@ class Pipeline:
 
         def program(cta: Cta) -> Program:
             worker, scheduler = make(cta), self._scheduler
+            if kernel.options.pdl:
+                yield from kernel.grid_wait()
+                yield from [LaunchDependents()] * worker.is_loader
             tiles = scheduler.tiles(cta, worker)
             if tiles is None:
                 raise _gives_no_ops(scheduler.tiles, "`yield from worker.run(work)`")

@@ -91,11 +91,11 @@ def _require_reducing_pipeline(kernel: Kernel) -> None:
 
 
 def adding_slices(kernel: Kernel, first: Launch) -> list[Launch]:
-    """The second kernel of `k_slices`, if there is one. It reads the slices and writes their sum."""
+    """The second kernel of `k_slices` or of an epilogue that is not fused, if there is one."""
     problem = kernel.problem
 
     def add(_: Cta) -> Program:
-        yield AddUp(problem.out_bytes, problem.summed_bytes)
+        yield AddUp(problem.out_bytes, problem.summed_bytes, problem.is_sliced)
 
     roles, resources = [RoleSpec("sum", add, [0])], Resources(kernel.gpu)
     second = Launch(roles, 1, ClusterShape(1, 1), resources, footprint=first.footprint, spans_chip=True)

@@ -45,6 +45,6 @@ def solve(gpu: Gpu, plan: Plan, xp: Arithmetic = SCALAR) -> Solution:
         time_us = launch_us + cycles / clock
         if rounds_left:
             loaded = loaded_clock_mhz(gpu, peak_cycles / clock / time_us, dram_us / time_us, time_us, xp, sms)
-            dram_load = xp.minimum(1.0, dram_us * clock / cycles)
+            dram_load = xp.minimum(1.0, dram_us * clock / cycles + plan.dram_taken)
             clock = xp.where(plan.pinned_mhz, plan.pinned_mhz, loaded)
     return Solution(time_us, launch_us, cycles, clock, waves.busy, idle, traffic)

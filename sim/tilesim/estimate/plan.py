@@ -2,16 +2,19 @@
 
 import heapq
 import itertools
+import math
 from typing import NamedTuple
 
+from tilesim.designs.epilogue import WARPS as EPILOGUE_WARPS
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.pipelines.hopper import PingPong
 from tilesim.designs.pipelines.triton import Triton
 from tilesim.designs.sharing import WorkSharing
 from tilesim.estimate.scope import sharing_of
 from tilesim.gpus import Gpu
+from tilesim.machine.instructions import Instructions, epilogue_instructions
 from tilesim.timing.arithmetic import Value
-from tilesim.timing.costs import is_flushed, requests_of, rotated_operand
+from tilesim.timing.costs import busy_dram_share, is_flushed, requests_of, rotated_operand
 from tilesim.timing.dispatch import seats_left
 from tilesim.timing.speeds import spread_of
 from tilesim.work.options import Options
@@ -39,6 +42,14 @@ class Plan(NamedTuple):
     staged: Value
     overlaps: Value  # whether the next tile's MMAs run during an epilogue
 
+    a_scale_bytes: Value  # that a CTA takes in for a k-step
+    b_scale_bytes: Value
+    gathers_a: Value
+    gathers_b: Value
+    promoters: Value  # the warpgroups that promote, and what each warp issues to do so
+    promotion_alu: Value
+    fused_alu: Value  # what each of an epilogue's warps issues for a tile's `epilogue_op`
+    fused_sfu: Value
     # The problem. A grouped one counts as `groups` equal GEMMs of `rows` x `columns` work tiles.
     groups: Value
     rows: Value
@@ -50,7 +61,7 @@ class Plan(NamedTuple):
     b_bytes: Value
     out_bytes: Value
     accumulates: Value
-    summed_bytes: Value  # the traffic of the second kernel that adds up `k_slices`, less the slices themselves
+    summed_bytes: Value  # the traffic of the second kernel, less this one's output
     bf16_flops: Value
 
     # The conditions
@@ -70,6 +81,10 @@ class Plan(NamedTuple):
     is_flushed: Value = 0
     spread: Value = 0
     rest_n: Value = 0
+    is_unfused: Value = 0  # whether the second kernel adds up no slices
+    a_miss: Value = 1  # the most that misses at first, where the kernel before has stored it
+    b_miss: Value = 1
+    dram_taken: Value = 0  # by the kernel that holds SMs
 
     # The triton pipeline, which alone has `warps` here. Its `stages` are its slots, and only `mma.sync` has fragments.
     warps: Value = 0
@@ -128,11 +143,15 @@ def even_plan(kernel: Kernel) -> Plan:
     is_by_split = sharing.by_split and work >= workers  # then each split is read like a GEMM of its own
     assert kernel.ring
     loads = zip(kernel.ring.loads, kernel.rows.values(), strict=True)
-    a_requests, b_requests = (requests_of(nbytes, rows) for (nbytes, _), rows in loads)
+    a_requests, b_requests, *_ = (requests_of(nbytes, rows) for (nbytes, _), rows in loads)
+    taken_in = {name: math.prod(load) for name, load in zip(kernel.rows, kernel.ring.loads, strict=True)}
+    fused = epilogue_instructions(problem.epilogue_ops, kernel.tile.m * kernel.tile.n, EPILOGUE_WARPS)
+    promotion = getattr(vars(kernel.pipeline).get("ring"), "promotion", None) or Instructions(0)
+    rows, columns = (max(1, sum(space.rows) / groups), space.columns)[:: -1 if problem.is_transposed else 1]
     plan = Plan(
         tile_m=kernel.tile.m,
         tile_n=kernel.tile.n,
-        row_bytes=kernel.tile.k * problem.element_bytes,
+        row_bytes=kernel.mma.row_bytes,
         a_requests=a_requests,
         b_requests=b_requests,
         stages=kernel.used["stages"],
@@ -142,10 +161,18 @@ def even_plan(kernel: Kernel) -> Plan:
         subtiles=vars(kernel.pipeline)["epilogue"].parts,
         staged=kernel.used["epilogue"] == "staged",
         overlaps=how != "launch" and (occupancy > 1 or has_spare_accumulator),
+        a_scale_bytes=taken_in.get("SFA", 0),
+        b_scale_bytes=taken_in.get("SFB", 0),
+        gathers_a=problem.gather and not problem.is_swapped,
+        gathers_b=problem.gather and problem.is_swapped,
+        promoters=promotion.warps // 4,
+        promotion_alu=promotion.alu,
+        fused_alu=fused.alu,
+        fused_sfu=fused.sfu,
         groups=groups * (sharing.splits if is_by_split else 1),
-        rows=max(1, sum(space.rows) / groups),
-        columns=space.columns,
-        along_m=space.raster == "m",
+        rows=rows,
+        columns=columns,
+        along_m=(space.raster == "m") != problem.is_transposed,
         swizzle=space.swizzle,
         tiles=max(1, space.num_tiles),
         a_bytes=problem.a_bytes,
@@ -158,6 +185,7 @@ def even_plan(kernel: Kernel) -> Plan:
         rotates_b=rotated_operand(options) == "B",
         **conditions_of(kernel.gpu, options),
         rest_n=kernel.mma.rest_n,
+        is_unfused=not problem.is_sliced,
         workers=workers,
         pieces=pieces,
         steps=steps,
@@ -195,6 +223,7 @@ def conditions_of(gpu: Gpu, options: Options) -> dict[str, Value]:
         "times_launch": options.launch != "none",
         "pinned_mhz": options.clock_mhz or 0,
         "spread": spread_of(gpu, options),
+        "dram_taken": busy_dram_share(gpu, options),
     }
 
 

@@ -31,8 +31,8 @@ class Bytes(NamedTuple):
 def traffic_of(gpu: Gpu, plan: Plan, xp: Arithmetic) -> Bytes:
     """A wave is a block of tiles, whole swizzle strips wide. The `major` operand's panels change along a strip."""
     footprint = plan.a_bytes + plan.b_bytes + plan.out_bytes + plan.workspace_bytes
-    first_a = first_miss_rate(gpu, plan.is_cold, footprint, plan.rotates_a * plan.a_bytes, xp)
-    first_b = first_miss_rate(gpu, plan.is_cold, footprint, plan.rotates_b * plan.b_bytes, xp)
+    first_a = xp.minimum(plan.a_miss, first_miss_rate(gpu, plan.is_cold, footprint, plan.rotates_a * plan.a_bytes, xp))
+    first_b = xp.minimum(plan.b_miss, first_miss_rate(gpu, plan.is_cold, footprint, plan.rotates_b * plan.b_bytes, xp))
     first_out = first_miss_rate(gpu, plan.is_cold, footprint, 0, xp)
 
     length, breadth = xp.where(plan.along_m, plan.rows, plan.columns), xp.where(plan.along_m, plan.columns, plan.rows)

@@ -33,7 +33,7 @@ class TritonWaves(Waves):
         waited = costs.sync_mma_costs(gpu, m, n, row_bytes, plan.fragment_bytes, plan.warps, xp)
         mma, latency = (xp.where(plan.fragment_bytes, *both) for both in zip(waited, unwaited, strict=True))
         copy = costs.copy_cycles(gpu, m * row_bytes, plan.a_requests, xp)
-        copy = copy + costs.copy_cycles(gpu, n * row_bytes, plan.b_requests, xp)
+        copy = copy + costs.copy_cycles(gpu, n * row_bytes, plan.b_requests, xp) + self._scale_loads()
         return mma, latency, xp.where(plan.by_tma, super().step_costs()[2], copy)
 
     def mainloop(self, clock_mhz: Value, slowed: Value, is_final: bool, dram_load: Value = 0.0) -> Mainloop:
@@ -49,13 +49,13 @@ class TritonWaves(Waves):
 
     def idle(self, clock_mhz: Value, is_final: bool, dram_load: Value) -> dict[str, Value]:
         gpu, plan, xp, later, last = self.gpu, self.plan, self.xp, self.later, self.last
-        dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz
+        dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz * (1 - plan.dram_taken)
         streams = self.streams(dram_bytes_per_cycle)
         ring = self.mainloop(clock_mhz, self.traffic.slowed, is_final, dram_load)
         steps, ahead = plan.steps / plan.pieces, plan.stages - plan.lag
 
         # One tile with the SM to itself: its first load, then a lap of the ring for each round trip, then its epilogue.
-        filling = self.starting + self.load + ring.latency
+        filling = self.starting + self.indexing + self.load + ring.latency
         turn = xp.maximum(self.rate, self.issuing + (1 - plan.lag) * (self.mma + self.mma_latency))
         stalls = xp.floor(xp.maximum(0, steps - 1) / ahead + ROUNDING) * ahead * xp.maximum(0, ring.alone - turn)
         storing = plan.lag * self.mma_latency + self.epilogue(self.sending)[0] + self.search

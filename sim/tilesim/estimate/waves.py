@@ -3,11 +3,15 @@
 from typing import NamedTuple
 
 from tilesim.designs.epilogue import STAGES as STAGING_BUFFERS
+from tilesim.designs.epilogue import WARPS as EPILOGUE_WARPS
+from tilesim.designs.operands import weight_scales_cycles
 from tilesim.estimate.plan import ROUNDING, Plan
 from tilesim.estimate.traffic import traffic_of
 from tilesim.gpus import Gpu
+from tilesim.machine.instructions import Instructions
 from tilesim.timing import costs
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value, share
+from tilesim.timing.sequence import reuse_distance
 from tilesim.timing.speeds import gpc_speeds
 
 
@@ -44,6 +48,9 @@ class Waves:
         size, self.slowness = plan.cluster_m * plan.cluster_n, self._slowness()
         self.mma, self.mma_latency, self.load = (cycles * self.slowness for cycles in self.step_costs())
         self.release, self.rate = costs.release_cycles(gpu, size > 1, xp), xp.maximum(self.mma, self.load)
+        promoting = costs.issue_costs(gpu, Instructions(4 * plan.promoters, plan.promotion_alu), xp)[0] * self.slowness
+        turn = (plan.promoters > 0) * (self.mma + self.mma_latency + promoting) / (1 + (plan.promoters > 1))
+        self.rate = xp.maximum(self.rate, xp.maximum(turn, promoting))
 
         # Where the grid fills every SM with several CTAs, they start `together`, and a wave has a tile for each.
         rounds = xp.where(plan.relaunches + plan.steals, xp.ceil(plan.pieces / plan.occupancy - ROUNDING), plan.pieces)
@@ -58,6 +65,9 @@ class Waves:
         self.write = self.drain + 4 * elements / gpu.store_bytes_per_cycle + signal  # an fp32 partial sum
         self.read = signal + 4 * elements / gpu.intake_bytes_per_cycle + gpu.load_latency_cycles
         self.add = self.write + signal
+        fused = Instructions(EPILOGUE_WARPS, plan.fused_alu, plan.fused_sfu)
+        self.drain = self.drain + costs.issue_costs(gpu, fused, xp)[0] * self.slowness
+        self.indexing = (plan.gathers_a + plan.gathers_b) * gpu.load_latency_cycles
         self.setup = gpu.cta_setup_cycles + (size > 1) * gpu.cluster_setup_cycles
         self.relaunch = self.setup + gpu.cta_gap_cycles
         search = plan.searches * gpu.group_search_cycles
@@ -70,9 +80,18 @@ class Waves:
         """A k-step's MMA, how much later that is seen complete, and its loads."""
         gpu, plan, xp = self.gpu, self.plan, self.xp
         a_bytes, b_bytes = plan.tile_m * plan.row_bytes / plan.cluster_n, plan.tile_n * plan.row_bytes / plan.cluster_m
-        load = costs.tma_cycles(gpu, a_bytes, plan.a_requests, plan.cluster_n, xp)
-        load = load + costs.tma_cycles(gpu, b_bytes, plan.b_requests, plan.cluster_m / (1 + plan.pair), xp)
+        load = self._scale_loads()
+        for nbytes, requests, receivers, gathers in (
+            (a_bytes, plan.a_requests, plan.cluster_n, plan.gathers_a),
+            (b_bytes, plan.b_requests, plan.cluster_m / (1 + plan.pair), plan.gathers_b),
+        ):
+            by_tma = costs.tma_cycles(gpu, nbytes, requests, receivers, xp)
+            load = load + xp.where(gathers, costs.copy_cycles(gpu, nbytes, requests, xp), by_tma)
         return *costs.mma_costs(gpu, plan.tile_m, plan.tile_n, plan.row_bytes, plan.pair, xp, rest_n=plan.rest_n), load
+
+    def _scale_loads(self) -> Value:
+        sizes = self.plan.a_scale_bytes, self.plan.b_scale_bytes
+        return sum((nbytes > 0) * costs.tma_cycles(self.gpu, nbytes, 0, 1, self.xp) for nbytes in sizes)
 
     def _slowness(self) -> Value:
         """Of the SM that ends last. Where tiles are handed out as SMs fall idle, the last wave goes to the fastest."""
@@ -88,7 +107,7 @@ class Waves:
 
     def idle(self, clock_mhz: Value, is_final: bool, dram_load: Value) -> dict[str, Value]:
         gpu, plan, traffic, xp, later, last = self.gpu, self.plan, self.traffic, self.xp, self.later, self.last
-        dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz
+        dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz * (1 - plan.dram_taken)
         loads, stores, both, dram_loads, dram_stores = self.streams(dram_bytes_per_cycle)
         sending = self.sending * self.together
         floor = xp.where(plan.staged, xp.maximum(self.drain, sending), xp.maximum(self.drain + self.sending, sending))
@@ -102,14 +121,17 @@ class Waves:
             extra = 0
         in_step = 1 - plan.relaunches - plan.draws  # otherwise the first wave's queues stagger the clusters for good
         sent, issued = self.epilogue(xp.maximum(self.sending, stores * in_step - is_final * self.search))
-        restart = self.relaunch + mainloop.latency + sent - issued
+        restart = self.relaunch + self.indexing + mainloop.latency + sent - issued
         between = self.mma_latency + issued + plan.relaunches * restart
         exposed = xp.where(plan.overlaps, 0, between + self.search)
+        exposed = exposed + (plan.promoters > 0) * (1 - plan.relaunches) * weight_scales_cycles(gpu)
         hidden = xp.minimum(mainloop.prefetch, exposed)
 
         def stalled(dram: Value) -> Value:
             """A tile's MMAs, while DRAM is busy for that long."""
-            return ((self.steps * self.mma) ** 2 + gpu.dram_stall * dram**2) ** 0.5
+            own, taken = dram * (1 - plan.dram_taken), gpu.dram_stall * plan.dram_taken
+            free = 1 - taken * plan.dram_taken  # the root of `Memory.stall`, with the other kernel's load in it
+            return (taken * own + (free * (self.steps * self.mma) ** 2 + gpu.dram_stall * own**2) ** 0.5) / free
 
         def wave(fill: Value) -> Value:
             """From the end of one wave's MMAs to the end of the next one's, which has this share of a full wave."""
@@ -141,7 +163,7 @@ class Waves:
             "launch": self.setup + launches + (plan.turns - 1) * (restart + plan.overlaps * between),
             "loads": opening.latency + waiting - launches - epilogues,
             "epilogue": epilogues + reductions + ending + summing,
-            "scheduler": plan.draws * self.claim + claims,
+            "scheduler": plan.draws * self.claim + claims + self.indexing,
             "empty_tiles": plan.empty_waits * self.empty,
         }
 
@@ -177,9 +199,11 @@ class Waves:
         return Streams(loads, stores, both, dram_loads, dram_stores)
 
     def summing(self, dram_bytes_per_cycle: Value) -> Value:
-        """The second kernel of `k_slices`."""
+        """The second kernel, of `k_slices` or of an epilogue that is not fused."""
         gpu, plan, xp = self.gpu, self.plan, self.xp
         l2 = (plan.out_bytes + plan.summed_bytes * gpu.l2_write_cost) / gpu.l2_bytes_per_cycle
         dram = self.traffic.stores_missed / xp.maximum(1, plan.out_bytes) * plan.summed_bytes / dram_bytes_per_cycle
-        moving = xp.maximum(plan.out_bytes / gpu.reduce_bytes_per_cycle, xp.maximum(l2, dram))
+        distance = reuse_distance(plan.a_bytes + plan.b_bytes + plan.out_bytes, 0, plan.out_bytes + plan.summed_bytes)
+        dram = dram + plan.is_unfused * plan.out_bytes * costs.miss_rate(gpu, distance, xp) / dram_bytes_per_cycle
+        moving = xp.maximum((1 - plan.is_unfused) * plan.out_bytes / gpu.reduce_bytes_per_cycle, xp.maximum(l2, dram))
         return (plan.summed_bytes > 0) * (gpu.reduce_kernel_cycles + moving)

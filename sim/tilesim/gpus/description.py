@@ -40,6 +40,7 @@ class Gpu(BaseModel):
     registers_per_sm: Count = Field(description="32-bit registers of one SM")
 
     flops_per_cycle: Count = Field(description="dense bf16 flops of one SM")
+    has_int8: int = Field(1, ge=0, le=1, description="1 if its fastest MMA takes int8, and otherwise 0")
     smem_bytes_per_cycle: Rate = Field(description="rate at which an MMA reads its operands")
     mma_latency_cycles: Cost = Field(description="from an MMA's last tensor-core cycle until it is seen complete")
     mma_issue_cycles: Cost = Field(description="least time that one k-step holds the tensor core")
@@ -85,6 +86,7 @@ class Gpu(BaseModel):
     graph_launch_us: Cost = Field(description="kernel launch inside a CUDA graph")
     graph_replay_us: Cost = Field(0, description="start of a graph, which its kernels share")
     stream_launch_us: Cost = Field(description="kernel launch on a stream")
+    grid_wait_us: Cost = Field(0.5, description="from a kernel's end until a dependent launch's wait for it returns")
     workspace_clear_us: Cost = Field(0, description="clearing the counters of a reduction along K before a launch")
     reduce_kernel_cycles: Cost = Field(0, description="the second kernel of k_slices, beyond moving its bytes")
     reduce_bytes_per_cycle: Rate = Field(1e9, description="rate at which that kernel adds up the slices")

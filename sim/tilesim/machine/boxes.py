@@ -150,7 +150,7 @@ class Put(TimedOp):
 
 
 class AddUp(TimedOp):
-    """The whole chip reads `read_bytes` that are still in L2, and writes their sum."""
+    """The whole chip reads `read_bytes`, and writes what it makes of them. If it `sums` slices, they are in L2."""
 
-    def __init__(self, read_bytes: int, written_bytes: int) -> None:
-        self.read_bytes, self.written_bytes = read_bytes, written_bytes
+    def __init__(self, read_bytes: int, written_bytes: int, sums: bool) -> None:
+        self.read_bytes, self.written_bytes, self.sums = read_bytes, written_bytes, sums

@@ -107,4 +107,9 @@ class Observer(Protocol):
         access: WarpAccess | None = None,
     ) -> None: ...
 
+    def grid_waited(self, role: Role) -> None:
+        """The role knows that the kernel before has ended."""
+
+    def follows_grid_wait(self, actor: Actor) -> bool: ...
+
     def exited(self, role: Role) -> None: ...

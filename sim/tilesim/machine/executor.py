@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tilesim.machine.dependence import requiring_grid_wait
 from tilesim.machine.diagnosis import diagnose_hang
 from tilesim.machine.driver import Driver, Observer
 from tilesim.machine.groups import Await
@@ -44,6 +45,8 @@ class Executor(Machine):
                 raise design_error(problem, defined_at(make)) from None
             if self.expands:
                 role.send = expanding(role)
+            if self.observer and self.launch.is_dependent and self.launch.tiles:
+                role.send = requiring_grid_wait(self, role)
             cta.roles.append(role)
             cta.live_roles += 1
         cluster.live_roles = len(self._roles)

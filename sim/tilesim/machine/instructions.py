@@ -1,5 +1,6 @@
 """The instructions that warps issue between their async ops, as far as time depends on them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilesim.machine.launch import MmaShape
@@ -7,6 +8,17 @@ from tilesim.machine.op import TimedOp
 
 COPY_BYTES = 16  # the most that one thread loads at once
 MMA_SETUP = 24  # a k-step's addresses, descriptors and fences, counted in the SASS of Triton's GEMMs
+LOOP_INSTRUCTIONS = 12  # and its counters
+# For each element, by the end of an op's or a library function's name: plain instructions, and special functions.
+_DEAR = {
+    **dict.fromkeys(("exp2", "rsqrt", "sqrt", "log2"), (0, 1)),
+    **dict.fromkeys(("exp", "divf", "sin", "cos"), (2, 1)),
+    **dict.fromkeys(("tanh", "erf", "log", "log1p", "expm1", "precise_divf", "precise_sqrt"), (10, 1)),
+    **dict.fromkeys(("divsi", "divui", "remsi", "remui"), (20, 1)),
+    "pow": (30, 2),
+}
+# What an epilogue does for each value that it makes. Quantizing finds a block's largest magnitude, and scales by it.
+_EPILOGUES = {"bias": ("addf",), "swiglu": ("negf", "exp", "addf", "divf", "mulf"), "quantize": ("maxf", "mulf")}
 
 
 class Instructions(NamedTuple):
@@ -31,6 +43,19 @@ class Issue(TimedOp):
         if instructions.warps < 1 or not all(0 <= count < 1e12 for count in instructions):
             raise ValueError(f"cannot issue {instructions}")
         self.instructions, self.is_epilogue = instructions, is_epilogue
+
+
+def element_cost(name: str) -> tuple[int, int]:
+    return _DEAR.get(name) or _DEAR.get(name.removesuffix("f")) or (1, 0)
+
+
+def epilogue_instructions(ops: Iterable[str], sums: float, warps: int) -> Instructions:
+    alu = sfu = 0.0
+    for op in ops:
+        sums /= 1 + (op == "swiglu")
+        for plain, special in map(element_cost, _EPILOGUES[op]):
+            alu, sfu = alu + plain * sums, sfu + special * sums
+    return Instructions(warps, alu / 32 / warps, sfu / 32 / warps)
 
 
 def multiply_instructions(shape: MmaShape, spilled_bytes: int) -> Instructions:

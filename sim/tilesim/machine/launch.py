@@ -91,6 +91,33 @@ class Rows(NamedTuple):
     slices: int | None = None
 
 
+class Ending(NamedTuple):
+    """How long before a kernel's end its last CTA let dependents launch, and each SM was left, earliest first.
+
+    `held` has the shares of an SM's resources that its CTAs took until then.
+    """
+
+    triggered_us: float
+    vacated_us: tuple[float, ...]
+    held: tuple[float, ...]
+
+
+class Stored(NamedTuple):
+    """An earlier kernel's output, and the distinct bytes touched since its first and its last store."""
+
+    start: int
+    end: int
+    since_first: float
+    since_last: float = 0.0
+
+
+class Before(NamedTuple):
+    """What earlier kernels have left for this one to read. A dependent launch has the `ending` of the last."""
+
+    stored: Sequence[Stored] = ()
+    ending: Ending | None = None
+
+
 @dataclass(frozen=True)
 class Launch:
     """`grid` clusters that run `roles`, each CTA taking `resources`.
@@ -99,6 +126,7 @@ class Launch:
     each operand's `rows`, and if it `stores_output`, the machine holds it to storing each of them once. With
     `has_workspace`, its flags hand over data, and if it `needs_clearing`, the host zeroes them first. In a launch
     that `spans_chip`, one role stands for a whole grid, and needs neither an SM nor set-up.
+    A design's `inputs` are the operands that the kernel `before` makes. If it `is_dependent`, it must wait for them.
     """
 
     roles: Sequence[RoleSpec]
@@ -114,6 +142,9 @@ class Launch:
     spans_chip: bool = False
     rows: Mapping[str, Rows] = field(default_factory=dict)
     needs_clearing: bool = True
+    inputs: Sequence[str] = ()
+    before: Before = Before()  # noqa: RUF009
+    is_dependent: bool = False
 
     @property
     def gpu(self) -> Gpu:

@@ -55,15 +55,27 @@ class Resources:
             raise InputError(f"the design has {self.named_barriers} named barriers, over a CTA's {MAX_NAMED_BARRIERS}")
 
     @property
-    def occupancy(self) -> int:
+    def _tmem_taken(self) -> int:
+        """It is allocated in powers of two."""
+        return self.tmem_columns and max(MIN_TMEM_COLUMNS, 1 << (self.tmem_columns - 1).bit_length())
+
+    @property
+    def _needs(self) -> list[tuple[int, int]]:
+        """What a CTA takes of each resource, and what an SM has."""
         gpu = self.gpu
         reserved = (gpu.smem_per_sm_kib - gpu.smem_per_cta_kib) * KIB
-        limits = [
-            MAX_CTAS_PER_SM,
-            gpu.smem_per_sm_kib * KIB // max(1, self.smem_bytes + reserved),
-            gpu.warps_per_sm // max(1, self.warps),
-            gpu.registers_per_sm // max(1, self.registers),
+        return [
+            (1, MAX_CTAS_PER_SM),
+            (self.smem_bytes + reserved, gpu.smem_per_sm_kib * KIB),
+            (self.warps, gpu.warps_per_sm),
+            (self.registers, gpu.registers_per_sm),
+            (self._tmem_taken, gpu.tmem_columns),
         ]
-        if self.tmem_columns:  # allocated in powers of two
-            limits.append(gpu.tmem_columns // max(MIN_TMEM_COLUMNS, 1 << (self.tmem_columns - 1).bit_length()))
-        return max(1, min(limits))
+
+    @property
+    def shares(self) -> list[float]:
+        return [taken / max(1, whole) for taken, whole in self._needs]
+
+    @property
+    def occupancy(self) -> int:
+        return max(1, min(whole // taken for taken, whole in self._needs if taken))

@@ -62,17 +62,27 @@ class Mma(TensorOp):
     """One k-step: `acc = a x b`, added to `acc` if `accumulate`. On Hopper it is a commit group of its own.
 
     With `pair`, one role issues it for both CTAs of a pair: each multiplies its own A by both halves of B.
+    `scales` are the buffers with A's and B's block scales, where they have any.
     """
 
-    def __init__(self, acc: Accumulator, a: Buffer, b: Buffer, accumulate: bool = True, pair: bool = False) -> None:
-        self.acc, self.a, self.b, self.accumulate, self.pair = acc, a, b, accumulate, pair
+    def __init__(
+        self,
+        acc: Accumulator,
+        a: Buffer,
+        b: Buffer,
+        accumulate: bool = True,
+        pair: bool = False,
+        scales: Sequence[Buffer | None] = (),
+    ) -> None:
+        self.acc, self.a, self.b, self.accumulate, self.pair, self.scales = acc, a, b, accumulate, pair, scales
 
     def __repr__(self) -> str:
         return f"Mma({self.acc}, {self.a}, {self.b})"
 
     def advanced(self, lap: Lap) -> Op:
         a, b = expect(self.a, Buffer, "Mma's operand"), expect(self.b, Buffer, "Mma's operand")
-        return Mma(self.acc, a.advanced(lap), b.advanced(lap), self.accumulate or lap.idx > 0, self.pair)
+        scales = self.scales and [x and expect(x, Buffer, "Mma's scales").advanced(lap) for x in self.scales]
+        return Mma(self.acc, a.advanced(lap), b.advanced(lap), self.accumulate or lap.idx > 0, self.pair, scales)
 
     def apply(self, machine: Machine, role: Role) -> None:
         cta = role.cta
@@ -81,6 +91,8 @@ class Mma(TensorOp):
                 require_local(expect(operand, Buffer, "Mma's operand"), role, "multiplies")
         if self.acc.__class__ is not Accumulator or self.acc.cta is not cta:
             require_local(expect(self.acc, Accumulator, "Mma's accumulator"), role, "accumulates in")
+        for scales in filter(None, self.scales):
+            require_local(expect(scales, Buffer, "Mma's scales"), role, "scales by")
         if self.pair:
             machine.require_pair(role, "a 2-CTA MMA")
         machine.use_cta_group(role, self, self.pair)
@@ -99,6 +111,10 @@ class Mma(TensorOp):
     def _multiply(self, machine: Machine, job: Job, acc: Accumulator, a: Buffer, b: object) -> None:
         block = machine.read(job, a)
         total = multiply_add(read_sum(machine, job, acc), block, b) if self.accumulate else product(block, b)
+        for scales, data in zip(self.scales, (block, b), strict=False):
+            held = scales and machine.read(job, scales.at(acc.cta.rank))
+            if scales and not total.fault and held != (f"SF{data[0]}", *data[1:]):  # type: ignore[index]
+                total = Sum(total.tile, total.steps, f"an MMA scaled {data} by {held}")
         machine.write(job, acc, total)
         for overlap in acc.overlaps:
             machine.write(job, overlap.columns, acc)

@@ -12,7 +12,10 @@ GARBAGE_ID = 1  # failed responses have been seen to decode to ids near this
 
 
 class Block(NamedTuple):
-    """One k-step of an operand. `operand` is "A" or "B", and `idx` is the tile's `m` for A and its `n` for B."""
+    """One k-step of an operand. `operand` is "A" or "B", or "SFA" or "SFB" for their scales.
+
+    `idx` is the tile's `m` for A and its `n` for B.
+    """
 
     operand: str
     group: int
@@ -20,7 +23,9 @@ class Block(NamedTuple):
     k: int
 
     def __str__(self) -> str:
-        return f"{self.operand} (group {self.group}, {'m' if self.operand == 'A' else 'n'} {self.idx}, k {self.k})"
+        return (
+            f"{self.operand} (group {self.group}, {'m' if self.operand.endswith('A') else 'n'} {self.idx}, k {self.k})"
+        )
 
 
 class Sum:

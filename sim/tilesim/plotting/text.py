@@ -40,6 +40,7 @@ def describe_problem(config: Mapping[str, Any]) -> str:
         parts.append(f"batch {config['batch']}")
     if "capacity" in config:
         parts.append(f"capacity {config['capacity']}" + (f" ({config['padding']})" if "padding" in config else ""))
+    parts += ["gathered" * config.get("gather", False), config.get("epilogue_op", "")]
     if "out_dtype" in config:
         parts.append(f"{'added to' if config.get('accumulate') else 'to'} {config['out_dtype']}")
     return ", ".join(filter(None, parts))
@@ -47,7 +48,7 @@ def describe_problem(config: Mapping[str, Any]) -> str:
 
 _SHOWN_ELSEWHERE = {
     *("gpu", "dtype", "m", "n", "k", "batch", "groups", "group_axis", "capacity", "padding", "out_dtype"),
-    *("accumulate", "scheduler", "tile", "mma_tile", "pair_mma"),
+    *("accumulate", "epilogue_op", "gather", "scheduler", "tile", "mma_tile", "pair_mma"),
 }
 
 

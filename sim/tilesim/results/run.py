@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.machine.instructions import Instructions
+from tilesim.machine.launch import Ending
 from tilesim.machine.violation import Violation
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.results.timeline import Timeline
@@ -56,7 +57,7 @@ class Result(Tabular):
     `busy_wait_us` is how long the other kernel waited for its SMs. `config` is what was used, defaults included.
     The winner of a comparison has `caveats` where its lead is in doubt. `engine` is the one that ran, "core" or
     "simpy", and is empty for an estimate. A compiled kernel may have `warnings` and, if it was checked, the `verdict`
-    "pass" or "incomplete".
+    "pass" or "incomplete". A sequence has its `kernels`, whose times add up to its own.
     """
 
     scheduler: str
@@ -91,6 +92,8 @@ class Result(Tabular):
     engine: str = field(default="", compare=False)
     verdict: str = ""
     warnings: tuple[Violation, ...] = field(default=(), compare=False)
+    kernels: tuple["Result", ...] = ()
+    ending: Ending | None = field(default=None, repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -103,16 +106,20 @@ class Result(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         found = {"verdict": self.verdict, "warnings": tuple(warning.as_warning() for warning in self.warnings)}
-        own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in ("timeline", *found)}
+        found["kernels"], hidden = tuple(kernel.to_dict() for kernel in self.kernels), ("timeline", "ending")
+        own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in (*hidden, *found)}
         return own | {name: value for name, value in found.items() if value}
 
     def records(self) -> list[dict[str, Any]]:
+        if self.kernels:
+            return [row for kernel in self.kernels for row in kernel.records()]
         figures = {name: value for name, value in self.to_dict().items() if not isinstance(value, dict | tuple)}
         return [self.config | figures | {f"idle_{cause}_us": us for cause, us in self.idle_us.items()}]
 
     def _repr_html_(self) -> str:
         return (
             html_table([headline(self)], ", ".join(f"{key} {value}" for key, value in self.config.items()))
+            + html_table(map(headline, self.kernels), "Its kernels")
             + html_table([time_shares(self)], "An average SM's time, us")
             + "".join(map(html_note, (self.limit, *self.notes)))
         )

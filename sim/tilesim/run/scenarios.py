@@ -1,25 +1,28 @@
-"""Timing a scenario: `simulate` runs its first kernel, and `compare` every case under several schedulers.
+"""Timing a scenario: `simulate` runs its first case, `chain` a sequence, and `compare` every case and scheduler.
 
 The keyword parameters are those of the flags and of scenario files: see `Options`.
 """
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS
-from tilesim.errors import InputError, NotApplicable
+from tilesim.errors import InputError, NotApplicable, prefixed
 from tilesim.files import PathLike
 from tilesim.machine.violation import Violation
 from tilesim.results.run import Result, headline
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.run.caveats import caveats
+from tilesim.run.chain import Link, check_chain, simulate_chain
 from tilesim.run.simulate import check_recipe
 from tilesim.run.simulate import simulate as simulate_recipe
-from tilesim.tables.scenario import Case, Scenario, read_scenario
+from tilesim.tables.scenario import Case, Scenario, kernels_of, read_scenario
 from tilesim.timing.recorder import Recording
-from tilesim.work.options import parse_options
+from tilesim.work.options import overlay, parse_options
 from tilesim.work.problem import problem_of
 
 
@@ -74,7 +77,7 @@ def simulate(
     sm: int | None = None,
     **parameters: Any,
 ) -> Result:
-    """Times one kernel: the scenario's first case and scheduler, with `parameters` on top.
+    """Times one kernel or sequence: the scenario's first case and scheduler, with `parameters` on top.
 
     `timeline` records every SM for `plot` and `write_trace`. `roles` adds what each role waits for, and `sm` adds
     that SM's slots, which takes `slot` detail. Raises `Violation` if the design hangs or loses, repeats or spoils a
@@ -83,8 +86,32 @@ def simulate(
     case = read_scenario(scenario).changed(parameters).cases[0]
     if parameters.get("scheduler") is not None and len(case.schedulers) != 1:
         raise InputError(f"a run takes one scheduler, not {len(case.schedulers)}; compare takes several")
-    recipe = _recipe(case, next(iter(case.schedulers), None))
-    return dataclasses.replace(simulate_recipe(recipe, _recording(timeline, roles, sm)), case=case.label)
+    links = _links(case, next(iter(case.schedulers), None))
+    if case.kernels:
+        check_chain(links)
+    return _time(case, links, _recording(timeline, roles, sm))
+
+
+def chain(
+    kernels: Sequence[Mapping[str, Any]] | PathLike,
+    pdl: bool | None = None,
+    *,
+    timeline: bool = False,
+    roles: bool = False,
+    sm: int | None = None,
+    **parameters: Any,
+) -> Result:
+    """Times kernels that run one after another. Each is a dict of parameters, and may have a `label`.
+
+    Each one's A is what the one before stored, and is in L2 as far as that has stayed. With `pdl` they are dependent
+    launches. Other keywords are the parameters that a kernel does not set itself. The result's `kernels` have their
+    own results, whose times add up to its `time_us`. A scenario with `[[kernel]]` tables may stand for the list.
+    """
+    recording = {"timeline": timeline, "roles": roles, "sm": sm}
+    if isinstance(kernels, str | os.PathLike):
+        return simulate(kernels, **recording, pdl=pdl, **parameters)  # type: ignore[arg-type]
+    case = Case("", overlay({}, {**parameters, "pdl": pdl}), kernels_of(kernels))
+    return simulate(Scenario("", [case]), **recording)  # type: ignore[arg-type]
 
 
 def compare(
@@ -104,23 +131,27 @@ def compare(
     recording = _recording(timeline, roles, sm)
     comparison, runs = Comparison(), []
     for case in read_scenario(scenario).changed(parameters).cases:
-        for scheduler in case.schedulers or SCHEDULERS:
-            recipe = _recipe(case, scheduler)
+        is_settled = case.kernels and all(len(kernel.schedulers) == 1 for kernel in case.kernels)
+        for scheduler in [None] if is_settled else case.schedulers or SCHEDULERS:
+            links = _links(case, scheduler)
+            recipe = links[0][1]
             try:
-                check_recipe(recipe)
-                runs.append((case.label, recipe))
+                check_chain(links) if case.kernels else check_recipe(recipe)
+                runs.append((case, links))
             except NotApplicable as reason:
                 comparison.untimed.append(Untimed(recipe.scheduler_name, str(reason), None, case.label))
             except InputError as error:
                 error.args = (f"{case.label}: {error}",) if case.label else error.args
                 raise
-    timed = []
-    for done, (label, recipe) in enumerate(runs):
+    timed = {}
+    for done, (case, links) in enumerate(runs):
+        label, recipe = case.label, links[0][1]
         if progress:
             progress(f"{recipe.scheduler_name} ({done + 1} of {len(runs)})")
         try:
-            comparison.append(dataclasses.replace(simulate_recipe(recipe, recording), case=label))
-            timed.append(recipe)
+            comparison.append(_time(case, links, recording))
+            if not case.kernels:
+                timed[len(comparison) - 1] = recipe
         except NotApplicable as reason:
             comparison.untimed.append(Untimed(recipe.scheduler_name, str(reason), None, label))
         except Violation as violation:
@@ -136,19 +167,31 @@ def compare(
     return comparison
 
 
-def _recipe(case: Case, scheduler: object) -> Recipe:
-    return resolve(parse_options({**case.parameters, "scheduler": scheduler}))
+def _links(case: Case, scheduler: object) -> list[Link]:
+    """A kernel of a sequence keeps a scheduler of its own."""
+    links = []
+    for kernel, whole in zip(case.kernels or [None], case.sequence, strict=True):
+        own = kernel.schedulers[0] if kernel and len(kernel.schedulers) == 1 else scheduler
+        with prefixed(kernel.label) if kernel else contextlib.nullcontext():
+            links.append((whole.label, resolve(parse_options({**whole.parameters, "scheduler": own}))))
+    return links
+
+
+def _time(case: Case, links: list[Link], recording: Recording | None) -> Result:
+    result = simulate_chain(links, recording) if case.kernels else simulate_recipe(links[0][1], recording)
+    return dataclasses.replace(result, case=case.label)
 
 
 def _recording(timeline: bool, roles: bool, sm: int | None) -> Recording | None:
     return Recording(sm, roles) if timeline or roles or sm is not None else None
 
 
-def _contests(recipes: list[Recipe]) -> list[list[int]]:
+def _contests(recipes: dict[int, Recipe]) -> list[list[int]]:
     """The runs that are rivals: those of one problem on one GPU under the same conditions."""
     contests: dict[object, list[int]] = {}
-    for i, recipe in enumerate(recipes):
+    for i, recipe in recipes.items():
         problem, options = problem_of(recipe.options), recipe.options
-        conditions = (options.busy_sms, options.busy_from_us, options.busy_for_us, options.launch, options.l2)
+        other = options.busy_sms, options.busy_from_us, options.busy_for_us, options.busy_dram_gbps
+        conditions = other, options.launch, options.l2
         contests.setdefault((problem.asked or problem, repr(recipe.gpu), options.clock_mhz, conditions), []).append(i)
     return [contest for contest in contests.values() if len(contest) > 1]

@@ -22,8 +22,19 @@ def _show_setup(console: Console, results: Sequence[Result]) -> None:
     say(console)
 
 
+def _kernel_row(kernel: Result) -> dict[str, str]:
+    problem = describe_problem({key: value for key, value in kernel.config.items() if key != "gpu"})
+    figures = {"us": microseconds(kernel.time_us), "TFLOP/s": f"{kernel.tflops:,.0f}"}
+    return {"kernel": kernel.name, "problem": problem, "tile": kernel.config["tile"], **figures} | {
+        "DRAM": megabytes(kernel.dram_bytes)
+    }
+
+
 def show_result(console: Console, result: Result) -> None:
     _show_setup(console, [result])
+    if result.kernels:
+        show_records(console, list(map(_kernel_row, result.kernels)), left=(0, 1, 2))
+        say(console)
     rows = [
         ("scheduler", result.scheduler),
         ("time", f"{microseconds(result.time_us)} us = {result.cycles:,} cycles at {result.clock_mhz:,.0f} MHz"),

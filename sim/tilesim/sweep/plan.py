@@ -9,9 +9,9 @@ from tilesim.sweep.grid import Axis, Cells, Chain, Grid, Product, dropping, name
 from tilesim.sweep.inventory import digest
 from tilesim.sweep.names import CHOICES, DRAWN, GPU_FIGURES, LAYER, NAMES, SIZES, text_of
 from tilesim.sweep.request import Request
+from tilesim.work.dtypes import DTYPES
 from tilesim.work.moe import parse_layer
 from tilesim.work.options import Options
-from tilesim.work.problem import DTYPE_BYTES
 
 MAX_CASES = 10_000_000
 _CLAIMING = ("atomic", "clc", "clc-exit", "clc-drain")
@@ -58,7 +58,7 @@ class Plan:
         cells = {name: value for name, value in self._defaults.items() if value} | given
         cells = {name: value for name, value in cells.items() if _applies(name, cells["scheduler"])}
         if cells.get("tile", "").count("x") == 1:
-            cells["tile"] += f"x{128 // DTYPE_BYTES[cells['dtype']]}"
+            cells["tile"] += f"x{DTYPES[cells['dtype']].usual_depth}"
         gpu = self.inventory.gpu(cells["gpu"])
         for name in GPU_FIGURES:
             if name in self.columns:

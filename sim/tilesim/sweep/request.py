@@ -42,6 +42,8 @@ def read_request(
     flags = _axes(parameters, None, request.inventory)
     if scenario:
         request.about, keys, case_keys = read_tables(scenario)
+        if "kernel" in keys:
+            raise InputError(f"{scenario} is a sequence of kernels, and a sweep varies one; use run or compare")
         if (own := keys.pop("table", None)) and table is None:
             table = own if str(own).startswith(aiconfigurator.PREFIX) else scenario.parent / str(own)
         with prefixed(scenario):

@@ -1,4 +1,4 @@
-"""Scenario files: parameters in TOML, with optional `[[case]]` tables that each change some of them."""
+"""Scenario files: parameters in TOML, with `[[case]]` tables that each change some, and `[[kernel]]` for a sequence."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tilesim.designs import catalogue
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.files import read_toml
 from tilesim.gpus import files
 from tilesim.work.options import canonical_key, overlay, parse_options
@@ -19,8 +19,20 @@ MAX_CASES = 256
 
 @dataclass(frozen=True)
 class Case:
+    """A sequence has `kernels`, each with the parameters that go on top of these."""
+
     label: str
     parameters: dict[str, object]
+    kernels: tuple["Case", ...] = ()
+
+    def changed(self, parameters: Mapping[str, object]) -> "Case":
+        kernels = tuple(kernel.changed(parameters) for kernel in self.kernels)
+        return Case(self.label, overlay(self.parameters, parameters), kernels)
+
+    @property
+    def sequence(self) -> list["Case"]:
+        """Its kernels with all their parameters, or itself alone."""
+        return [Case(kernel.label, overlay(self.parameters, kernel.parameters)) for kernel in self.kernels] or [self]
 
     @property
     def schedulers(self) -> list[object]:
@@ -39,7 +51,7 @@ class Scenario:
 
     def changed(self, parameters: Mapping[str, object]) -> "Scenario":
         """The scenario with `parameters` on top of every case."""
-        return Scenario(self.about, [Case(case.label, overlay(case.parameters, parameters)) for case in self.cases])
+        return Scenario(self.about, [case.changed(parameters) for case in self.cases])
 
 
 def read_scenario(path: str | os.PathLike[str] | Scenario | None) -> Scenario:
@@ -48,8 +60,9 @@ def read_scenario(path: str | os.PathLike[str] | Scenario | None) -> Scenario:
     file = Path(path)
     about, table, cases = read_tables(file)
     try:
+        kernels = kernels_of(table.pop("kernel"), file.parent) if "kernel" in table else ()
         base = _parameters(table, file.parent)
-        return Scenario(about, [_case(base, case, file.parent) for case in cases])
+        return Scenario(about, [_case(base, case, file.parent, kernels) for case in cases])
     except InputError as error:
         hint = "\nlists and ranges of values are for `tilesim sweep`" * any(map(_has_lists, (table, *cases)))
         raise InputError(f"{file}: {error}{hint}") from None
@@ -82,9 +95,23 @@ def _has_lists(table: dict[str, Any]) -> bool:
     return any(is_list(key, value) for key, value in table.items() if key not in ("scheduler", "label"))
 
 
-def _case(base: dict[str, object], table: dict[str, Any], folder: Path) -> Case:
+def kernels_of(tables: object, folder: Path | None = None) -> tuple[Case, ...]:
+    if not isinstance(tables, list | tuple) or not tables or not all(isinstance(each, Mapping) for each in tables):
+        raise InputError("a sequence takes one or more kernels, each a dict of parameters or a [[kernel]] table")
+    if len(tables) > MAX_CASES:
+        raise InputError(f"{len(tables)} kernels are over the limit of {MAX_CASES}")
+    kernels = []
+    for number, table in enumerate(map(dict, tables), 1):
+        with prefixed(label := str(table.pop("label", f"kernel {number}"))):
+            kernels.append(Case(label, _parameters(table, folder) if folder else overlay({}, table)))
+            if len(kernels[-1].schedulers) > 1:
+                raise InputError("a kernel of a sequence takes one scheduler")
+    return tuple(kernels)
+
+
+def _case(base: dict[str, object], table: dict[str, Any], folder: Path, kernels: tuple[Case, ...]) -> Case:
     label = table.pop("label", ", ".join(f"{key} {value}" for key, value in table.items() if key != "scheduler"))
-    return Case(str(label), overlay(base, _parameters(table, folder)))
+    return Case(str(label), overlay(base, _parameters(table, folder)), kernels)
 
 
 def _parameters(table: dict[str, Any], folder: Path) -> dict[str, object]:

@@ -2,11 +2,13 @@
 
 import math
 
+from tilesim.errors import InputError
 from tilesim.gpus import Gpu
 from tilesim.machine.instructions import Instructions
 from tilesim.machine.launch import Launch, MmaShape, Rows
 from tilesim.timing.arithmetic import SCALAR, Arithmetic, Value
-from tilesim.work.config import MMA_K_BYTES
+from tilesim.timing.sequence import grid_wait_us, head_start_us, reuse_distance
+from tilesim.work.dtypes import MMA_K_BYTES
 from tilesim.work.options import Options
 
 REQUEST_BYTES = 128
@@ -15,6 +17,7 @@ PIECES_OF_A_LOAD = 8  # that hit or miss L2 independently
 KERNELS_IN_A_GRAPH = 5
 LATENCY_LEVELS = 8  # the steps in which a pass's latency goes from a hit's to a miss's
 LINE_BYTES = 128
+MAX_BUSY_DRAM_SHARE = 0.95
 L1_HIT_CYCLES = 33  # about as long as a load from shared memory, which is the same SRAM
 WINDOW_CYCLES = 500  # how often DRAM's load is looked at
 RECENT_CYCLES = 3000  # and over how long it is averaged: a few round trips
@@ -192,9 +195,41 @@ class Costs:
         self.launch_us: float = self.times_launch * launch_cost_us(gpu, in_graph, sum(rotated.values()))
         total, is_cold = sum(launch.footprint.values()), options.l2 == "cold"
         self.first_miss = {name: float(first_miss_rate(gpu, is_cold, total, rotated[name])) for name in rotated}
+        self.carried = self._carried(total)
+        self.head_start_us = 0.0
+        if ending := launch.before.ending:
+            self.head_start_us = head_start_us(launch, ending, self.launch_us)
+            self.launch_us = grid_wait_us(gpu, self.launch_us) - self.head_start_us
         self.accumulates = bool(tiles and tiles.problem.accumulate)
         self.mma_cycles = multiply_cycles(gpu, mma)[0] if mma else 0.0
-        self.dirty_bytes = is_flushed(options) * gpu.flush_dirty_mb * 1e6
+        self.dirty_bytes = (is_flushed(options) and not launch.before.stored) * gpu.flush_dirty_mb * 1e6
         self.roles_per_sm = len(launch.roles) * launch.resources.occupancy
         # Roughly the distinct bytes that the whole chip reads in one k-step, taking a wave to be square.
         self.step_bytes = 2 * math.sqrt(gpu.num_sms * mma.m * mma.n) * mma.k * (mma.bits / 8) if mma else 0.0
+
+    def _carried(self, own_bytes: int) -> list[tuple[int, int, float]]:
+        """Ranges of addresses that earlier kernels stored, each with the share that misses L2.
+
+        A design has no addresses: its inputs are taken to be what was stored, as far as that goes.
+        """
+        launch, found = self.launch, []
+        for start, end, *since in launch.before.stored:
+            miss = float(miss_rate(self.gpu, reuse_distance(since[0], since[1], own_bytes)))
+            found.append((start, end, min(miss, self.first_miss["C"])))
+            made = min(1.0, (end - start) / max(1, sum(launch.footprint[name] for name in launch.inputs)))
+            for name in launch.inputs:
+                self.first_miss[name] -= made * max(0.0, self.first_miss[name] - miss)
+        return found
+
+
+def busy_dram_share(gpu: Gpu, options: Options) -> float:
+    """What the kernel that holds SMs takes of DRAM's bandwidth."""
+    share = options.busy_dram_gbps * 1e3 / gpu.dram_bytes_per_us
+    if share and not options.busy_sms:
+        raise InputError("busy_dram_gbps is the traffic of the kernel that holds SMs: give busy_sms too")
+    if share > MAX_BUSY_DRAM_SHARE:
+        raise InputError(
+            f"busy_dram_gbps = {options.busy_dram_gbps:g} is over {MAX_BUSY_DRAM_SHARE:.0%} of the "
+            f"{gpu.dram_bytes_per_us / 1e3:.0f} GB/s that kernels reach on {gpu.name}"
+        )
+    return share

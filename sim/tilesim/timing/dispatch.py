@@ -9,7 +9,7 @@ from tilesim.gpus import Gpu
 from tilesim.machine.executor import Executor
 from tilesim.machine.launch import Launch
 from tilesim.machine.placement import cluster_seats
-from tilesim.timing.costs import Costs
+from tilesim.timing.costs import Costs, busy_dram_share
 from tilesim.work.options import Options
 
 NO_SEAT = -1
@@ -17,6 +17,7 @@ NO_SEAT = -1
 
 def seats_left(gpu: Gpu, size: int, options: Options) -> int:
     """The clusters of that size that fit, at one CTA per SM, beside the other kernel. It takes stranded SMs first."""
+    busy_dram_share(gpu, options)
     if options.busy_sms > gpu.num_sms:
         raise InputError(f"busy_sms = {options.busy_sms}, but {gpu.name} has {gpu.num_sms} SMs")
     left = min(gpu.max_clusters(size), (gpu.num_sms - options.busy_sms) // size)
@@ -48,6 +49,8 @@ class Chip(Protocol):
 
     def place(self, grid: Grid, seat: int, sms: Sequence[int]) -> None: ...
 
+    def share_dram(self, share: float) -> None: ...
+
     def close(self) -> float: ...
 
 
@@ -69,6 +72,7 @@ class Dispatcher:
 
     def start(self) -> None:
         self._take_next()
+        self._dram_share = busy_dram_share(self.gpu, self.options)
         if self.options.busy_sms:
             seats_left(self.gpu, self.grid.launch.cluster.size, self.options)
             self.chip.at(self.options.busy_from_us * self.clock_mhz, self._ask)
@@ -155,9 +159,14 @@ class Dispatcher:
     def _start_other_kernel(self) -> None:
         if not self.wanted:
             self.got_at = self.chip.now
+            self._use_dram(self._dram_share)
             self.chip.at(self.got_at, self._fill)
             if self.options.busy_for_us is not None:
                 self.chip.at(self.got_at + self.options.busy_for_us * self.clock_mhz, self._release)
+
+    def _use_dram(self, share: float) -> None:
+        if self._dram_share:
+            self.chip.share_dram(share)
 
     def _release(self, _: None) -> None:
         if self._is_over():
@@ -165,5 +174,6 @@ class Dispatcher:
         for sm in self.held:
             self.chip.charge(sm, self.chip.now, "held")
         self.held, self._held_seats = [], set()
+        self._use_dram(0.0)
         self.room.extend(self._parked)
         self._fill()

@@ -9,6 +9,7 @@ from tilesim.machine.accesses import Access, Add, Hop, Read, ReadAll, Write
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.clc import respond
+from tilesim.machine.dependence import GridWait, LaunchDependents
 from tilesim.machine.descriptors import SetDescriptor
 from tilesim.machine.diagnosis import diagnose_endless
 from tilesim.machine.executor import Executor
@@ -25,8 +26,9 @@ from tilesim.results.timeline import Mark, Timeline
 from tilesim.timing.costs import Costs, at_clock, load_latency, miss_rate, slowed_share
 from tilesim.timing.dispatch import Dispatcher, Grid
 from tilesim.timing.recorder import Recorder
+from tilesim.timing.sequence import reuse_distance
 from tilesim.timing.speeds import costs_by_sm, spread_of
-from tilesim.timing.tally import Tally
+from tilesim.timing.tally import Departures, Tally
 from tilesim.work.options import Options
 
 # How often roles may resume with no progress: in a design; and in a compiled kernel, for it and for each CTA.
@@ -82,6 +84,9 @@ class Engine(Protocol):
     def request(self, when: float, l2: float, dram: float, distinct: float) -> float:
         """Adds these bytes to the memory queues, and gives the cycles until they are through."""
 
+    def share_dram(self, share: float) -> None:
+        """From now on another kernel takes that share of DRAM's bandwidth."""
+
     def send(self, sm: int, nbytes: float, wait: float) -> float:
         """When these bytes have left the SM, if the memory queues take them in `wait` cycles."""
 
@@ -115,6 +120,10 @@ class TimingDriver(Engine):
         self._progress: tuple[int, ...] = ()
         self._progressed_at, self._reads_clock = 0, False
         self._poll_cycles = self.gpu.atomic_cycles
+        self._vacated_at, self._triggered_at = [0.0] * self.gpu.num_sms, 0.0
+        self._waiting: set[Cta] = set()  # those that have begun to wait for the kernel before
+        self._triggered: set[Cta] = set()
+        self._waits_first = False
 
     def run(self) -> Tally:
         """Raises `Violation` if a kernel has no proper end."""
@@ -174,6 +183,12 @@ class TimingDriver(Engine):
             self.pause(role, self.write_workspace(grid, sm, op.buffer, op.value, isinstance(op, Add)), "epilogue")
         elif isinstance(op, Access | Hop):
             self.pause(role, now + gpu.remote_cycles, "epilogue" if isinstance(op, Hop) else "scheduler")
+        elif isinstance(op, GridWait):
+            self._waiting.add(role.cta)
+            self.pause(role, max(now, grid.costs.head_start_us * self.clock_mhz), "loads")
+        elif isinstance(op, LaunchDependents):
+            self._trigger(role.cta)
+            self.pause(role, now, "loads")
         elif isinstance(op, AddUp):
             self._add_up(grid, op)
             self.pause(role, now, "epilogue")
@@ -186,13 +201,21 @@ class TimingDriver(Engine):
 
     def exited(self, cta: Cta) -> None:
         cluster = cta.cluster
-        grid, seat, _ = self.places[cluster] if cluster.live_roles else self.places.pop(cluster)
+        grid, seat, sms = self.places[cluster] if cluster.live_roles else self.places.pop(cluster)
         if not grid.launch.spans_chip:
-            self.ended_at = self.now
+            self.ended_at = self._vacated_at[sms[cta.rank]] = self.now
+            self._trigger(cta)
+            self._triggered.remove(cta)
+            self._waiting.discard(cta)
             self.vacate(cta)
         if not cluster.live_roles:
             self.dispatcher.vacated(seat)
             self.forget(cluster)
+
+    def _trigger(self, cta: Cta) -> None:
+        if cta not in self._triggered:
+            self._triggered.add(cta)
+            self._triggered_at, self._waits_first = self.now, self._waits_first or cta in self._waiting
 
     def read_register(self, role: Role, name: str) -> int:
         """A compiled kernel's `%smid`, `%nsmid`, or one of its clocks."""
@@ -231,9 +254,11 @@ class TimingDriver(Engine):
 
     def _add_up(self, grid: Grid, op: AddUp) -> None:
         gpu, read, written = self.gpu, op.read_bytes, op.written_bytes
-        dram = written * grid.costs.first_miss["C"]
+        distance = reuse_distance(sum(grid.launch.footprint.values()), 0, read + written)
+        dram = written * grid.costs.first_miss["C"] + (not op.sums) * read * miss_rate(gpu, distance)
         wait = self.request(self.ended_at, read + written * gpu.l2_write_cost, dram, 0.0)
-        self.ended_at += gpu.reduce_kernel_cycles + max(wait, read / gpu.reduce_bytes_per_cycle)
+        self.ended_at += gpu.reduce_kernel_cycles + max(wait, op.sums * read / gpu.reduce_bytes_per_cycle)
+        self._vacated_at, self._triggered_at = [self.ended_at] * gpu.num_sms, self.ended_at
         for sm in range(gpu.num_sms):
             self.charge(sm, self.ended_at, "held" if sm in self.dispatcher.held else "epilogue")
 
@@ -302,6 +327,9 @@ class TimingDriver(Engine):
             bf16_flops=totals.bf16_flops,
             mainloops=totals.mainloops,
             resumes=totals.resumes,
+            departures=Departures(
+                self.ended_at - self._triggered_at, [self.ended_at - at for at in self._vacated_at], self._waits_first
+            ),
         )
 
 

@@ -1,6 +1,9 @@
 """From a run's counts, in cycles, to its result."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilesim.machine.launch import Launch
 from tilesim.results.run import Result, Summary
@@ -8,7 +11,21 @@ from tilesim.results.timeline import Timeline
 from tilesim.timing.clock import idleness, loaded_clock_mhz
 from tilesim.timing.costs import Costs
 from tilesim.timing.limits import Load, describe_limit
+from tilesim.timing.sequence import ending_of
 from tilesim.work.options import Options
+
+DRAM_BOUND = 0.5  # of the time
+
+
+class Departures(NamedTuple):
+    """In cycles before a kernel's end: when its last CTA let dependents launch, and when each SM was left.
+
+    It `waits_first` if some CTA let them launch only after its own wait, so that they cannot meet earlier kernels.
+    """
+
+    triggered: float
+    vacated: list[float]
+    waits_first: bool = True
 
 
 @dataclass
@@ -38,6 +55,7 @@ class Tally:
     bf16_flops: float = 0.0
     mainloops: int = 0
     resumes: int = 0
+    departures: Departures | None = None
 
     def launch_us(self, costs: Costs) -> float:
         return costs.launch_us + self.clears_workspace * costs.times_launch * costs.gpu.workspace_clear_us
@@ -58,6 +76,9 @@ def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, 
     time_us = launch_us + tally.cycles / clock_mhz
     idle_us = {cause: cycles / clock_mhz for cause, cycles in tally.idle.items()}
     idle_us["launch"] += launch_us
+    for cause, later in itertools.pairwise(idle_us):  # a head start hides set-up, and then the first waits
+        idle_us[later], idle_us[cause] = idle_us[later] + min(0.0, idle_us[cause]), max(0.0, idle_us[cause])
+    triggered, vacated, _ = tally.departures or Departures(0.0, [gpu.load_latency_cycles] * gpu.num_sms)
     if tally.timeline:
         tally.timeline.launch_us, tally.timeline.clock_mhz = launch_us, clock_mhz
 
@@ -105,8 +126,35 @@ def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, 
         mma_tile=f"{mma.m * (1 + mma.pair)}x{mma.n}x{mma.k}" if mma else "",
         config=config,
         assumptions=tuple(sorted({*summary.assumptions, *(assumption.value for assumption in launch.assumptions)})),
-        notes=tuple(notes),
+        notes=(*notes, *_notes(costs, load)),
+        ending=ending_of(launch, triggered / clock_mhz, [cycles / clock_mhz for cycles in vacated]),
         extrapolated=tally.is_extrapolated,
         engine=tally.engine,
         timeline=tally.timeline,
     )
+
+
+def _notes(costs: Costs, load: Load) -> Iterator[str]:
+    launch, options, problem = costs.launch, costs.options, costs.launch.tiles and costs.launch.tiles.problem
+    if launch.before.ending:
+        yield f"As a dependent launch it starts {costs.head_start_us:.2f} us before its wait for the last kernel ends."
+    elif launch.is_dependent:
+        yield "It is a dependent launch with no kernel before it, so it is timed as a plain one."
+    if costs.carried:
+        hits = 1 - sum(miss for *_, miss in costs.carried) / len(costs.carried)
+        yield f"Of what an earlier kernel stored for it, {hits:.0%} is still in L2."
+    if options.busy_sms and not options.busy_dram_gbps and load.dram_share > DRAM_BOUND:
+        yield "The other kernel is taken to use no DRAM; give a collective's traffic as busy_dram_gbps."
+    dtype = problem.dtype if problem else ""
+    unmeasured = {
+        "fp4": launch.mma and launch.mma.bits == 4,
+        "int8": dtype == "int8",
+        "fp8-block on Blackwell": dtype == "fp8-block" and launch.is_blackwell,
+        "epilogue ops": problem and (problem.asked or problem).epilogue_ops,
+        "gathered rows": problem and problem.gather,
+        "swapped groups": problem and problem.is_transposed,
+        "dependent launch": launch.before.ending,
+        "shared DRAM": options.busy_dram_gbps,
+    }
+    if names := ", ".join(name for name, is_used in unmeasured.items() if is_used):
+        yield f"No measurement of a GEMM supports the model of: {names}."

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
+from tilesim.work.dtypes import DTYPES
 from tilesim.work.options import Options
 from tilesim.work.problem import Problem
 
 MAX_CLUSTER_SIZE = 16
 MAX_TILE_SIDE = 512
-MMA_K_BYTES = 32
 
 
 class TileShape(NamedTuple):
@@ -35,17 +35,20 @@ class ClusterShape(NamedTuple):
         return self.m * self.n
 
 
-def tile_of(options: Options, problem: Problem) -> TileShape:
+def tile_of(options: Options, problem: Problem, is_blackwell: bool) -> TileShape:
     """The tile asked for, or by default a large one cut down to a small problem."""
+    dtype = DTYPES[problem.dtype]
+    is_scaled = dtype.needs_blackwell or (dtype.block and is_blackwell and options.pipeline != "triton")  # by its MMA
     if options.tile is None:
-        m = 64 if max(problem.ms) <= 64 or options.pipeline == "ping-pong" else 128
-        n = next((n for n in (32, 64, 128) if problem.n <= n), 256)
-        return TileShape(m, n, 128 // problem.element_bytes)
+        rows, columns = (max(problem.sizes_along(axis)) for axis in "mn")
+        m = 64 if (rows <= 64 or options.pipeline == "ping-pong") and not is_scaled else 128
+        n = next((n for n in (32, 64, 128) if columns <= n), 128 if dtype.block and not is_scaled else 256)
+        return TileShape(m, n, dtype.usual_depth)
     tile = TileShape(*options.tile)
     multiples = {
-        "M": 16 if options.pipeline == "triton" else 64,
+        "M": 128 if is_scaled else 16 if options.pipeline == "triton" else 64,
         "N": 16 if options.pair_mma else 8,
-        "K": MMA_K_BYTES // problem.element_bytes,
+        "K": dtype.least_depth,
     }
     for (axis, multiple), size in zip(multiples.items(), tile, strict=True):
         if size % multiple:

@@ -12,6 +12,7 @@ from tilesim.gpus import Gpu
 
 MAX_SIZE = 2**31 - 1
 MAX_GROUPS = 65_536
+EPILOGUE_OPS = ("bias", "swiglu", "quantize")
 
 
 def _not_bool(value: object) -> object:
@@ -27,6 +28,15 @@ def _keyword(value: object) -> object:
 def _dtype(value: object) -> object:
     word = _keyword(str(value).removeprefix("torch."))
     return {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float8-e4m3fn": "fp8"}.get(str(word), word)
+
+
+def _epilogue_ops(value: object) -> object:
+    """Gives them in the order in which they run, with + between."""
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple | set) else str(value)
+    names = set(re.findall(r"[^\s,+]+", text.lower().replace("quantise", "quantize"))) - {"none"}
+    if not names <= set(EPILOGUE_OPS):
+        raise ValueError(f"should be none, or some of {', '.join(EPILOGUE_OPS)}, as in bias+swiglu")
+    return "+".join(name for name in EPILOGUE_OPS if name in names) or "none"
 
 
 def _extents(example: str) -> Callable[[object], object]:
@@ -61,6 +71,7 @@ Sizes = Annotated[tuple[Annotated[Whole, Field(ge=0, le=MAX_SIZE)], ...], Before
 Shape = Annotated[tuple[Size, Size, Size], BeforeValidator(_extents("4096x4096x4096"))]
 TileShape = Annotated[tuple[Size, Size, Size], BeforeValidator(_extents("128x256x64"))]
 ClusterShape = Annotated[tuple[Size, Size], BeforeValidator(_extents("2x1"))]
+OperandType = Literal["bf16", "fp16", "fp8", "tf32", "int8", "fp8-block", "mxfp8", "mxfp4", "nvfp4"]
 Keyword, Dtype = BeforeValidator(_keyword), BeforeValidator(_dtype)
 
 
@@ -87,13 +98,17 @@ class Options(BaseModel):
     padding: Annotated[Literal["tail", "per-group"], Keyword] = Field(
         "tail", description="Where the empty tiles lie: tail or per-group."
     )
-    dtype: Annotated[Literal["bf16", "fp16", "fp8", "tf32"], Dtype] = Field(
-        "bf16", description="Type of A and B: bf16, fp16, fp8 or tf32."
+    dtype: Annotated[OperandType, Dtype] = Field(
+        "bf16", description="Type of A and B: bf16, fp16, tf32, fp8, int8, fp8-block, mxfp8, mxfp4 or nvfp4."
     )
-    out_dtype: Annotated[Literal["bf16", "fp16", "fp8", "tf32", "fp32"] | None, Dtype] = Field(
-        None, description="Type of the output: also fp32. By default as dtype, with bf16 for fp8 and fp32 for tf32."
+    out_dtype: Annotated[Literal[OperandType, "fp32"] | None, Dtype] = Field(
+        None, description="Type of the output, or fp32. By default as dtype, with bf16 for narrow types, fp32 for tf32."
     )
     accumulate: bool = Field(False, description="Read the output and add to it.")
+    epilogue_op: Annotated[str, BeforeValidator(_epilogue_ops)] = Field(
+        "none", description="What is done to the sums: none, bias, swiglu, quantize, or several, as in bias+swiglu."
+    )
+    gather: bool = Field(False, description="An index picks A's rows, as it picks an expert's tokens.")
     layout: Annotated[Literal["kk", "kn", "mk", "mn"], Keyword] = Field(
         "kk", description="The contiguous axis of A, then of B: kk, kn, mk or mn."
     )
@@ -115,6 +130,7 @@ class Options(BaseModel):
     epilogue: Annotated[Literal["staged", "direct"], Keyword] = Field(
         "staged", description="staged through shared memory, or direct."
     )
+    fuse_epilogue: bool = Field(True, description="Do epilogue_op in the GEMM, and not in a second kernel.")
     acc_stages: Whole | None = Field(
         None, ge=1, le=64, description="Accumulators in TMEM. By default as many as fit, up to 4."
     )
@@ -155,9 +171,11 @@ class Options(BaseModel):
     busy_sms: Whole = Field(0, ge=0, description="SMs that a higher-priority kernel wants.")
     busy_from_us: float = Field(0, ge=0, le=1e9, description="When it asks for them.")
     busy_for_us: float | None = Field(None, gt=0, le=1e9, description="How long it keeps them. By default throughout.")
+    busy_dram_gbps: float = Field(0, ge=0, le=1e6, description="Its DRAM traffic meanwhile, in GB/s.")
     launch: Annotated[Literal["graph", "stream", "none"], Keyword] = Field(
         "graph", description="graph, stream, or none for the kernel's own time, as a profiler reports it."
     )
+    pdl: bool = Field(False, description="Dependent launch: start early, and wait for the kernel before inside.")
     l2: Annotated[Literal["cold", "warm", "rotating-b"], Keyword] = Field(
         "cold", description="cold, warm, or rotating-b (B cycles through copies)."
     )

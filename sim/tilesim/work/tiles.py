@@ -2,8 +2,8 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.work.config import ClusterShape, TileShape
@@ -54,6 +54,8 @@ class TileSpace:
     Given a `swizzle`, a dense or batched grid is padded to whole strips as in CUTLASS, and the tiles added run out of
     bounds. Otherwise, as in a grouped grid or in Triton's strips of `group_m` rows, the last strip is narrower.
     """
+
+    on_decode: Callable[[], object] | None = None  # for the checker
 
     def __init__(
         self,
@@ -109,6 +111,8 @@ class TileSpace:
 
     def decode(self, idx: int) -> Work | None:
         """The work tile behind an id of the host's grid, or `None` if it is empty."""
+        if self.on_decode:
+            self.on_decode()
         if not self._ids_per_group:
             return self.work(idx) if idx < self.num_work else None
         group, offset = divmod(idx, self._ids_per_group)
@@ -119,6 +123,8 @@ class TileSpace:
         """The `offset`-th work tile of one group. Its ids are `starts[group]` up to `starts[group + 1]`."""
         if not 0 <= offset < self.rows[group] * self.columns:
             raise IndexError(f"group {group} has {self.rows[group] * self.columns} work tiles, and no tile {offset}")
+        if self.on_decode:
+            self.on_decode()
         along_m = self.raster == "m"
         length, breadth = (self.rows[group], self.columns) if along_m else (self.columns, self.rows[group])
         strip, within = divmod(offset, self.swizzle * length)
@@ -138,12 +144,15 @@ class TileSpace:
         problem, tile, axis = self.problem, self.tile, self._axes[operand]
         if not 0 <= group < problem.num_groups or not problem.ks[group]:
             return 0.0
-        rows = _share(problem.ms[group], tile.m, idx) if axis == "m" else _share(problem.n, tile.n, idx)
+        is_of_ms = (axis == "m") != problem.is_transposed
+        rows = _share(problem.ms[group], tile.m, idx) if is_of_ms else _share(problem.n, tile.n, idx)
         return rows * problem.ks[group] / (self.k_steps[group] * tile.k)
 
     def stored_bytes(self, tile: Tile) -> float:
         """Those of the tile that lie inside the output."""
         (group, m, n), problem, (height, width, _) = tile, self.problem, self.tile
+        if problem.is_transposed:
+            m, n = n, m
         if not self.is_real(tile):
             return 0.0
         inside = _share(problem.ms[group], height, m) * _share(problem.n, width, n)
@@ -158,6 +167,24 @@ class TileSpace:
     def total_k_steps(self) -> int:
         """The k-steps of all work tiles together."""
         return self.columns * sum(rows * steps for rows, steps in zip(self.rows, self.k_steps, strict=True))
+
+
+class TransposedSpace(TileSpace):
+    """Groups along m under `swap_ab`. Ids are counted and ordered along the problem's own axes, so `tile`, `rows` and
+    `raster` are in those. Each `Work` and `Tile` is in the MMA's, with `n` along the group's rows."""
+
+    def __init__(self, problem: Problem, tile: TileShape, cluster: ClusterShape, *order: Any) -> None:
+        super().__init__(problem, TileShape(tile.n, tile.m, tile.k), ClusterShape(cluster.n, cluster.m), *order)
+
+    def in_group(self, group: int, offset: int) -> Work:
+        group, m, n, *steps = super().in_group(group, offset)
+        return Work(group, n, m, *steps)
+
+    def is_real(self, tile: Tile) -> bool:
+        return super().is_real(Tile(tile[0], tile[2], tile[1]))
+
+    def real_tiles(self) -> Iterator[Tile]:
+        return (Tile(group, n, m) for group, m, n in super().real_tiles())
 
 
 def _share(size: int, extent: int, idx: int) -> float:

@@ -8,7 +8,7 @@ from tilesim.checking.cases.space import Parameters, Space, extents_of, open_set
 from tilesim.work.config import ClusterShape, TileShape
 from tilesim.work.options import parse_options
 from tilesim.work.problem import problem_of
-from tilesim.work.tiles import TileSpace
+from tilesim.work.tiles import TileSpace, TransposedSpace
 
 
 def family(space: Space, max_clusters: int, max_tiles: int) -> Iterator[Case]:
@@ -45,7 +45,9 @@ def _pinned_sizes(space: Space, settings: Parameters, max_tiles: int) -> Paramet
             sizes[space.options.group_axis] = None
         padding = settings.get("padding") if "capacity" in kept else None
         problem = problem_of(parse_options({**settings, **sizes, "padding": padding}))
-        tiles = TileSpace(problem, TileShape(*settings["tile"]), ClusterShape(*settings["cluster"]), swizzle=1)
+        tiles = (TransposedSpace if problem.is_transposed else TileSpace)(
+            problem, TileShape(*settings["tile"]), ClusterShape(*settings["cluster"]), None, 1
+        )
         if tiles.num_ids <= max_tiles and "capacity" not in space.shrunk:
             return kept
     elif kept.get("n", 1) <= extents["n"]:

@@ -11,8 +11,9 @@ from tilesim.designs.build import resolve
 from tilesim.errors import DesignError, InputError, NotApplicable
 from tilesim.machine.launch import Assumption
 from tilesim.work.config import ClusterShape, TileShape, tile_of
+from tilesim.work.dtypes import DTYPES
 from tilesim.work.options import MAX_SIZE, Options, canonical_key, parse_options, sizes_of
-from tilesim.work.problem import DTYPE_BYTES, Problem, ceil_div, problem_of
+from tilesim.work.problem import Problem, ceil_div, problem_of
 
 T = TypeVar("T")
 Pick = Callable[[Sequence[T]], T]  # the first element is the simplest
@@ -24,6 +25,7 @@ CONDITIONS = (
     "busy_sms",
     "busy_from_us",
     "busy_for_us",
+    "busy_dram_gbps",
     "launch",
     "l2",
     "clock_mhz",
@@ -58,7 +60,8 @@ def open_settings(settings: Parameters) -> dict[str, Sequence[object]]:
 def extents_of(settings: Parameters) -> dict[str, int]:
     """The size of a cluster's tile along each axis."""
     tile, cluster = TileShape(*settings["tile"]), ClusterShape(*settings["cluster"])
-    return {"m": tile.m * cluster.m, "n": tile.n * cluster.n, "k": tile.k}
+    height, width = (tile.m * cluster.m, tile.n * cluster.n)[:: -1 if settings.get("swap_ab") else 1]
+    return {"m": height, "n": width, "k": tile.k}
 
 
 class Space:
@@ -100,10 +103,10 @@ class Space:
             return ["k"]
         if "groups" in sizes or "capacity" in sizes or options.padding != "tail":
             return [options.padding]
-        if "m" in sizes or "batch" in sizes or options.swap_ab or options.k_slices > 1:
+        if "m" in sizes or "batch" in sizes or options.k_slices > 1:
             return ["dense"]
         layouts = ["dense", "tail"] + ["per-group"] * ("padding" not in self.pinned)
-        return layouts + ["k"] * ("k" not in sizes and "group_axis" not in self.pinned)
+        return layouts + ["k"] * ("k" not in sizes and "group_axis" not in self.pinned and not options.gather)
 
     def _targets(self, given: Parameters) -> list[Parameters]:
         """The GPUs and pipelines that the design runs on. If there is none, the first refusal is the error."""
@@ -169,10 +172,12 @@ class Space:
         if "pair_mma" not in settings:
             settings["pair_mma"] = target["is_blackwell"] and settings["cluster"][0] % 2 == 0 and pick((False, True))
         if "tile" not in settings:
-            k = 128 // DTYPE_BYTES[self.options.dtype]
+            k = DTYPES[self.options.dtype].usual_depth
             # Pinned sizes mean as many tiles as in a run. Otherwise the tile only sets the epilogue's subtiles.
-            usual = tile_of(self.options.model_copy(update={"pipeline": target["pipeline"]}), self._problem)
-            settings["tile"] = tuple(usual) if self.sizes else pick(((64, 64, k), (128, 128, k), (128, 192, k)))
+            options = self.options.model_copy(update={"pipeline": target["pipeline"]})
+            usual = tile_of(options, self._problem, target["is_blackwell"])
+            least = 128 if DTYPES[options.dtype].block and target["is_blackwell"] else 64
+            settings["tile"] = tuple(usual) if self.sizes else pick(((least, 64, k), (128, 128, k), (128, 192, k)))
         return settings
 
     def _seats(self, pick: Pick[Any], settings: Parameters) -> int:

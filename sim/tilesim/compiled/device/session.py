@@ -24,7 +24,10 @@ from tilesim.work.options import Options, parse_options
 if TYPE_CHECKING:
     from tilesim.compiled.device.launcher import Launcher
 
-CONDITIONS = ("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "launch", "l2", "clock_mhz", "sm_spread", "engine")
+CONDITIONS = (
+    *("num_sms", "busy_sms", "busy_from_us", "busy_for_us", "busy_dram_gbps"),
+    *("launch", "l2", "clock_mhz", "sm_spread", "engine"),
+)
 DEFAULT_SCHEDULES = 6
 
 
@@ -97,8 +100,8 @@ def simulated_gpu(
 
     Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and `sm`
     record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
-    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `launch`, `l2`, `clock_mhz`,
-    `sm_spread` and `engine`.
+    GPU. `conditions` are `num_sms`, `busy_sms`, `busy_from_us`, `busy_for_us`, `busy_dram_gbps`, `launch`, `l2`,
+    `clock_mhz`, `sm_spread` and `engine`.
 
     CuTe DSL kernels, and those of `run_ptx` and `run_program`, go through PTX and compute no results. With `ptx`, so
     do Triton's. If such a kernel steals, it is taken to rely on ids that come in order, unless `drop` is "in-order".

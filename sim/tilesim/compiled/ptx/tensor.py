@@ -22,7 +22,7 @@ from tilesim.machine.state import Cta, Job, Role
 from tilesim.machine.tensor import Multiply, OrderedCommit
 from tilesim.machine.tmem import AllocTmem, FreeTmem
 from tilesim.machine.violation import Violation
-from tilesim.work.config import MMA_K_BYTES
+from tilesim.work.dtypes import MMA_K_BYTES
 
 WARPGROUP, WGMMA_ROWS, CHUNK_BYTES = 4, 64, 16
 ALL_ROWS = tuple(range(8))

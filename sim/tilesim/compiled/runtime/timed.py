@@ -62,6 +62,7 @@ def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
     config |= {"grid": "x".join(map(str, call.grid)), "num_ctas": compiled.ctas, "num_warps": compiled.warps}
     config |= {"registers": compiled.registers, "smem_bytes": compiled.smem_bytes}
     config |= {"launch": options.launch, "l2": options.l2}
-    config |= options.model_dump(include={"busy_sms", "busy_from_us", "busy_for_us"}, exclude_defaults=True)
+    busy = {"busy_sms", "busy_from_us", "busy_for_us", "busy_dram_gbps"}
+    config |= options.model_dump(include=busy, exclude_defaults=True)
     num_work = tally.mainloops / compiled.ctas / call.code.multipliers or call.clusters
     return Summary(compiled.name, config, num_work, notes, run.assumptions)

@@ -14,6 +14,7 @@ from tilesim.machine.state import Cta, Program
 from tilesim.work.tiles import Work
 
 MAX_ACC_REGISTERS = 208  # of a thread's 255
+WARPGROUP_ROWS = 64
 
 
 class _Hopper(Pipeline):
@@ -22,14 +23,20 @@ class _Hopper(Pipeline):
         tile, threads = kernel.tile, 128 * warpgroups
         if kernel.gpu.is_blackwell:
             raise InputError(f"the {name} pipeline uses Hopper's wgmma; {kernel.gpu.name} takes pipeline tmem")
-        if tile.m * tile.n > threads * MAX_ACC_REGISTERS:
+        product = kernel.promotes * WARPGROUP_ROWS * tile.n * warpgroups  # each promotes 64 rows at a time
+        if tile.m * tile.n + product > threads * MAX_ACC_REGISTERS:
+            promoting = f" and {product // threads} more for a k-step's product" * kernel.promotes
             raise InputError(
                 f"a {tile.m}x{tile.n} accumulator over the {threads} threads of a {name} consumer takes "
-                f"{tile.m * tile.n // threads} registers each, over the {MAX_ACC_REGISTERS} free; use a smaller tile"
+                f"{tile.m * tile.n // threads} registers each{promoting}, over the {MAX_ACC_REGISTERS} free; "
+                "use a smaller tile"
             )
         self.acc = kernel.accumulators("acc", consumers)
-        self.epilogue = Epilogue(kernel)
-        self.ring = OperandRing(kernel)
+        kernel.resources.registers += product * consumers
+        # DeepGEMM's measured kernel waits for each tile's store, which holds its warps as a direct store does.
+        awaits_stores = kernel.promotes and "epilogue" not in kernel.options.model_fields_set
+        self.epilogue = Epilogue(kernel, "direct" if awaits_stores else None)
+        self.ring = OperandRing(kernel, warpgroups)
         self.worker("loader", functools.partial(OperandProducer, self.ring), warps=4)
 
 

@@ -43,12 +43,13 @@ class Tmem(Pipeline):
 
 def _fit_accumulators(kernel: Kernel) -> int:
     gpu, columns = kernel.gpu, kernel.accumulator_columns
-    fit = gpu.tmem_columns // columns
+    fit, scales = (gpu.tmem_columns - kernel.scale_columns) // columns, kernel.scale_columns
     stages = kernel.options.acc_stages or max(1, min(fit, DEFAULT_ACC_STAGES))
     if stages > fit:
         raise InputError(
-            f"{stages} x {columns} columns for tile {kernel.tile} = {stages * columns}, over the {gpu.tmem_columns} "
-            f"columns of TMEM on {gpu.name}; " + (f"acc_stages = {fit} fits" if fit else "use a smaller tile")
+            f"{stages} x {columns} columns for tile {kernel.tile}{f' + {scales} for scales' * (scales > 0)} = "
+            f"{stages * columns + scales}, over the {gpu.tmem_columns} columns of TMEM on {gpu.name}; "
+            + (f"acc_stages = {fit} fits" if fit else "use a smaller tile")
         )
     return stages
 

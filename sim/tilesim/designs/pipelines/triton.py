@@ -6,13 +6,14 @@ import math
 
 from tilesim.designs.epilogue import Epilogue, TileResult
 from tilesim.designs.kernel import Kernel
+from tilesim.designs.operands import index_fetch, promoted_sums, scales_among
 from tilesim.designs.parts import Pipeline, Worker
 from tilesim.designs.ring import RingState
 from tilesim.errors import InputError
 from tilesim.machine.barriers import Arrive, Wait
 from tilesim.machine.copies import Load
 from tilesim.machine.groups import MmaWait
-from tilesim.machine.instructions import COPY_BYTES, Instructions, Issue, multiply_instructions
+from tilesim.machine.instructions import COPY_BYTES, LOOP_INSTRUCTIONS, Instructions, Issue, multiply_instructions
 from tilesim.machine.op import Op
 from tilesim.machine.repeat import Repeat
 from tilesim.machine.resources import KIB, MAX_REGISTERS, kib, registers_of
@@ -25,8 +26,9 @@ from tilesim.work.tiles import Work
 
 DEFAULT_STAGES = 3
 MIN_COPY_BYTES = 4  # `cp.async` moves no less
-# Counted in the SASS of such kernels, for one warp: a k-step's counters and barriers, and a tile's place and pointers.
-LOOP_INSTRUCTIONS, LOOP_BARRIERS, TILE_INSTRUCTIONS = 12, 2, 120
+# Counted in the SASS of such kernels, for one warp: a k-step's barriers, and a tile's place and pointers.
+LOOP_BARRIERS, TILE_INSTRUCTIONS = 2, 120
+PROMOTION_INSTRUCTIONS = 2  # for each sum: a product with its row's scale, and an FMA with its column's
 # Likewise a thread's registers beside its sums: the fewest; or some, and more for each pointer that it keeps.
 MIN_REGISTERS, LOOP_REGISTERS, POINTER_REGISTERS, MAX_FRAGMENT_REGISTERS = 26, 16, 3, 48
 MAX_TMEM_READ_REGISTERS = 128
@@ -48,6 +50,10 @@ class Triton(Pipeline):
             raise InputError(f"num_warps must be a power of two, not {self.warps}")
         if kernel.cluster.size > 1:
             raise InputError(f"the triton pipeline has one CTA in a cluster, not {kernel.cluster}")
+        if self.by_tma and kernel.problem.gather:
+            raise InputError("the triton pipeline gathers rows through pointers; leave out loads = tma")
+        if kernel.scale_columns and self.warps < 4:
+            raise InputError(f"a block-scaled MMA needs at least 4 warps, not {self.warps}")
         is_async = tile.m % 64 == 0 and self.warps >= 4
         kernel.mma = kernel.mma._replace(unit="async" if is_async else "mma.sync", warps=self.warps)
         kernel.rows = {name: rows._replace(by_tma=self.by_tma) for name, rows in kernel.rows.items()}
@@ -55,11 +61,13 @@ class Triton(Pipeline):
         stages = kernel.used["stages"] = options.stages or DEFAULT_STAGES
         is_aligned = all(rows.alignment >= MIN_COPY_BYTES for rows in kernel.rows.values())
         stages = stages if is_aligned and max(kernel.tiles.k_steps) > 1 else 1  # or else nothing is pipelined
-        self.lag = int(is_async and stages > 1)
-        self.slots = max(1, stages - 1 + self.lag)
-        sizes = {x.name: getattr(tile, x.axis) * tile.k * x.bits // 8 for x in kernel.problem.operands}
+        self.lag = int(is_async and stages > 1 and not kernel.promotes)
+        self.slots = max(1, stages - 1 + is_async)
+        sizes = {x.name: x.nbytes(getattr(tile, x.axis), tile.k) for x in kernel.problem.operands}
         self.step_bytes = sum(sizes.values())
         self.operands = {name: kernel.buffers(name.lower(), self.slots, size) for name, size in sizes.items()}
+        self.scales = scales_among(self.operands)
+        kernel.resources.tmem_columns += kernel.scale_columns
         self.full = kernel.barriers("full", self.slots)
         self.done = kernel.barriers("mma_done", self.slots) if gpu.is_blackwell else None
         self.acc = kernel.accumulators("acc")
@@ -75,7 +83,8 @@ class Triton(Pipeline):
         if self.spilled_bytes:
             kernel.used["spilled_bytes"] = self.spilled_bytes
         multiply = multiply_instructions(kernel.mma, self.spilled_bytes)
-        self.multiplying = multiply._replace(alu=multiply.alu + LOOP_INSTRUCTIONS, barriers=LOOP_BARRIERS)
+        others = LOOP_INSTRUCTIONS + (kernel.promotes and PROMOTION_INSTRUCTIONS * promoted_sums(kernel, self.warps))
+        self.multiplying = multiply._replace(alu=multiply.alu + others, barriers=LOOP_BARRIERS)
         self.stepping = self.multiplying._replace(copies=multiply.copies + copies)
         self.starting = Instructions(self.warps, TILE_INSTRUCTIONS, copies=copies * (self.slots - self.lag))
         kernel.ring = RingShape(stages, [(size, 1) for size in sizes.values()], self.stepping)
@@ -85,7 +94,7 @@ class Triton(Pipeline):
 
     def _fit_shared_memory(self) -> None:
         kernel, ring = self.kernel, self.slots * self.step_bytes
-        staging = self.epilogue.staged * kernel.tile.m * kernel.tile.n * kernel.problem.out_element_bytes
+        staging = self.epilogue.staged * math.ceil(kernel.tile.m * kernel.tile.n * kernel.problem.out_element_bytes)
         kernel.resources.smem_bytes = taken = ring + staging if self.loads_first else max(ring, staging)
         if taken > kernel.gpu.smem_per_cta_kib * KIB:
             epilogue = f" + {kib(taken - ring)} epilogue" * (taken > ring)
@@ -104,6 +113,7 @@ class Triton(Pipeline):
             resources.tmem_columns = 0
             needed += min(MAX_FRAGMENT_REGISTERS, math.ceil(mma.fragment_bytes / 256))
         needed += min(sums, MAX_TMEM_READ_REGISTERS) if resources.tmem_columns else sums
+        needed += sums * kernel.promotes
         given = min(needed, MAX_REGISTERS, kernel.gpu.registers_per_sm // threads)
         resources.registers = registers_of(given, self.warps)
         return 4 * (needed - given)
@@ -122,6 +132,7 @@ class TritonWorker(Worker):
         pipeline, steps = self.pipeline, max(0, work.num_steps)
         ahead = min(steps, pipeline.slots - pipeline.lag)
         yield Issue(pipeline.starting)
+        yield from index_fetch(pipeline.kernel)
         if ahead:
             yield Repeat(self._load(work, work.k_begin), ahead)
             self.loading.advance(ahead)
@@ -148,17 +159,21 @@ class TritonWorker(Worker):
     def _load(self, work: Work, k: int) -> list[Op]:
         pipeline, cta, slot = self.pipeline, self.cta, self.loading.slot
         (group, m, n), full = cta.tile(work), cta[pipeline.full, slot]
-        loads = zip(pipeline.operands.items(), (m, n), strict=True)
+        blocks = {
+            slots: Block(name, group, m if name[-1] == "A" else n, k) for name, slots in pipeline.operands.items()
+        }
         return [
             Arrive(full, tx=pipeline.step_bytes),
-            *(Load(cta[slots, slot], full, Block(name, group, idx, k)) for (name, slots), idx in loads),
+            *(Load(cta[slots, slot], full, block) for slots, block in blocks.items()),
         ]
 
     def _multiply(self, accumulate: bool) -> list[Op]:
         """A slot is free once these have run: the MMA's own or, with a `lag`, the one before."""
         pipeline, cta, state = self.pipeline, self.cta, self.multiplying
-        a, b = (cta[slots, state.slot] for slots in pipeline.operands.values())
-        ops = [Wait(cta[pipeline.full, state.slot], state.phase), Mma(cta[pipeline.acc, 0], a, b, accumulate)]
+        a, b = (cta[pipeline.operands[name], state.slot] for name in "AB")
+        scales = [cta[slots, state.slot] if slots else None for slots in pipeline.scales]
+        mma = Mma(cta[pipeline.acc, 0], a, b, accumulate, scales=scales)
+        ops = [Wait(cta[pipeline.full, state.slot], state.phase), mma]
         if pipeline.done:
             ops.append(Commit(cta[pipeline.done, state.slot]))
         return [*ops, self._await_mmas(pipeline.lag, state.count + 1)]

@@ -20,6 +20,7 @@ class Atomic(Scheduler):
         return self.queue.serve(cta, worker, None)
 
     def draw(self, cta: Cta) -> Program:
+        yield from self.kernel.grid_wait()
         space, out = self.kernel.tiles, self.queue.producer(cta)
         while True:
             yield from out.acquire()

@@ -41,6 +41,7 @@ class Clc(Scheduler):
         return self.queue.serve(cta, worker, self.kernel.tiles.decode(cta.cluster_idx))
 
     def steal(self, cta: Cta) -> Program:
+        yield from self.kernel.grid_wait()
         space, out = self.kernel.tiles, self.queue.producer(cta)
         if space.decode(cta.cluster_idx) is None:
             yield Skip(cta.cluster_idx)

@@ -31,6 +31,7 @@ class ClcDrain(Clc):
         self.batch = kernel.buffers("drain_response", kernel.options.drain_batch, RESPONSE_BYTES)
 
     def steal(self, cta: Cta) -> Program:
+        yield from self.kernel.grid_wait()
         space, out = self.kernel.tiles, self.queue.producer(cta)
         idx: int | None = cta.cluster_idx
         phase = 0

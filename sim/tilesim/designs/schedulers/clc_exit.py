@@ -13,6 +13,7 @@ class ClcExit(Clc):
             yield from self.queue.serve(cta, worker, first)
 
     def steal(self, cta: Cta) -> Program:
+        yield from self.kernel.grid_wait()
         space = self.kernel.tiles
         if space.decode(cta.cluster_idx) is None:
             yield Skip(cta.cluster_idx)

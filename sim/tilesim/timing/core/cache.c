@@ -153,18 +153,31 @@ HOT int read_panel(Engine *e, Role *role, const Op *op, Reading *out) {
     return read_step(e, pass, op->tx, out);
 }
 
-static Region *region_of(Engine *e, const Role *role, const Box *box) {
+/* For a read of what an earlier kernel stored. */
+static int find_carried(const Grid *grid, uint64_t address, double *miss) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(grid->carried); i++) {
+        unsigned long long start, end;
+        double own;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(grid->carried, i), "KKd", &start, &end, &own)) return -1;
+        if (start <= address && address < end) return *miss = own, 0;
+    }
+    return 0;
+}
+
+static Region *region_of(Engine *e, const Role *role, const Box *box, bool reads) {
     Entry *entry = find_entry(&e->regions, BOX_TAG, box->address, box->span, true);
     if (!entry || entry->region) return entry ? entry->region : NULL;
+    double miss = role->cluster->grid->output_miss;
+    if (reads && find_carried(role->cluster->grid, box->address, &miss) < 0) return NULL;
     e->num_boxes++;
-    return new_region(entry, 1.0, role->cluster->grid->output_miss);
+    return new_region(entry, 1.0, miss);
 }
 
 int read_box(Engine *e, Role *role, const Box *box, Reading *out) {
     *out = (Reading){0.0, 0.0, 0.0, role->sm->load_latency_cycles};
     if (!box->nbytes) return 0;
     Pass pass;
-    Region *region = region_of(e, role, box);
+    Region *region = region_of(e, role, box, true);
     if (!region) return -1;
     TRY(begin_pass(e, role->sm, region, 0, 0.0, &pass));
     return read_step(e, &pass, box->nbytes, out);
@@ -173,7 +186,7 @@ int read_box(Engine *e, Role *role, const Box *box, Reading *out) {
 /* Gives the share of it that misses. */
 int write_box(Engine *e, Role *role, const Box *box, double *miss) {
     double distance;
-    Region *region = region_of(e, role, box);
+    Region *region = region_of(e, role, box, false);
     if (!region) return -1;
     TRY(note_pass(e, region, 0, 0.0, &distance));
     *miss = is_touched(region, 0) ? miss_rate(e, distance) : region->first_miss;

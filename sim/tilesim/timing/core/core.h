@@ -54,7 +54,7 @@ typedef enum { KINDS(AS_ENUM) NUM_KINDS } Kind;
     X(cluster) X(count) X(cta) X(ctas) X(cycles) X(elements) X(group) X(idx) X(is_multicast) X(is_tensor) X(k) X(lap) \
     X(moves) X(multicast) X(nbytes) X(pair) X(parity) X(part) X(parts) X(pending) X(ranks) X(reduces) X(role) \
     X(roles) X(rows) X(saw_failure) X(send) X(shape) X(shared) X(sharers) X(slots) X(tile) X(tx) X(useful) \
-    X(value) X(instructions) X(is_epilogue) X(by_tma) X(descriptor) X(_cluster_idx) X(__self__)
+    X(value) X(instructions) X(is_epilogue) X(by_tma) X(descriptor) X(_cluster_idx) X(__self__) X(scales)
 #define AS_FIELD(name) PyObject *name;
 typedef struct { NAMES(AS_FIELD) } Names;
 extern Names names;
@@ -68,7 +68,7 @@ typedef struct { HOOKS(AS_FIELD) } Hooks;
 
 #define GRID_HOOKS(X) \
     X(execute) X(exit) X(store) X(move) X(empty_ids) X(is_real) X(share_inside) X(stored_bytes) X(mma) X(operands) \
-    X(rows) X(use_cta_group)
+    X(rows) X(use_cta_group) X(carried)
 typedef struct {
     GRID_HOOKS(AS_FIELD)
     double mma_elements, roles_per_sm, step_bytes, output_miss, first_miss[MAX_OPERANDS];
@@ -129,7 +129,13 @@ typedef struct {
         Block block;
         Box box;
         struct { Tile tile; int32_t part, parts; double nbytes; };
-        struct { double latency, useful; int32_t seen[4]; };
+        struct {
+            double latency;
+            union {
+                struct { double useful; int32_t seen[4]; };
+                Ring *scales[2]; /* of an MMA's `a` and `b`, in the same slots as those */
+            };
+        };
     };
     PyObject *source, *value;
 } Op;
@@ -262,7 +268,7 @@ typedef struct {
     size_t num_spans, spans_room;
 
     double l2_bytes, dram_bytes, distinct_bytes, l2_wait, dram_wait, memory_time;
-    double stall, dram_load, served_cycles, window_began, window_ends;
+    double stall, others, dram_load, served_cycles, window_began, window_ends;
     Table regions, in_l1;
     double loaded_bytes, missed_bytes, flops, bf16_flops;
     int64_t num_boxes, num_mainloops;

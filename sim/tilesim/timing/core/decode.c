@@ -223,10 +223,26 @@ static int decode_box_load(Engine *e, Role *role, PyObject *source, Op *op) {
     return op->by_tma || op->box.nbytes == op->tx ? 0 : cost_load(role->sm, op->box.nbytes, FIELD(rows), 1, op);
 }
 
+static int take_scales(Engine *e, Role *role, PyObject *scales, Op *op) {
+    Py_ssize_t size = scales ? PySequence_Size(scales) : -1;
+    int status = size < 0 ? -1 : size > 2 ? give_up("an MMA has too many scales") : 0;
+    for (Py_ssize_t i = 0; !status && i < size; i++) {
+        const Place *data = i ? &op->b : &op->a;
+        Place place = {NULL, 0, 0, 0};
+        status = take_own_or_none(e, role, PySequence_GetItem(scales, i), &place);
+        if (status || !(op->scales[i] = place.ring)) continue;
+        if (place.ring->stages != data->ring->stages || place.slot != data->slot || place.part != WHOLE)
+            status = give_up("an MMA's scales are not in its operand's slot");
+    }
+    Py_XDECREF(scales);
+    return status;
+}
+
 static int decode_mma(Engine *e, Role *role, PyObject *source, Op *op) {
     TRY(take_own(e, role, FIELD(a), e->hooks.Buffer, &op->a));
     TRY(take_own(e, role, FIELD(b), e->hooks.Buffer, &op->b));
     TRY(take_own(e, role, FIELD(acc), e->hooks.Accumulator, &op->acc));
+    TRY(take_scales(e, role, FIELD(scales), op));
     TAKE_BOOL(FIELD(accumulate), op->accumulate);
     TRY(take_pair(role, FIELD(pair), op));
     Grid *grid = role->cluster->grid;

@@ -98,6 +98,7 @@ def _described(grid: Grid) -> object:
         move=machine.move,
         use_cta_group=machine.use_cta_group,
         empty_ids=machine.empty_ids,
+        carried=tuple(own.carried),
         mma=mma,
         mma_elements=mma.m * mma.n if mma else 0,
         operands=tuple(launch.rows),

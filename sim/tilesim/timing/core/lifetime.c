@@ -27,6 +27,7 @@ static int read_grid(PyObject *source, Grid *grid) {
     TAKE_BOOL(ATTRIBUTE(source, is_blackwell), grid->is_blackwell);
     REQUIRE(PyTuple_Check(grid->operands) && PyTuple_Size(grid->operands) <= MAX_OPERANDS, "too many operands");
     REQUIRE(PyTuple_Check(grid->rows) && PyTuple_Size(grid->rows) == PyTuple_Size(grid->operands), "rows are missing");
+    REQUIRE(PyTuple_Check(grid->carried), "what is carried is not a tuple");
     PyObject *misses = ATTRIBUTE(source, first_miss);
     int status = misses ? take_double(PyMapping_GetItemString(misses, "C"), &grid->output_miss) : -1;
     for (Py_ssize_t i = 0; !status && i < PyTuple_Size(grid->operands); i++)

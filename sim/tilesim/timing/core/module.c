@@ -106,6 +106,14 @@ METHOD(request) {
     return PyFloat_FromDouble(request(e, when, l2, dram, distinct));
 }
 
+METHOD(share_dram) {
+    double share;
+    ARGUMENTS("d", &share);
+    request(e, e->now, 0.0, 0.0, 0.0);
+    e->others = share;
+    return none_unless(0);
+}
+
 METHOD(send) {
     Py_ssize_t idx;
     double nbytes, wait;
@@ -239,7 +247,7 @@ static PyMethodDef methods[] = {
     ENTRY(open), ENTRY(free), ENTRY(run_events), ENTRY(at), ENTRY(add_cluster), ENTRY(pause), ENTRY(wake),
     ENTRY(request), ENTRY(send), ENTRY(charge), ENTRY(vacate), ENTRY(signal), ENTRY(set_count),
     ENTRY(invalidate), ENTRY(read), ENTRY(write), ENTRY(unfinished), ENTRY(account), ENTRY(counts), ENTRY(spans),
-    {NULL, NULL, 0, NULL},
+    ENTRY(share_dram), {NULL, NULL, 0, NULL},
 };
 static PyMemberDef members[] = {{"now", T_DOUBLE, offsetof(Engine, now), READONLY, NULL}, {NULL, 0, 0, 0, NULL}};
 static PyType_Slot type_slots[] = {

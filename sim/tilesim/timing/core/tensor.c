@@ -102,10 +102,21 @@ static COLD int add_in_python(Engine *e, const Grid *grid, Value *acc, const Val
     return discard(sum);
 }
 
+/* Scales follow A and B among the operands: both in that order, or only one. */
+static int check_scales(const Grid *grid, Ring *ring, const Place *slot, int rank, Block data) {
+    const Value *scales = read_cells(&(Place){ring, slot->slot, 0, WHOLE}, rank);
+    if (!scales) return -1;
+    data.operand = PyTuple_Size(grid->operands) == MAX_OPERANDS ? data.operand + 2 : 2;
+    REQUIRE(scales->kind == A_BLOCK && !memcmp(&scales->block, &data, sizeof data), "an MMA has the wrong scales");
+    return 0;
+}
+
 static HOT int multiply_add(Engine *e, Role *role, const Op *op, int rank, const Value *b) {
     const Value *a = read_cells(&op->a, rank);
     if (!a) return -1;
     REQUIRE(belong_together(a, b), "an MMA's operands do not belong together");
+    if (op->scales[0]) TRY(check_scales(role->cluster->grid, op->scales[0], &op->a, rank, a->block));
+    if (op->scales[1]) TRY(check_scales(role->cluster->grid, op->scales[1], &op->b, rank, b->block));
     Value *acc = cell_at(&op->acc, rank);
     Tile tile = tile_of(a, b);
     int32_t k = a->block.k;

@@ -7,7 +7,7 @@ a window of that size, each byte then counts once, however often it is read.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from tilesim.gpus import Gpu
 from tilesim.machine.boxes import Box
@@ -61,11 +61,12 @@ class Cache:
     def read_box(self, now: float, sm: Gpu, costs: Costs, box: Box) -> Reading:
         if not box.nbytes:
             return 0.0, 0.0, 0.0, sm.load_latency_cycles
-        return self.read(self._begin(now, sm, self._region_of(box, costs), 0, 0.0), box.nbytes)
+        return self.read(self._begin(now, sm, self._region_of(box, costs, costs.carried), 0, 0.0), box.nbytes)
 
-    def _region_of(self, box: Box, costs: Costs) -> Region:
+    def _region_of(self, box: Box, costs: Costs, carried: Sequence[tuple[int, int, float]] = ()) -> Region:
         if (key := box[:2]) not in self.regions:
-            self.regions[key] = Region(1.0, costs.first_miss["C"])
+            misses = (miss for start, end, miss in carried if start <= box.address < end)
+            self.regions[key] = Region(1.0, next(misses, costs.first_miss["C"]))
             self.num_boxes += 1
         return self.regions[key]
 

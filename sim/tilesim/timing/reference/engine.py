@@ -88,6 +88,10 @@ class Reference(TimingDriver):
     def request(self, when: float, l2: float, dram: float, distinct: float) -> float:
         return self.memory.request(when, l2, dram, distinct)
 
+    def share_dram(self, share: float) -> None:
+        self.memory.request(self.now)
+        self.memory.others = share
+
     def send(self, sm: int, nbytes: float, wait: float) -> float:
         return self.sms[sm].send(self.now, nbytes, wait)
 

@@ -29,7 +29,7 @@ class Memory:
         self.dram_bytes_per_cycle = gpu.dram_bytes_per_us / clock_mhz
         self.l2_bytes = self.dram_bytes = self.distinct_bytes = 0.0  # totals so far
         self._l2_wait = self._dram_wait = 0.0
-        self._time = self.stall = 0.0
+        self._time = self.stall = self.others = 0.0  # the last is another kernel's share of DRAM
         self._dram_stall = gpu.dram_stall
         self.dram_load = self._served_cycles = self._window_began = 0.0
         self._window_ends = WINDOW_CYCLES if gpu.dram_stall or gpu.dram_queue_cycles else math.inf
@@ -41,14 +41,14 @@ class Memory:
         self.dram_bytes += dram
         self.distinct_bytes += distinct
         self._l2_wait = max(0.0, self._l2_wait - elapsed) + l2 / self.l2_bytes_per_cycle
-        self._dram_wait = max(0.0, self._dram_wait - elapsed) + dram / self.dram_bytes_per_cycle
+        self._dram_wait = max(0.0, self._dram_wait - elapsed * (1 - self.others)) + dram / self.dram_bytes_per_cycle
         if now > self._window_ends:
             self._end_window(now)
         return max(self._l2_wait, self._dram_wait)
 
     def _end_window(self, now: float) -> None:
         served, elapsed = self.dram_bytes / self.dram_bytes_per_cycle - self._dram_wait, now - self._window_began
-        load = min(1.0, (served - self._served_cycles) / elapsed)
+        load = min(1.0, (served - self._served_cycles) / elapsed + self.others)
         self.dram_load = load + (self.dram_load - load) * math.exp(-elapsed / RECENT_CYCLES)
         self.stall = (1 - self._dram_stall * self.dram_load**2) ** -0.5 - 1
         self._served_cycles, self._window_began, self._window_ends = served, now, now + WINDOW_CYCLES

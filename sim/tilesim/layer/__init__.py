@@ -1,0 +1,1 @@
+"""The GEMMs of a model's layer, and the best kernel for each."""

@@ -1,0 +1,1 @@
+"""Picking a kernel for a problem that leaves its tile open."""

@@ -26,6 +26,7 @@ from tilesim.work.dtypes import DTYPES
 from tilesim.work.problem import Operand
 from tilesim.work.tiles import Work
 
+COLUMN_SCALE_INSTRUCTIONS = 0.75  # swapped, each of a thread's columns has a scale to load and multiply, for two sums
 SCHEDULER_BYTES = 896  # kept free for a scheduler's barriers and responses
 
 
@@ -108,7 +109,8 @@ def promoted_sums(kernel: Kernel, warps: int) -> float:
 
 def _promotion(kernel: Kernel, warps: int) -> Instructions:
     """An FMA for each sum. With no MMA of their own in flight, the warps hide none of a k-step's other work."""
-    return Instructions(warps, promoted_sums(kernel, warps) + MMA_SETUP + LOOP_INSTRUCTIONS)
+    per_sum = 1 + COLUMN_SCALE_INSTRUCTIONS * kernel.problem.is_swapped
+    return Instructions(warps, per_sum * promoted_sums(kernel, warps) + MMA_SETUP + LOOP_INSTRUCTIONS)
 
 
 def weight_scales_cycles(gpu: Gpu) -> float:

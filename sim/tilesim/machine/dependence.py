@@ -33,7 +33,7 @@ class LaunchDependents(TimedOp):
 def require_grid_wait(machine: Machine, actor: Actor, what: str, is_suspended: bool = True) -> None:
     """The actor does something that conflicts with the kernel before."""
     if machine.observer and not machine.observer.follows_grid_wait(actor):
-        message = f"{actor.role} {what} with no wait for the kernel before, which may still be running"
+        message = f"{actor.role} {what} with no wait for the kernel before"
         report(Violation("race", message, (actor.step(what),) * is_suspended, (HOW_TO_WAIT,)))
 
 

@@ -157,7 +157,10 @@ class Multiply(TensorOp):
 class TensorCopy(TensorOp):
     """`tcgen05.cp` of `nbytes`, from shared to tensor memory."""
 
-    nbytes: int
+    is_same_in_every_lap, pair = True, False
+
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
 
 
 class Commit(AsyncOp):

@@ -202,7 +202,9 @@ class Costs:
             self.launch_us = grid_wait_us(gpu, self.launch_us) - self.head_start_us
         self.accumulates = bool(tiles and tiles.problem.accumulate)
         self.mma_cycles = multiply_cycles(gpu, mma)[0] if mma else 0.0
-        self.dirty_bytes = (is_flushed(options) and not launch.before.stored) * gpu.flush_dirty_mb * 1e6
+        self.dirty_bytes = (
+            (is_flushed(options) and not (launch.inputs and launch.before.stored)) * gpu.flush_dirty_mb * 1e6
+        )
         self.roles_per_sm = len(launch.roles) * launch.resources.occupancy
         # Roughly the distinct bytes that the whole chip reads in one k-step, taking a wave to be square.
         self.step_bytes = 2 * math.sqrt(gpu.num_sms * mma.m * mma.n) * mma.k * (mma.bits / 8) if mma else 0.0

@@ -55,6 +55,7 @@ class Tally:
     bf16_flops: float = 0.0
     mainloops: int = 0
     resumes: int = 0
+    touched_bytes: float = 0.0  # the distinct ones
     departures: Departures | None = None
 
     def launch_us(self, costs: Costs) -> float:
@@ -140,7 +141,7 @@ def _notes(costs: Costs, load: Load) -> Iterator[str]:
         yield f"As a dependent launch it starts {costs.head_start_us:.2f} us before its wait for the last kernel ends."
     elif launch.is_dependent:
         yield "It is a dependent launch with no kernel before it, so it is timed as a plain one."
-    if costs.carried:
+    if costs.carried and launch.inputs:
         hits = 1 - sum(miss for *_, miss in costs.carried) / len(costs.carried)
         yield f"Of what an earlier kernel stored for it, {hits:.0%} is still in L2."
     if options.busy_sms and not options.busy_dram_gbps and load.dram_share > DRAM_BOUND:

@@ -229,6 +229,7 @@ class _Run:
         sizes: Any = {key: tuple(self.known(each).number for each in names) for key, names in settings.items()}
         shapes, parameters = (sizes["grid"], sizes["block"], sizes.get("cluster_dim")), [content for _, content in form]
         launch = KernelLaunch(*shapes, sizes["shared"][0], parameters, self.memory, maps)
+        launch.is_dependent = any(sizes.get("programmatic_stream_serialization_allowed", ()))
         self.launches.append((kernel, launch))
 
 

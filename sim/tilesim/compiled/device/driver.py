@@ -91,7 +91,7 @@ class Device(Launcher):
             notes.append("Arithmetic was off, so its float outputs were not written.")
         elif not settings.arithmetic:
             notes.append("Its own results steer it or are stored as integers, so arithmetic stayed on.")
-        self.run(call, notes)
+        self.run(call, notes, metadata.launch_pdl)
 
 
 _CODES: dict[tuple[str, str, bool, bool], Translated] = {}

@@ -60,6 +60,7 @@ class _File(_Table):
     cluster: _Triple | None = None
     shared_bytes: _Count = 0
     registers: Annotated[int, Field(ge=1, le=255)] | None = None
+    pdl: bool = False
     parameters: list[Any] = []
     buffers: dict[str, Any] = {}
     maps: dict[str, Any] = {}
@@ -91,7 +92,15 @@ def read_launch(path: Path, kernels: dict[str, Kernel]) -> tuple[Kernel, KernelL
     shapes: list[Any] = [sizes and (*sizes, 1, 1)[:3] for sizes in (file.grid, file.block, file.cluster)]
     grid, block, cluster = shapes
     return kernel, KernelLaunch(
-        grid, block, cluster, file.shared_bytes, parameters, things.memory, things.maps, file.registers
+        grid,
+        block,
+        cluster,
+        file.shared_bytes,
+        parameters,
+        things.memory,
+        things.maps,
+        file.registers,
+        is_dependent=file.pdl,
     )
 
 

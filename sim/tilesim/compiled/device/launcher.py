@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilesim.compiled.device.stream import Stream
 from tilesim.compiled.ptx.call import NOT_COMPUTED, call_of
 from tilesim.compiled.ptx.state import KernelLaunch
 from tilesim.compiled.ptx.syntax import Kernel
@@ -46,6 +47,7 @@ class Launcher:
     def __init__(self, settings: Settings, report: Callable[[Result], object]) -> None:
         self.settings, self.report, gpu = settings, report, settings.gpu
         self.capability = (10, 0) if gpu.is_blackwell else (9, 0)
+        self.stream = Stream(gpu)
         self.num_sms = min(gpu.num_sms, settings.options.num_sms or gpu.num_sms)
 
     def max_clusters(self, size: int) -> int:
@@ -55,17 +57,22 @@ class Launcher:
     def run_ptx(self, kernel: Kernel, launch: KernelLaunch) -> None:
         settings = self.settings
         call = call_of(kernel, launch, settings.gpu, settings.schedules > 0, settings.dropped)
-        for allocation, (low, high) in self.run(call, (NOT_COMPUTED, *launch.notes)).run.uncomputed.items():
+        timed = self.run(call, (NOT_COMPUTED, *launch.notes), launch.is_dependent)
+        for allocation, (low, high) in timed.run.uncomputed.items():
             allocation.uncomputed = allocation.widened(low, high)
 
-    def run(self, call: Call, own_notes: Sequence[str]) -> Timed:
+    def run(self, call: Call, own_notes: Sequence[str], is_dependent: bool) -> Timed:
         settings = self.settings
+        self.stream.prepare(call, is_dependent)
         with np.errstate(all="ignore"), allowing(settings.allowed) as warnings:
             timed, checked = self._time(call), None
             if settings.schedules:
                 check = Check(call, timed, settings.budget)
                 checked = check.run(settings.schedules, settings.seed, settings.full_outputs)
         result, found = timed.result, warnings.listed()
+        self.stream.record(call, timed)
+        if call.dependence and (early := ", ".join(call.dependence.early)):
+            own_notes = (*own_notes, f"With no wait it touches {early}, which the kernel before it must leave alone.")
         notes = (
             *result.notes,
             *own_notes,
@@ -94,15 +101,16 @@ class Launcher:
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[list[Result]]:
-        """Launches inside are only timed, and are listed apart."""
-        settings, report = self.settings, self.report
+        """Launches inside are only timed, after a flush of L2, and are listed apart."""
+        settings, report, stream = self.settings, self.report, self.stream
         results: list[Result] = []
         self.settings = dataclasses.replace(settings, arithmetic=False, schedules=0, recording=None)
-        self.report = results.append
+        self.report, self.stream = results.append, Stream(settings.gpu)
         try:
             yield results
         finally:
-            self.settings, self.report = settings, report
+            self.settings, self.report, self.stream = settings, report, stream
+            stream.drain()
 
 
 def _notes(checked: Checked) -> Iterator[str]:

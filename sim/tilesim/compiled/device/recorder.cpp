@@ -105,14 +105,14 @@ cudaError_t allocate(void **out, size_t nbytes, bool is_on_host) {
     return cudaSuccess;
 }
 
-cudaError_t launch(const void *kernel, const Shape &shape, dim3 cluster, void **arguments) {
+cudaError_t launch(const void *kernel, const Shape &shape, dim3 cluster, bool is_dependent, void **arguments) {
     std::lock_guard<std::recursive_mutex> held(state().lock);
     for (auto &[start, memory] : state().memory)
         if (memory.is_on_host) Event("write").at(start).bytes(start, memory.nbytes);
     const std::string &name = state().names[kernel];
     auto limit = state().shared_limits.emplace(kernel, 48 << 10).first->second;
     Event event("launch");
-    event << name << shape.grid << shape.block << cluster << shape.shared_bytes << uint64_t(limit);
+    event << name << shape.grid << shape.block << cluster << shape.shared_bytes << uint64_t(limit) << uint64_t(is_dependent);
     auto sizes = state().parameters.find(name);
     if (sizes != state().parameters.end())
         for (size_t size : sizes->second) event.bytes(*arguments++, size);
@@ -124,6 +124,18 @@ dim3 cluster_of(const cudaLaunchConfig_t *config) {
         if (each->id == cudaLaunchAttributeClusterDimension)
             return {each->val.clusterDim.x, each->val.clusterDim.y, each->val.clusterDim.z};
     return {0, 0, 0};
+}
+
+bool is_dependent(const cudaLaunchConfig_t *config) {
+    for (const cudaLaunchAttribute *each = config->attrs; each < config->attrs + config->numAttrs; each++)
+        if (each->id == cudaLaunchAttributeProgrammaticStreamSerialization)
+            return each->val.programmaticStreamSerializationAllowed;
+    return false;
+}
+
+cudaError_t synchronize() {
+    Event("synchronize");
+    return cudaSuccess;
 }
 
 }  // namespace
@@ -154,7 +166,7 @@ cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_b
 }
 
 cudaError_t __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared, cudaStream_t) {
-    return launch(kernel, {grid, block, shared, nullptr}, {0, 0, 0}, arguments);
+    return launch(kernel, {grid, block, shared, nullptr}, {0, 0, 0}, false, arguments);
 }
 
 // Launches
@@ -164,7 +176,8 @@ cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **a
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *kernel, void **arguments) {
-    return launch(kernel, {config->gridDim, config->blockDim, config->dynamicSmemBytes, nullptr}, cluster_of(config), arguments);
+    Shape shape = {config->gridDim, config->blockDim, config->dynamicSmemBytes, nullptr};
+    return launch(kernel, shape, cluster_of(config), is_dependent(config), arguments);
 }
 
 cudaError_t cudaFuncSetAttribute(const void *kernel, cudaFuncAttribute which, int value) {
@@ -290,15 +303,15 @@ GIVES(nullptr, cudaEventCreate, cudaEvent_t)
 GIVES(nullptr, cudaEventCreateWithFlags, cudaEvent_t, unsigned)
 GIVES(NAN, cudaEventElapsedTime, float, cudaEvent_t, cudaEvent_t)
 SUCCEEDS(cudaSetDevice, int)
-SUCCEEDS(cudaDeviceSynchronize)
+cudaError_t cudaDeviceSynchronize() { return synchronize(); }
 SUCCEEDS(cudaDeviceReset)
 SUCCEEDS(cudaGetLastError)
 SUCCEEDS(cudaPeekAtLastError)
-SUCCEEDS(cudaStreamSynchronize, cudaStream_t)
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return synchronize(); }
 SUCCEEDS(cudaStreamDestroy, cudaStream_t)
 SUCCEEDS(cudaStreamWaitEvent, cudaStream_t, cudaEvent_t, unsigned)
 SUCCEEDS(cudaEventRecord, cudaEvent_t, cudaStream_t)
-SUCCEEDS(cudaEventSynchronize, cudaEvent_t)
+cudaError_t cudaEventSynchronize(cudaEvent_t) { return synchronize(); }
 SUCCEEDS(cudaEventDestroy, cudaEvent_t)
 const char *cudaGetErrorString(cudaError_t error) { return error ? "an error of the simulated GPU" : "no error"; }
 const char *cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }

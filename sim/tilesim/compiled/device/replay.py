@@ -115,8 +115,11 @@ class Replay:
         if (allocation := self.holding(base)) and all(made.shape) and base + reach < allocation.end:
             allocation.extents.append(Extent(allocation.name, base - allocation.start, made.shape[::-1], strides[::-1]))
 
+    def synchronize(self) -> None:
+        self.launcher.stream.drain()
+
     def launch(self, name: str, *fields: Any) -> None:
-        grid, block, cluster, shared_bytes, most_shared, *parameters = fields
+        grid, block, cluster, shared_bytes, most_shared, is_dependent, *parameters = fields
         if name not in self.kernels:
             raise InputError(f"the program launches {name or 'a kernel'}, of which it holds no PTX")
         if shared_bytes > most_shared:
@@ -127,6 +130,7 @@ class Replay:
         memory, values = _Reached(self), [self._bytes(each).tobytes() for each in parameters]
         shapes = tuple(grid), tuple(block), tuple(cluster) if any(cluster) else None
         launch = KernelLaunch(*shapes, shared_bytes, values, memory, self.maps, None, self.notes, self.variables)
+        launch.is_dependent = bool(is_dependent)
         self.launcher.run_ptx(self.kernels[name], launch)
         self.num_launches += 1
         for allocation in memory.allocations.values():

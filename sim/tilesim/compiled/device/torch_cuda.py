@@ -91,9 +91,10 @@ def standing_in_for_cuda(device: Device) -> Iterator[None]:
         "is_current_stream_capturing": False,
         "current_stream": SimpleNamespace(cuda_stream=0, synchronize=_answering(None)),
         "device": contextlib.nullcontext(),
-        **dict.fromkeys(("synchronize", "set_device", "empty_cache", "_lazy_init")),
+        **dict.fromkeys(("set_device", "empty_cache", "_lazy_init")),
     }
     functions: dict[str, Any] = {name: _answering(answer) for name, answer in answers.items()}
+    functions["synchronize"] = lambda *_, **__: device.stream.drain()
     with (
         mock.patch.multiple(torch.cuda, **functions),
         mock.patch.multiple(triton.testing, do_bench=benchmark, do_bench_cudagraph=benchmark),

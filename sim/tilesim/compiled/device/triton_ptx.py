@@ -41,5 +41,5 @@ def launch_of(source: Any, metadata: Any, grid: Triple, arguments: tuple[Any, ..
     ctas, block = (grid[0] * metadata.num_ctas, *grid[1:]), (WARP * metadata.num_warps, 1, 1)
     cluster = metadata.num_ctas, 1, 1
     launch = KernelLaunch(ctas, block, cluster, metadata.shared, parameters, memory, maps, registers)
-    launch.trusts_copies = source.language.name != "GLUON"
+    launch.trusts_copies, launch.is_dependent = source.language.name != "GLUON", metadata.launch_pdl
     return kernel, launch

@@ -27,8 +27,20 @@ _ACCESS = (  # this group and that of `_COPY` are left open, for more qualifiers
 _TYPE = r"(?:\.v(?P<count>[248]))?\.(?P<kind>[bsuf]|bf)(?P<bits>8|16|32|64|128)(?P<twice>x2)?"
 _COPY = rf"(?:\.(?P<rank>[1-5])d|\.tile|{_GROUP}|\.L2::cache_hint"
 _CLOCKS = {"%clock": 32, "%clock64": 64, "%globaltimer": 64, "%smid": 32, "%nsmid": 32}
-_ELEMENTS = {"f16": 16, "bf16": 16, "tf32": 32, "f64": 64, "e4m3": 8, "e5m2": 8, "s8": 8, "u8": 8}
+_ELEMENTS = {
+    "f16": 16,
+    "bf16": 16,
+    "tf32": 32,
+    "f64": 64,
+    "e4m3": 8,
+    "e5m2": 8,
+    "s8": 8,
+    "u8": 8,
+    "mxf4": 4,
+    "mxf4nvf4": 4,
+}
 _TRITON_NAMES = {"tf32": "f32", "e4m3": "f8E4M3FN", "e5m2": "f8E5M2", "s8": "i8", "u8": "i8", "f8f6f4": "f8E4M3FN"}
+_TRITON_NAMES |= {"mxf8f6f4": "mxfp8", "mxf4": "mxfp4", "mxf4nvf4": "nvfp4"}
 
 
 def rule(pattern: str) -> Callable[[Rule], Rule]:
@@ -58,12 +70,17 @@ def write(out: Writer) -> None:
     return None
 
 
-@rule(r"griddepcontrol\.(wait|launch_dependents)|setmaxnreg\.(inc|dec)\.sync\.aligned\.u32|pmevent(\.mask)?")
+@rule(r"setmaxnreg\.(inc|dec)\.sync\.aligned\.u32|pmevent(\.mask)?")
 @rule(rf"fence\.proxy\.(alias|tensormap::generic{_ORDER}{_SCOPE})")
 @rule(r"prefetchu?(\.(global|param|const|local|L[12](::\w+)?|tensormap))+|cp\.async\.bulk\.prefetch(\.[\w:]+)+")
 @rule(rf"tcgen05\.(fence::(before|after)_thread_sync|relinquish_alloc_permit{_GROUP}{_SYNC})")
 def _no_effect(out: Writer, _: Found) -> None:
     pass
+
+
+@rule(r"griddepcontrol\.(wait|launch_dependents)")
+def _dependent_launch(out: Writer, found: Found) -> None:
+    out.emit(synchronisation.control_grids, found[1] == "wait")
 
 
 # Registers and lanes
@@ -487,17 +504,34 @@ def _mma(out: Writer, found: Found) -> None:
     _on_data(out, found)
 
 
-@rule(rf"tcgen05\.mma{_GROUP}\.kind::(?P<kind>f16|tf32|f8f6f4|i8)(?:\.collector::a::\w+)?")
+@rule(
+    rf"tcgen05\.mma{_GROUP}\.kind::(?P<kind>f16|tf32|(?:mx)?f8f6f4|i8|mxf4|mxf4nvf4)(?P<scaled>\.block_scale)?"
+    r"(?:\.scale_vec::[124]X|\.block(?:16|32)|\.collector::a::\w+)*"
+)
 def _tcgen05_mma(out: Writer, found: Found) -> None:
     d, a, b, instruction, *rest = out.operands
-    adds = next(each for each in rest if not isinstance(each, list))
+    adds = next(each for each in rest if not isinstance(each, list | Bracket))
+    scales = [out.address(each) for each in rest[:2]] if found["scaled"] else []
     operands = (
         out.address(d),
         -1 if isinstance(a, Bracket) else out.value(a, 64),
         out.value(b, 64),
         out.value(instruction),
     )
-    out.call(tensor.tcgen05_mma, _multiplies(out, found["kind"]), found["group"] == "2", *operands, out.value(adds, 1))
+    out.call(
+        tensor.tcgen05_mma,
+        _multiplies(out, found["kind"]),
+        found["group"] == "2",
+        *operands,
+        out.value(adds, 1),
+        *scales,
+    )
+
+
+@rule(rf"tcgen05\.cp{_GROUP}\.(32|64|128)x(128|256)b(?:\.warpx[24](?:::\w+)?)?")
+def _copy_to_tmem(out: Writer, found: Found) -> None:
+    target, source = out.address(out.operands[0]), out.value(out.operands[1], 64)
+    out.emit(tensor.copy_to_tmem, found["group"] == "2", found[2], int(found[3]) // 8, target, source)
 
 
 @rule(rf"tcgen05\.commit{_GROUP}\.mbarrier::arrive::one(?:\.shared::cluster|(\.multicast::cluster))*\.b64")

@@ -62,6 +62,7 @@ class KernelLaunch:
     notes: list[str] = field(default_factory=list)
     variables: dict[str, Array] = field(default_factory=dict)
     trusts_copies: bool = False  # an MMA may read what `cp.async` wrote with no fence, as Triton 3.6 has `tl` do
+    is_dependent: bool = False
 
 
 @functools.lru_cache(maxsize=1 << 14)

@@ -16,6 +16,7 @@ from tilesim.compiled.runtime.state import Steps
 from tilesim.machine.accesses import Fence, Read
 from tilesim.machine.barriers import Arrive, ArriveAndWait, ArriveDrop, Init, RemoteArrive, Wait
 from tilesim.machine.clc import RESPONSE_BYTES, TryCancel
+from tilesim.machine.dependence import GridWait, LaunchDependents
 from tilesim.machine.findings import report, warn
 from tilesim.machine.groups import Await
 from tilesim.machine.machine import MAX_COUNT, Machine
@@ -240,3 +241,8 @@ def cancelled_id(response: int, axis: int, decodes_garbage: bool) -> Value:
     if not (response >> 64 & 1 or decodes_garbage):
         return FAILED_ID
     return (response & 0xFFFF_FFFF, response >> 32 & 0xFFFF, response >> 48 & 0xFFFF, 0)[axis]
+
+
+def control_grids(w: Warp, mask: int, waits: bool) -> Ops:
+    """A wait by some lanes is taken for the whole warp's."""
+    return (GridWait() if waits else LaunchDependents(),)

@@ -19,7 +19,7 @@ from tilesim.machine.launch import MmaShape
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import AsyncOp
 from tilesim.machine.state import Cta, Job, Role
-from tilesim.machine.tensor import Multiply, OrderedCommit
+from tilesim.machine.tensor import Multiply, OrderedCommit, TensorCopy
 from tilesim.machine.tmem import AllocTmem, FreeTmem
 from tilesim.machine.violation import Violation
 from tilesim.work.dtypes import MMA_K_BYTES
@@ -85,18 +85,41 @@ def _useful(*shares: object) -> float:
     return sum(inside[::2]) * sum(inside[1::2]) / (len(inside) // 2) ** 2
 
 
-class _Product(Multiply):
+class _Touching:
     """`reads` and `writes` are the checker's."""
 
     reads: list[Span]
     writes: list[Span]
     w: Warp
+    pair: bool
 
     def move(self, machine: Machine, job: Job) -> None:
         for cta in (job.cta, job.cta.peer(job.cta.rank ^ 1)) if self.pair else (job.cta,):
             for spans, writes in ((self.reads, False), (self.writes, True)):
                 for span in spans:
                     self.w.touch(job, cta, span, writes)
+
+
+class _Product(_Touching, Multiply):
+    pass
+
+
+class _Copy(_Touching, TensorCopy):
+    def __repr__(self) -> str:
+        return "tcgen05.cp"
+
+
+@repeatable
+def copy_to_tmem(w: Warp, mask: int, pair: bool, rows: int, row_bytes: int, target: Value, source: Value) -> Ops:
+    """Fewer than 128 rows are copied to all lanes."""
+    (address, descriptor), op = uniform(mask, target, source), _Copy(rows * row_bytes)
+    op.pair, op.sites = pair, w.sites  # type: ignore[attr-defined]
+    w.machine.use_cta_group(w.role, op, pair)
+    if w.run.tracker:
+        chunks = chunks_of(Operand(descriptor, rows, False), 8, True).reshape(rows, -1)[:, : row_bytes // CHUNK_BYTES]
+        op.w, op.moves, op.reads = w, True, [shared_span(tuple(np.unique(chunks).tolist()), CHUNK_BYTES)]
+        op.writes = [allocated(w, w.cta, ALL_ROWS, address % (1 << 16), row_bytes // 4)]
+    return (op,)
 
 
 def _accumulator(w: Warp, kind: Kind) -> Span:
@@ -109,7 +132,7 @@ def _accumulator(w: Warp, kind: Kind) -> Span:
 @repeatable
 def _multiply(w: Warp, _: int, kind: Kind, readers: int, begins: bool, adds: bool, *steps: tuple[int, ...]) -> Ops:
     """Each of `steps` has the descriptors of A and B, and whether each is transposed. A is negative if it is not in
-    shared memory."""
+    shared memory. A block-scaled one has the addresses of both's scales too, of which the first columns are checked."""
     a = tuple(Operand(step[0], kind.m, bool(step[2])) for step in steps if step[0] >= 0)
     b = tuple(Operand(step[1], kind.n >> kind.pair, bool(step[3])) for step in steps)
     whole = MmaShape(kind.m, kind.n, len(steps) * 8 * MMA_K_BYTES // kind.bits, kind.bits, kind.pair, b_readers=readers)
@@ -129,7 +152,8 @@ def _multiply(w: Warp, _: int, kind: Kind, readers: int, begins: bool, adds: boo
         for span in op.reads:
             w.place(int(span.units[-1]), 1), w.place(span.offset, 1)
         op.writes = [_accumulator(w, kind)] if kind.in_tmem else []
-        op.reads += op.writes * adds
+        scales = dict.fromkeys(address % (1 << 16) for step in steps for address in step[4:])
+        op.reads += op.writes * adds + [allocated(w, w.cta, ALL_ROWS, column, 1) for column in scales]
     return (op,)
 
 
@@ -197,15 +221,15 @@ def use_sums(w: Warp, site: int, mask: int, accumulator: int) -> None:
 
 
 def tcgen05_mma(w: Warp, site: int, mask: int, bits: int, pair: bool, *operands: Value) -> None:
-    """`operands` are the accumulator, the descriptors of A, B and the instruction, and whether it adds."""
+    """`operands` are the accumulator, the descriptors of A, B and the instruction, whether it adds, and any scales."""
     w.site = site
-    for (d, a, b, instruction, adds), count in distinct(mask, *operands[:4], operands[4] | 0).items():
+    for (d, a, b, instruction, adds, *scales), count in distinct(mask, *(each | 0 for each in operands)).items():
         kind = Kind((instruction >> 24 & 31) * 16 >> pair, (instruction >> 17 & 63) * 8, bits, pair, True, d)
         if kind.m not in (64, 128) or not 8 <= kind.n <= 256:
             raise Violation("undefined", f"an MMA's descriptor gives it {kind.m} rows a CTA and {kind.n} columns")
         if bits == 16 and instruction >> 7 & 7:
             w.grid.habits.element = "bf16"
-        w.mmas += [(site, kind, bool(adds), (a, b, instruction >> 15 & 1, instruction >> 16 & 1))] * count
+        w.mmas += [(site, kind, bool(adds), (a, b, instruction >> 15 & 1, instruction >> 16 & 1, *scales))] * count
 
 
 @repeatable

@@ -310,6 +310,8 @@ class Warp(Program):
         """Since nothing is computed from it, it matters only in what the launch writes."""
         if (tracker := self.run.tracker) and footprint.origin in tracker.region_map.in_global:
             self.run.read(self.machine, actor, footprint)
+        elif tracker:
+            self.run.note(self.machine, actor, footprint, False)
 
 
 @quiet

@@ -161,6 +161,8 @@ def perform(
         return (yield Put(lanes.box, reduces=True))
     arrays = [spread(np.asarray(own_part(x, access.split, w.rank), access.dtype), lanes.shape) for x in operands]
     if atomic.orders or (access.dtype.kind == "i" and lanes.nbytes == access.dtype.itemsize):
+        if w.run.tracker:
+            w.run.note(w.machine, w.role, lanes, bool(atomic.update))
         return access.result(w, (yield from _word_by_word(w, atomic, lanes, arrays, turn)))
     old = update_all(lanes, atomic.update, *arrays) if atomic.update else lanes.read()
     w.run.touch(w.machine, w.role, atomic.touch(lanes))

@@ -143,14 +143,15 @@ def _shares(shape: Shape, bits: bytes) -> Sequence[float]:
 
 
 class Descriptor:
-    """A tensor map, with its strides in bytes."""
+    """A tensor map, with its strides in bytes. For im2col, `pixels` has each spatial axis's two corners and step."""
 
-    __slots__ = ("base", "fill", "rounds_to_tf32", "shape", "strides")
+    __slots__ = ("base", "fill", "pixels", "rounds_to_tf32", "shape", "strides")
 
     def __init__(
         self, base: Pointers, shape: Sequence[int], strides: Sequence[int], pads_with_nan: bool, rounds_to_tf32: bool
     ) -> None:
         self.base, self.shape, self.strides = base, tuple(shape), tuple(strides)
+        self.pixels: Sequence[tuple[int, int, int]] = ()
         self.fill, self.rounds_to_tf32 = math.nan if pads_with_nan else 0, rounds_to_tf32
 
     def require_aligned(self) -> None:
@@ -169,6 +170,28 @@ class Descriptor:
         mask = (rows >= 0) & (rows < self.shape[0]) & (columns >= 0) & (columns < self.shape[1])
         pointers = advance(advance(self.base, rows, self.strides[0]), columns, dtype.itemsize)
         lanes = Lanes(memory, pointers, mask, mask.shape, dtype, verb)
+        lanes.fill = self.fill
+        return lanes
+
+    def column(
+        self, memory: GlobalMemory, corner: Sequence[int], offsets: Sequence[int], shape: Shape, dtype: Any
+    ) -> Lanes:
+        """The footprint of an im2col load: pixel after pixel of the bounding box from `corner`, each moved by
+        `offsets`. The last spatial axis runs fastest, and past an image's end comes the next."""
+        inside: Any = np.True_
+        pointers, carry = self.base, np.arange(shape[0])[:, None]
+        for axis, (lower, upper, step) in reversed(list(enumerate(self.pixels, 1))):
+            start, end = corner[axis], self.shape[axis] + upper
+            if not lower <= start < end:
+                raise Violation("undefined", f"an im2col load starts at {start}, outside its box, {lower} to {end - 1}")
+            first, whole = len(range(start, end, step)), len(range(lower, end, step))
+            laps, place = np.divmod(carry - first, whole)
+            at = np.where(carry < first, start + carry * step, lower + place * step) + offsets[axis - 1]
+            pointers, carry = advance(pointers, at, self.strides[axis]), np.where(carry < first, 0, laps + 1)
+            inside = inside & (at >= 0) & (at < self.shape[axis])
+        for axis, at in ((0, corner[0] + carry), (-1, corner[-1] + np.arange(shape[1])[None, :])):
+            pointers, inside = advance(pointers, at, self.strides[axis]), inside & (at >= 0) & (at < self.shape[axis])
+        lanes = Lanes(memory, pointers, inside, shape, dtype, "reads")
         lanes.fill = self.fill
         return lanes
 

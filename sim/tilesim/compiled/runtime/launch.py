@@ -1,10 +1,12 @@
 """A translated kernel, and one call of it as the machine takes that."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tilesim.compiled.runtime.dependence import Dependence
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
 from tilesim.compiled.runtime.regions import RegionMap
@@ -13,7 +15,7 @@ from tilesim.compiled.runtime.state import Run
 from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
-from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Launch, MmaShape, RoleSpec
+from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Before, Launch, MmaShape, RoleSpec
 from tilesim.machine.resources import Resources, registers_of
 from tilesim.machine.state import Cta
 from tilesim.work.config import ClusterShape, check_cluster
@@ -66,7 +68,10 @@ class Code:
 
 
 class Call:
-    """Each `start` gives a fresh run of it from its initial memory. The GPU holds `seats` of its clusters at once."""
+    """Each `start` gives a fresh run of it from its initial memory. The GPU holds `seats` of its clusters at once.
+
+    It has what earlier launches left `before` it and, if it is a dependent launch, its `dependence` on them.
+    """
 
     def __init__(
         self, code: Code, grid: Shape, memory: GlobalMemory, arguments: Sequence[Any], gpu: Gpu, is_checked: bool
@@ -90,6 +95,8 @@ class Call:
         self.region_map = RegionMap(*self.sizes) if is_checked else None
         self._sharing, self._has_run = Sharing(), False
         self.decodes_garbage = False
+        self.before = Before()
+        self.dependence: Dependence | None = None
         self.latest: Run | None = None
 
     @property
@@ -105,11 +112,12 @@ class Call:
         tracker = AccessTracker(self.region_map, code.compiled.is_gluon) if self.region_map else None
         run = self.latest = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
         run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
-        run.decodes_garbage = self.decodes_garbage
+        run.decodes_garbage, run.dependence = self.decodes_garbage, self.dependence
         roles = [RoleSpec(*named, range(self.cluster.size)) for named in code.programs(run, self.arguments).items()]
         return run, self.launch(roles)
 
     def launch(self, roles: Sequence[RoleSpec]) -> Launch:
         dot, nbytes = self.code.main_mma, sum(len(allocation.bytes) for allocation in self.memory.allocations.values())
         shape = self.clusters, self.cluster, self.resources, self.assumptions, dot.shape if dot else None
-        return Launch(roles, *shape, {"C": nbytes}, has_workspace=self.code.spins)
+        launch = Launch(roles, *shape, {"C": nbytes}, has_workspace=self.code.spins)
+        return dataclasses.replace(launch, before=self.before, is_dependent=bool(self.dependence))

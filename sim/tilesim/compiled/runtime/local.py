@@ -33,7 +33,7 @@ def store(w: Warps, view: View, value: Array | None, owners: Owners | None) -> N
     if view.in_tmem:
         w.chip.fresh_stages.add(view.stage)
     if value is not None:
-        w.chip.array(view)[...] = own_part(value, view.split, w.rank)
+        w.chip.put(view, own_part(value, view.split, w.rank))
 
 
 def _overlaps(w: Warps, view: View, split: Split) -> Iterator[tuple[Chip, View, Slices]]:

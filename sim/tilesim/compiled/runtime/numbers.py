@@ -13,6 +13,8 @@ import numpy as np
 from tilesim.compiled.runtime.shapes import Array, Shape, Slices, Split
 
 TF32_MASK = -(1 << 13)
+_FP4 = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+_FP4_PAIRS = np.stack([np.tile(_FP4, 16), _FP4.repeat(16)], -1)
 
 
 def wrap(value: int, bits: int) -> int:
@@ -74,6 +76,17 @@ def to_tf32(x: Array, nearest: bool = False) -> Array:
     return np.asarray((bits + (1 << 12) if nearest else bits) & TF32_MASK).view(np.float32)
 
 
+def from_fp4(x: Array, axis: int) -> Array:
+    """Each byte holds two e2m1 values along the axis, the first in its low half."""
+    pairs = _FP4_PAIRS[unsigned(np.moveaxis(x, axis, -1))]
+    return np.moveaxis(pairs.reshape(*pairs.shape[:-2], -1), -1, axis)
+
+
+def scale_values(scales: Array) -> Array:
+    """Bytes are exponents, as in the MX formats."""
+    return (scales.view(ml_dtypes.float8_e8m0fnu) if scales.dtype.kind in "iu" else scales).astype(np.float32)
+
+
 def multiply(a: Array, b: Array, c: Array | None, dtype: np.dtype[Any], is_tf32: bool) -> Array:
     """`a @ b + c`, with exact products and sums in fp32, or wider where the accumulator is."""
     if is_tf32 and a.dtype == np.float32:
@@ -115,8 +128,9 @@ def _combine(combine: Combine, left: list[Array], right: list[Array]) -> list[Ar
 
 
 def reduce(combine: Combine, shape: Shape, axis: int, *tensors: Array) -> list[Any]:
-    """Combines neighbours in a tree, which sizes that are powers of two allow."""
-    rows = [np.moveaxis(spread(x, shape), axis, 0) for x in tensors]
+    """Combines neighbours in a tree, which sizes that are powers of two allow. Tensors may have leading axes too."""
+    whole = np.broadcast_shapes(shape, *map(np.shape, tensors))
+    rows = [np.moveaxis(spread(x, whole), axis - len(shape), 0) for x in tensors]
     while len(rows[0]) > 1:
         rows = _combine(combine, [x[::2] for x in rows], [x[1::2] for x in rows])
     return [x[0] if x.ndim > 1 else as_scalar(x) for x in rows]

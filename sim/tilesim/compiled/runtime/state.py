@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilesim.checking.happens_before import HappensBefore
+from tilesim.compiled.runtime.dependence import Dependence, Touched
 from tilesim.compiled.runtime.footprints import Descriptor, Footprint, Lanes
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import Allocation, GlobalMemory
@@ -34,10 +35,12 @@ class Run:
     """One run of one launch. `tracker` is there if the launch is checked, and `prints` is on for one run of several.
 
     With `repeats`, loops give their regular laps as a `Repeat`. With `decodes_garbage`, a failed cancel gives an id.
-    `last_writes` has who last stored or updated a single value, by its address.
+    `last_writes` has who last stored or updated a single value, by its address. A checked launch's timed run keeps
+    its `accesses` to global memory, for a dependent launch after it.
     """
 
     prints = repeats = decodes_garbage = has_cancelled = has_probed = False
+    dependence: Dependence | None = None
 
     def __init__(
         self, grid: Shape, memory: GlobalMemory, sizes: tuple[int, int], tracker: AccessTracker | None, sharing: Sharing
@@ -48,7 +51,8 @@ class Run:
         self.watched: dict[int, Array] = {}  # what roles spin on, by address
         self.last_writes: dict[int, Step] = {}
         self.responses: dict[Hashable, Shared[Any]] = {}
-        self.stored: set[Hashable] = set()
+        self.stored: set[tuple[int, int]] = set()
+        self.accesses: dict[Hashable, Touched] = {}
         self.uncomputed: dict[Allocation, tuple[int, int]] = {}  # where it has stored data that it did not compute
         self.assumptions: set[str] = set()
 
@@ -61,16 +65,26 @@ class Run:
         if self.tracker:
             self.assumptions.add(assumption)
 
+    def note(self, machine: Machine, actor: Actor, footprint: Footprint, writes: bool) -> None:
+        """To be called in a checked run for each access to global memory. `read` and `touch` do so."""
+        if not machine.observer:
+            self.accesses[footprint.box, writes] = Touched(footprint, writes)
+        elif self.dependence:
+            self.dependence.check(machine, actor, footprint, writes)
+
     def read(self, machine: Machine, actor: Actor, footprint: Footprint, owners: Owners | None = None) -> None:
         """To be called for each plain read of global memory."""
         if self.tracker:
             place(machine, actor)
+            self.note(machine, actor, footprint, False)
             self.tracker.read(machine, actor, footprint, owners)
 
     def touch(self, machine: Machine, actor: Actor, touch: Touch, state: int = RESULT) -> None:
         """To be called for each other access to global memory, and for a write once it is done."""
         if self.tracker:
             place(machine, actor)
+            assert isinstance(touch.place, Footprint)
+            self.note(machine, actor, touch.place, touch.writes)
             self.tracker.touch_global(machine, actor, touch, state)
         if touch.writes and isinstance(footprint := touch.place, Footprint):
             address, span = key = footprint.box[:2]
@@ -127,8 +141,15 @@ class Chip:
         if (array := self._arrays.get(view)) is None:
             if view.in_tmem not in self._memories:
                 self._memories[view.in_tmem] = np.full(self.run.sizes[view.in_tmem], POISON, np.uint8)
-            array = self._arrays[view] = view.over(self._memories[view.in_tmem])
+            array = view.over(self._memories[view.in_tmem])
+            if view.offsets is None:
+                self._arrays[view] = array
         return array
+
+    def put(self, view: View, values: Any) -> None:
+        (array := self.array(view))[...] = values
+        if view.offsets is not None:
+            self._memories[view.in_tmem][view.byte_indices()] = array.reshape(-1).view(np.uint8)
 
     def touch(self, machine: Machine, actor: Actor, view: OnChip, writes: bool, owners: Owners | None = None) -> None:
         if tracker := self.run.tracker:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilesim.compiled.runtime.barriers import barrier_at
 from tilesim.compiled.runtime.footprints import Footprint
-from tilesim.compiled.runtime.numbers import from_own_part, multiply, own_part, spread, unsigned
+from tilesim.compiled.runtime.numbers import from_fp4, from_own_part, multiply, own_part, scale_values, spread, unsigned
 from tilesim.compiled.runtime.shapes import Array, Split
 from tilesim.compiled.runtime.state import Chip, Steps, Warps, warps_of
 from tilesim.compiled.runtime.views import View
@@ -38,6 +38,15 @@ class Dot:
     is_unsigned: bool
     n_axis: int  # where N lies in what B was loaded as
     sites: tuple[Site, ...]
+    formats: tuple[Any, Any] = (None, None)  # of a scaled one's operands: fp8's type, or the axis that fp4 is packed on
+
+    def scaled(self, which: int, data: Array, scales: Array) -> Array:
+        """A's or B's values. `scales` has a row for each of its own along M or N, and maybe more."""
+        form = self.formats[which]
+        values = from_fp4(data, form) if isinstance(form, int) else data.view(form).astype(np.float32)
+        rows = values.T if which else values
+        blocks = rows.reshape(len(rows), scales.shape[1], -1) * scale_values(scales[: len(rows)])[..., None]
+        return np.asarray(blocks.reshape(rows.shape).T if which else blocks.reshape(rows.shape))
 
     def product(self, a: Array, b: Array, c: Array | None) -> Array:
         if self.is_unsigned:
@@ -122,26 +131,36 @@ def _chips(job: Job, pair: bool) -> list[Chip]:
 
 
 class Tcgen05(_Product):
-    """With `pair`, each CTA of the pair multiplies its own A by both halves of B."""
+    """With `pair`, each CTA of the pair multiplies its own A by both halves of B. A scaled one has `scales`."""
 
     def __init__(
-        self, w: Warps, dot: Dot, a: View, b: View, d: View, accumulates: bool, origins: tuple[Origin, Origin]
+        self,
+        w: Warps,
+        dot: Dot,
+        a: View,
+        b: View,
+        d: View,
+        accumulates: bool,
+        origins: tuple[Origin, Origin],
+        *scales: View,
     ) -> None:
         super().__init__(w, dot, origins, d.stage in w.chip.fresh_stages or not accumulates)
         w.chip.fresh_stages.discard(d.stage)
-        self.operands, self.d, self.accumulates = (a, b), d, accumulates
+        self.operands, self.d, self.accumulates, self.scales = (a, b), d, accumulates, scales
 
     def move(self, machine: Machine, job: Job) -> None:
         chips, (a, b) = _chips(job, self.pair), self.operands
         for chip in chips:
-            for view in (a, b, self.d)[: 2 + bool(self.accumulates)]:
+            for view in (a, b, *self.scales, *[self.d] * bool(self.accumulates)):
                 chip.touch(machine, job, view, False)
             chip.touch(machine, job, self.d, True)
         if self.dot.moves:
             both = np.concatenate([chip.array(b) for chip in chips], -1)
             for chip in chips:
-                d = chip.array(self.d)
-                d[...] = self.dot.product(chip.array(a), both, d if self.accumulates else None)
+                d, operands = chip.array(self.d), [chip.array(a), both]
+                for which, scales in enumerate(self.scales):
+                    operands[which] = self.dot.scaled(which, operands[which], chip.array(scales))
+                d[...] = self.dot.product(operands[0], operands[1], d if self.accumulates else None)
 
 
 class TmemCopy(TensorCopy):
@@ -149,7 +168,7 @@ class TmemCopy(TensorCopy):
 
     def __init__(self, source: View, target: View, pair: bool, has_data: bool, sites: tuple[Site, ...]) -> None:
         self.source, self.target, self.pair, self.has_data, self.sites = source, target, pair, has_data, sites
-        self.nbytes = source.nbytes
+        super().__init__(source.nbytes)
 
     def __repr__(self) -> str:
         return f"Copy({self.source}, {self.target})"
@@ -159,7 +178,7 @@ class TmemCopy(TensorCopy):
             chip.touch(machine, job, self.source, False)
             chip.touch(machine, job, self.target, True)
             if self.has_data:
-                chip.array(self.target)[...] = chip.array(self.source)
+                chip.put(self.target, chip.array(self.source))
 
 
 def commit(w: Warps, view: View, sharers: int, spans: Sequence[int], sites: tuple[Site, ...]) -> OrderedCommit:

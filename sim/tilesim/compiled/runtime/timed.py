@@ -22,11 +22,13 @@ _DTYPES = {"f16": "fp16", "f32": "tf32", "f64": "fp64", "i8": "int8", "f8E4M3FN"
 
 
 class Timed(NamedTuple):
-    """`resumes` measures the run's length."""
+    """`resumes` measures the run's length. The last two are as in a `Tally` and its `Departures`."""
 
     result: Result
     run: Run
     resumes: int
+    touched_bytes: float
+    waits_first: bool
 
 
 def time_call(call: Call, options: Options, recording: Recording | None) -> Timed:
@@ -46,7 +48,9 @@ def time_call(call: Call, options: Options, recording: Recording | None) -> Time
     tally, clock_mhz = settle_clock(costs, run, guess, repeats=MAX_REPEATS, reads_clock=code.reads_clock)
     assert call.latest
     result = result_of(_summary(call, call.latest, options, tally), launch, options, tally, clock_mhz)
-    return Timed(dataclasses.replace(result, tiles=result.tiles // code.sharers), call.latest, tally.resumes)
+    assert tally.departures
+    result = dataclasses.replace(result, tiles=result.tiles // code.sharers)
+    return Timed(result, call.latest, tally.resumes, tally.touched_bytes, tally.departures.waits_first)
 
 
 def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
@@ -62,6 +66,7 @@ def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
     config |= {"grid": "x".join(map(str, call.grid)), "num_ctas": compiled.ctas, "num_warps": compiled.warps}
     config |= {"registers": compiled.registers, "smem_bytes": compiled.smem_bytes}
     config |= {"launch": options.launch, "l2": options.l2}
+    config |= {"pdl": True} if call.dependence else {}
     busy = {"busy_sms", "busy_from_us", "busy_for_us", "busy_dram_gbps"}
     config |= options.model_dump(include=busy, exclude_defaults=True)
     num_work = tally.mainloops / compiled.ctas / call.code.multipliers or call.clusters

@@ -9,7 +9,7 @@ from tilesim.compiled.runtime.numbers import spread
 from tilesim.compiled.runtime.ownership import Touch
 from tilesim.compiled.runtime.pointers import Pointers
 from tilesim.compiled.runtime.records import IN_FLIGHT
-from tilesim.compiled.runtime.shapes import Array, Shape
+from tilesim.compiled.runtime.shapes import Array, NotModelled, Shape
 from tilesim.compiled.runtime.state import Steps, Warps, place, warps_of
 from tilesim.compiled.runtime.transfers import Access, Inbound
 from tilesim.compiled.runtime.views import View
@@ -84,6 +84,14 @@ def rows(w: Warps, access: Access, descriptor: Descriptor, indices: Array, colum
     down, across = access.split.box(w.rank)
     indices = spread(indices, access.split.shape[:1])[down]
     return descriptor.rows(w.memory, indices, column + across.start, access.split.local[1], access.dtype, verb)
+
+
+def column(
+    w: Warps, access: Access, descriptor: Descriptor, corner: Sequence[int], offsets: Sequence[int]
+) -> Footprint:
+    if not access.split.is_whole:
+        raise NotModelled("an im2col load that is split among CTAs")
+    return descriptor.column(w.memory, corner, [at & 0xFFFF for at in offsets], access.split.local, access.dtype)
 
 
 class TmaLoad(Inbound):

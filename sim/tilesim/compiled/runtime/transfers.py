@@ -97,7 +97,7 @@ class Inbound(BoxLoad):
             run.read(machine, job, footprint)
             chip.touch(machine, job, view, True)
         if self.access.moves:
-            chip.array(view)[...] = footprint.read().reshape(view.shape)
+            chip.put(view, footprint.read().reshape(view.shape))
 
 
 class Copy(Inbound, BoxCopy):

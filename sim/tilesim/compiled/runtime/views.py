@@ -34,7 +34,10 @@ class View:
 
     `stage` is the ring slot that it lies in, as a buffer of the machine. `word` is its place as an mbarrier.
     A ring that is indexed by `slot * bands + band` is one ring for each band to a `Repeat`, which uses `band_stage`.
+    A view that no strides describe, as of block scales, has the `offsets` of all its elements.
     """
+
+    offsets: Array | None = None
 
     def __init__(self, name: str, in_tmem: bool, dtype: np.dtype[Any], split: Split, offset: int, bands: int) -> None:
         self.in_tmem, self.dtype, self.start, self.bands = in_tmem, dtype, offset, bands
@@ -59,25 +62,45 @@ class View:
     def sliced(self, split: Split, starts: Sequence[int]) -> View:
         if any(own < whole != cut for own, whole, cut in zip(self.shape, self.split.shape, split.shape, strict=True)):
             raise NotModelled("a slice along an axis that is split among CTAs")
+        if self.offsets is not None:
+            box = tuple(slice(at, at + size) for at, size in zip(starts, split.local, strict=True))
+            return self._scattered(split, self.offsets[box])
         return self.changed(split, self.strides, int(np.dot(starts, self.strides)))
+
+    def transposed(self, split: Split, order: Sequence[int]) -> View:
+        if self.offsets is not None:
+            return self._scattered(split, self.offsets.transpose(order))
+        return self.changed(split, tuple(self.strides[axis] for axis in order))
+
+    def _scattered(self, split: Split, offsets: Array) -> View:
+        view = self.changed(split, (0,) * offsets.ndim)
+        view.offsets = offsets
+        return view
 
     def reshaped(self, split: Split) -> View:
         offsets = self.byte_indices()[:: self.dtype.itemsize].reshape(split.local) - self.offset
         strides = tuple(int(offsets.take(min(1, size - 1), axis).flat[0]) for axis, size in enumerate(offsets.shape))
         if not np.array_equal(offsets, np.tensordot(strides, np.indices(offsets.shape), 1)):
-            raise NotModelled("a reshape that merges axes of a transposed or sliced buffer")
-        return self.changed(split, strides)
+            return self._scattered(split, offsets)
+        view = self.changed(split, strides)
+        view.offsets = None
+        return view
 
     def reinterpreted(self, dtype: np.dtype[Any], split: Split) -> View:
         view = copy.copy(self)
-        view.dtype = dtype
+        view.dtype, view.offsets = dtype, None
         view._place(split, _dense_strides(split.local, dtype.itemsize, self.in_tmem), self.offset)
         return view
 
     def over(self, memory: Array) -> Array:
+        """With `offsets`, it is a copy."""
+        if self.offsets is not None:
+            return np.asarray(memory[self.byte_indices()].view(self.dtype).reshape(self.shape))
         return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
 
     def byte_indices(self) -> Array:
+        if self.offsets is not None:
+            return np.reshape(self.offsets[..., None] + np.arange(self.dtype.itemsize) + self.offset, -1)
         axes = zip(np.indices((*self.shape, self.dtype.itemsize), sparse=True), (*self.strides, 1), strict=True)
         return sum((index * stride for index, stride in axes), np.array(self.offset)).reshape(-1)
 
@@ -94,6 +117,8 @@ class _Slots(dict[int, Any]):
         ring, split = self.ring, self.ring.split
         if not 0 <= idx < ring.shape[0]:
             return _Stray(f"slot {idx} of {ring}, which has {ring.shape[0]}")
+        if ring.offsets is not None:
+            raise NotModelled("an index into a reshape that merges axes of a transposed or sliced buffer")
         inner = Split(split.shape[1:], split.local[1:], tuple(origin[1:] for origin in split.origins), split.copies)
         slot = self[idx] = ring.changed(inner, ring.strides[1:], idx * ring.strides[0])
         slot.idx, slot.stage = (ring.idx or 0) * ring.shape[0] + idx, Address(self.stages, idx)

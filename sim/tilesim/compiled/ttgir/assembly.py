@@ -1,38 +1,34 @@
-"""The inline PTX that is understood: single instructions that kernels use for lack of a builtin."""
+"""The inline PTX that is understood: any that only computes, and single instructions that have effects."""
 
 import re
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from tilesim.compiled.runtime import numbers
-from tilesim.compiled.runtime.shapes import NotModelled
-from tilesim.compiled.ttgir import elementwise
+from tilesim.compiled.ptx.arithmetic import SPECIAL_FUNCTIONS
+from tilesim.compiled.runtime.shapes import Array, NotModelled
+from tilesim.compiled.ttgir import inline_ptx
 from tilesim.compiled.ttgir.ir import Operation
 
 OPS = ("tt.elementwise_inline_asm", "ttg.inline_asm")
 FENCE = re.compile(r"membar\.(?:gl|sys|cta)|fence(?:\.sc|\.acq_rel|\.(acquire|release))?\.(?:gpu|sys|cta)")
 VARYING = re.compile(r"%(?:n?smid|clock|globaltimer)")  # registers whose values differ from run to run
 CTA_SCOPE = 2  # Triton's number
-_SUFFIXES = r"(?:\.(?:approx|full|ftz|rn))*\.f32"
 _PREFETCH = r"prefetch\.\S+ \[\$?\w+\]"
-_MATH = {"ex2": "exp2", "lg2": "log2", "div": "fdivide"}
 
 
 class Instruction(NamedTuple):
-    """`detail` is the special register, the function's name, an access's or a fence's ordering, or a fence's memory."""
+    """`detail` is the special register, the grid's control, an access's or a fence's ordering, or a fence's memory."""
 
-    kind: Literal["register", "nothing", "fence", "proxy-fence", "math", "load", "store", "add"]
+    kind: Literal["register", "nothing", "grid", "fence", "proxy-fence", "math", "load", "store", "add"]
     detail: str = ""
 
 
 _PATTERNS: tuple[tuple[str, str], ...] = (
     ("register", r"mov\.\w+ \$0, ?%(smid|nsmid|clock|clock64|globaltimer(?:_lo|_hi)?|cluster_ctarank)"),
-    ("nothing", rf"nanosleep\.u32 \S+|griddepcontrol\.\w+|bar\.sync 0|{_PREFETCH}"),
+    ("nothing", rf"nanosleep\.u32 \S+|bar\.sync 0|{_PREFETCH}"),
+    ("grid", r"griddepcontrol\.(wait|launch_dependents)"),
     ("proxy-fence", r"fence\.proxy\.async(?:\.(shared|global)\S*)?"),
     ("fence", FENCE.pattern),
-    ("math", rf"(tanh|ex2|lg2|rcp|rsqrt|sqrt|sin|cos){_SUFFIXES} \$0, ?\$1|(div){_SUFFIXES} \$0, ?\$1, ?\$2"),
-    ("math", r"cvt\.rna\.(tf32)\.f32 \$0, ?\$1|(mov)\.[bfsu]\d+ \$0, ?\$1"),
     ("load", r"ld(?:\.global)?\.(acquire|relaxed|volatile)\S*\.[bsu](?:32|64) \$0, ?\[\$1\]"),
     ("store", r"st(?:\.global)?\.(release|relaxed|volatile)\S*\.[bsu](?:32|64) \[\$1\], ?\$2"),
     ("add", r"red(?:\.global)?\.(release|relaxed)\S*\.add\.[su](?:32|64) \[\$1\], ?\$2"),
@@ -49,7 +45,8 @@ def instruction_of(op: Operation) -> Instruction:
         for kind, pattern in _PATTERNS:
             if found := re.fullmatch(pattern, statements[0]):
                 return Instruction(kind, next(filter(None, found.groups()), ""))  # type: ignore[arg-type]
-    raise NotModelled(f"the inline assembly {' '.join(text.split())[:80]!r}")
+    function_of(op)
+    return Instruction("math")
 
 
 def is_narrow(op: Operation) -> bool:
@@ -59,9 +56,26 @@ def is_narrow(op: Operation) -> bool:
     return bool(op.attributes.get("scope") == CTA_SCOPE)
 
 
-def function_of(op: Operation, name: str) -> elementwise.Function:
-    if name == "tf32":
-        return lambda x: numbers.to_tf32(x, nearest=True)
-    if name == "mov":
-        return lambda x: np.asarray(x).view(op.type.dtype)
-    return elementwise.MATH[_MATH.get(name, name)]
+def function_of(op: Operation) -> Callable[..., list[Array]]:
+    """For assembly that only computes. It takes and gives `packed_element` arrays for each operand and result."""
+    text, (inputs, outputs) = (
+        op.attributes["asm_string"],
+        ([x.type.dtype for x in xs] for xs in (op.operands, op.results)),
+    )
+    try:
+        if not outputs or any(value.type.element == "ptr" for value in op.operands):
+            raise NotModelled("an effect")
+        return inline_ptx.function_of(text, op.attributes["constraints"], pack_of(op), inputs, outputs)
+    except NotModelled as error:
+        raise NotModelled(f"{error} in the inline assembly {' '.join(text.split())[:80]!r}") from None
+
+
+def pack_of(op: Operation) -> int:
+    return int(op.attributes.get("packed_element", op.attributes.get("pack", 1)))
+
+
+def instruction_counts(op: Operation) -> tuple[float, float]:
+    """For each element: plain instructions, and special functions. Moves only rename registers."""
+    opcodes = re.findall(r"(?:^|[;{}])\s*(?:@\S+\s+)?([a-z]\w*)\.", op.attributes["asm_string"], re.MULTILINE)
+    special = sum(opcode in SPECIAL_FUNCTIONS for opcode in opcodes)
+    return (len(opcodes) - opcodes.count("mov") - special) / pack_of(op), special / pack_of(op)

@@ -22,7 +22,13 @@ def argument(type_: Type, memory: HostTensors, name: str, value: Any) -> Any:
         strides = [stride * type_.dtype.itemsize for stride in value.strides]
         rounds = getattr(value, "round_f32_to_tf32", False)
         base = _pointer(memory, name, value.base, value.shape, value.strides)
-        return Descriptor(base, value.shape, strides, value.padding == "nan", rounds)
+        descriptor = Descriptor(base, value.shape, strides, value.padding == "nan", rounds)
+        if hasattr(value, "pixel_box_lower_corner"):
+            steps = (value.element_strides or [1] * len(strides))[1:-1]
+            descriptor.pixels = list(
+                zip(value.pixel_box_lower_corner, value.pixel_box_upper_corner, steps, strict=True)
+            )
+        return descriptor
     if type_.element == "ptr":
         return _pointer(memory, name, value)
     return as_scalar(np.array(value, type_.dtype)) if type_.is_float else wrap(int(value), type_.bits)
@@ -46,7 +52,7 @@ def deriving(op: Operation, ctas: int) -> Callable[[Any], Any]:
             starts = attributes.get("offsets") or [attributes["offset"] * (i == axis) for i in range(rank)]
             return view.sliced(split, starts)
         if op.name.endswith("trans"):
-            return view.changed(split, tuple(view.strides[axis] for axis in attributes["order"]))
+            return view.transposed(split, attributes["order"])
         return view.reshaped(split) if op.name.endswith("reshape") else view.reinterpreted(op.type.dtype, split)
 
     return functools.cache(derive)

@@ -1,6 +1,7 @@
 """Python expressions for the ops that only compute. Scalar integers, which every k-step needs, are written inline."""
 
 import ast
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from tilesim.compiled.runtime import numbers, pointers
 from tilesim.compiled.runtime.numbers import as_scalar, spread
-from tilesim.compiled.runtime.shapes import Array
+from tilesim.compiled.runtime.shapes import Array, NotModelled, Shape
 from tilesim.compiled.ttgir import assembly, elementwise
 from tilesim.compiled.ttgir.elementwise import COMPARISONS, Function
 from tilesim.compiled.ttgir.ir import Operation
 from tilesim.compiled.ttgir.irtypes import Type, parse_type
+from tilesim.compiled.ttgir.layouts import register_axis
 
 Bind = Callable[[object], str]
 _WRAPPING = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*"}
@@ -27,7 +29,10 @@ _SAME = ("ttg.convert_layout", "tt.broadcast")
 
 
 def expression_of(op: Operation, operands: list[str], bind: Bind, on_arrays: bool) -> str | None:
-    """`on_arrays` is for the body of a reduction, whose scalars stand for whole rows."""
+    """`on_arrays` is for the body of a reduction, whose scalars stand for whole rows.
+
+    Each value there has leading axes beyond those of its type, so axes are counted from the last.
+    """
     if op.name in ("arith.constant", "ub.poison"):
         value = constant_of(op)
         return f"({value})" if isinstance(value, int) else bind(value)
@@ -37,7 +42,7 @@ def expression_of(op: Operation, operands: list[str], bind: Bind, on_arrays: boo
         return f"{bind(pointers.advance)}({', '.join(operands)}, {parse_type(op.type.pointee).dtype.itemsize})"
     if not on_arrays and op.operands and (inline := _inline(op, operands, bind)):
         return inline
-    function = _pointer_function(op) or _shape_function(op) or _element_function(op, on_arrays)
+    function = _pointer_function(op) or _shape_function(op, on_arrays) or _element_function(op, on_arrays)
     return f"{bind(function)}({', '.join(operands)})" if function else None
 
 
@@ -88,11 +93,13 @@ def _inline(op: Operation, operands: list[str], bind: Bind) -> str | None:
 
 def _element_function(op: Operation, on_arrays: bool) -> Function | None:
     if op.name in assembly.OPS:
-        function: Function | None = assembly.function_of(op, assembly.instruction_of(op).detail)
-    else:
-        function = elementwise.function_of(op)
-    if function is None:
+        each = packed(op, assembly.function_of(op), on_arrays)
+        return each if len(op.results) > 1 else lambda *operands: each(*operands)[0]
+    if (function := elementwise.function_of(op)) is None:
         return None
+    if on_arrays and op.name == "arith.select" and op.type.shape and not op.operands[0].type.shape:
+        axes = (..., *[None] * len(op.type.shape))
+        return lambda condition, a, b: np.where(np.asarray(condition)[axes], a, b)
     if op.type.element == "ptr":
         return _on_addresses(op, function)
     dtype, dtypes = op.type.dtype, [value.type.dtype for value in op.operands]
@@ -106,6 +113,29 @@ def _element_function(op: Operation, on_arrays: bool) -> Function | None:
         return result if on_arrays else as_scalar(result)
 
     return on_scalars
+
+
+def packed(op: Operation, function: Function, on_arrays: bool) -> Function:
+    """Applies a function of several elements at once to those that a thread holds side by side."""
+    pack, shape = assembly.pack_of(op), op.type.shape
+    axis = register_axis(op.type) - len(shape) if shape and pack > 1 else -1
+
+    def single(*operands: Any) -> list[Any]:
+        results = function(*(x for x in operands for _ in range(pack)))[::pack]
+        return [np.array(x, ndmin=len(shape)) if shape or on_arrays else as_scalar(np.asarray(x)) for x in results]
+
+    def grouped(*operands: Any) -> list[Any]:
+        whole = np.broadcast_shapes(shape, *map(np.shape, operands))
+        rows = [np.moveaxis(spread(x, whole), axis, -1) for x in operands]
+        turned = np.moveaxis(np.empty(whole, np.bool_), axis, -1).shape
+        rows = [x.reshape(-1, pack) for x in rows]
+        parts = [
+            spread(x, (math.prod(whole) // pack,)) for x in function(*(x[:, i] for x in rows for i in range(pack)))
+        ]
+        joined = (np.stack(parts[first : first + pack], -1) for first in range(0, len(parts), pack))
+        return [np.moveaxis(x.reshape(turned), -1, axis) for x in joined]
+
+    return grouped if pack > 1 and math.prod(shape) >= pack else single
 
 
 def _pointer_function(op: Operation) -> Function | None:
@@ -134,12 +164,37 @@ def _on_addresses(op: Operation, function: Function) -> Function:
     return lifted
 
 
-def _shape_function(op: Operation) -> Function | None:
+def _shape_function(op: Operation, on_arrays: bool) -> Function | None:
     if op.name == "tt.make_range":
         indices = np.arange(op.attributes["start"], op.attributes["end"], dtype=np.int32)
         return lambda: indices
-    function = _rearrangement(op, op.operands[0].type) if op.operands and op.results else None
+    if not (op.operands and op.results):
+        return None
+    function = (on_arrays and _in_rows(op, op.operands[0].type.shape)) or _rearrangement(op, op.operands[0].type)
     return _on_addresses(op, function) if function and op.type.element == "ptr" else function
+
+
+def _in_rows(op: Operation, source: Shape) -> Function | None:
+    """Where an operand has leading axes beyond its type's."""
+    shape, attributes = op.type.shape, op.attributes
+
+    def leading(x: Array) -> Shape:
+        return np.shape(x)[: np.ndim(x) - len(source)]
+
+    match op.name:
+        case "tt.splat":
+            return lambda x: np.asarray(x, op.type.dtype)[(..., *[None] * len(shape))]
+        case "tt.expand_dims":
+            return lambda x: np.expand_dims(x, attributes["axis"] - len(shape))
+        case "tt.reshape" | "tt.unsplat":
+            return lambda x: spread(x, leading(x) + source).reshape(leading(x) + shape)
+        case "tt.trans":
+            return lambda x: np.moveaxis(x, [a - len(shape) for a in attributes["order"]], range(-len(shape), 0))
+        case "tt.split":
+            return lambda x: (x[..., 0], x[..., -1])
+        case "tt.cat" | "tt.gather" | "tt.histogram" | "ttg.fp4_to_fp":
+            raise NotModelled(f"{op.name} in the function of a reduction")
+    return None
 
 
 def _rearrangement(op: Operation, source: Type) -> Function | None:
@@ -165,6 +220,8 @@ def _rearrangement(op: Operation, source: Type) -> Function | None:
             return lambda a, b: np.concatenate([spread(a, source.shape), spread(b, source.shape)])
         case "tt.gather":
             return lambda x, at: _gather(spread(x, source.shape), spread(at, shape), attributes["axis"])
+        case "ttg.fp4_to_fp":
+            return lambda x: numbers.from_fp4(spread(x, source.shape), attributes["axis"]).astype(op.type.dtype)
         case "tt.histogram":
             return lambda x, mask=True: _histogram(spread(x, source.shape)[spread(mask, source.shape)], shape[0])
     return None

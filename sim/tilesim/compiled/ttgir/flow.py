@@ -10,7 +10,8 @@ from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value
 from tilesim.compiled.ttgir.irtypes import Type
 
 REGISTER_DOTS = ("ttng.warp_group_dot", "tt.dot")
-DOTS = (*REGISTER_DOTS, "ttng.tc_gen5_mma")
+SCALED_DOT = "ttng.tc_gen5_mma_scaled"
+DOTS = (*REGISTER_DOTS, "ttng.tc_gen5_mma", SCALED_DOT)
 ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas", "tt.atomic_load", "tt.atomic_store", "tt.atomic_poll")
 # Where each op that writes memory has the data, as opposed to the addresses and predicates, among its operands.
 _DATA = {

@@ -4,10 +4,11 @@ import math
 import re
 from typing import Any
 
-from tilesim.compiled.ttgir.flow import DOTS
+from tilesim.compiled.ttgir import assembly
+from tilesim.compiled.ttgir.flow import DOTS, SCALED_DOT
 from tilesim.compiled.ttgir.ir import Block, Operation, Value, walk
 from tilesim.compiled.ttgir.writer import RULES, Writer
-from tilesim.machine.instructions import COPY_BYTES, Instructions, Issue, multiply_instructions
+from tilesim.machine.instructions import COPY_BYTES, Instructions, Issue, element_cost, multiply_instructions
 from tilesim.machine.launch import MmaShape
 
 _POINTER_LOADS = ("tt.load", "ttg.async_copy_global_to_local")
@@ -19,14 +20,7 @@ _WAITS = ("ttng.wait_barrier", "ttg.async_wait", "ttng.warp_group_dot_wait", "tt
 _FREE = re.compile(
     r"constant|poison|splat|broadcast|expand_dims|reshape|trans|join|split|bitcast|truncf|convert_layout"
 )
-# For each element, by the end of an op's or a library function's name: plain instructions, and special functions.
-_DEAR = {
-    **dict.fromkeys(("exp2", "rsqrt", "sqrt", "log2"), (0, 1)),
-    **dict.fromkeys(("exp", "divf", "sin", "cos"), (2, 1)),
-    **dict.fromkeys(("tanh", "erf", "log", "log1p", "expm1", "precise_divf", "precise_sqrt"), (10, 1)),
-    **dict.fromkeys(("divsi", "divui", "remsi", "remui"), (20, 1)),
-    "pow": (30, 2),
-}
+FP4 = 4  # among the types of a scaled multiply, by Triton's numbers
 BY_A_CONSTANT = 2  # such a division is a multiplication and a shift
 SHUFFLES = 2 * 5  # and their additions, to reduce across a warp
 
@@ -37,7 +31,11 @@ def shape_of(out: Writer, dot: Operation) -> MmaShape:
     unit: Any = "async" if dot.name != "tt.dot" else "mma.sync" if "nvidia_mma" in c.type.layout else "fma"
     *rows, columns = out.split(c).local
     bits, pair = 8 * a.type.dtype.itemsize, dot.attributes.get("two_ctas", False)
-    return MmaShape(math.prod(rows), columns, a.type.shape[-1], bits, pair, unit, out.warps, _b_readers(out, dot))
+    depth = a.type.shape[-1]
+    if dot.name == SCALED_DOT:  # beside fp8, an fp4 operand is padded to bytes
+        of_a, of_b = (dot.attributes[name] == FP4 for name in ("a_type", "b_type"))
+        depth, bits = math.prod(a.type.shape) * (1 + of_a) // c.type.shape[-2], 4 if of_a and of_b else 8
+    return MmaShape(math.prod(rows), columns, depth, bits, pair, unit, out.warps, _b_readers(out, dot))
 
 
 def _b_readers(out: Writer, dot: Operation) -> int:
@@ -65,6 +63,7 @@ def issues_in(out: Writer, block: Block) -> dict[Operation, Issue]:
         counts, first_load, is_dear, is_epilogue = [0.0] * 4, None, False, False
 
     for op in block.ops:
+        out.op = op
         own, on_data = _count(out, op), _is_on_data(out, op)
         if first_load and (op.name in (*_WAITS, *_ORDERING) or op.regions or on_data or op is block.ops[-1]):
             close(first_load)
@@ -78,10 +77,18 @@ def issues_in(out: Writer, block: Block) -> dict[Operation, Issue]:
     return issues
 
 
+def _computes(op: Operation) -> bool:
+    return op.name in assembly.OPS and assembly.instruction_of(op).kind == "math"
+
+
 def _is_on_data(out: Writer, op: Operation) -> bool:
     """Whether it computes on a tensor of numbers, and not of addresses or masks, which the compiler mostly folds."""
     values = [value for value in (*op.results, *op.operands) if value.type.kind == "tensor"]
-    if op.name in RULES or not op.results or op.name in ("tt.addptr", "tt.call", "ttg.warp_specialize"):
+    if (
+        (op.name in RULES and not _computes(op))
+        or not op.results
+        or op.name in ("tt.addptr", "tt.call", "ttg.warp_specialize")
+    ):
         return False
     return not _FREE.search(op.name) and any(value.type.is_float or value in out.data for value in values)
 
@@ -117,8 +124,12 @@ def _each(out: Writer, value: Value) -> int:
     return math.ceil(out.split(value).elements / 32 / out.warps)
 
 
-def _cost_of(op: Operation) -> tuple[int, int]:
+def _cost_of(op: Operation) -> tuple[float, float]:
+    if op.name in assembly.OPS:
+        return assembly.instruction_counts(op)
+    if op.name in ("arith.addf", "arith.subf") and any(x.source and x.source.name == "arith.mulf" for x in op.operands):
+        return 0, 0  # the two make an FMA
     name = str(op.attributes.get("symbol", op.name)).rpartition(".")[2].removeprefix("__nv_").removeprefix("fast_")
     if name.startswith(("div", "rem")) and (divisor := op.operands[1].source) and divisor.name == "arith.constant":
         return BY_A_CONSTANT, 0
-    return _DEAR.get(name) or _DEAR.get(name.removesuffix("f")) or (1, 0)
+    return element_cost(name)

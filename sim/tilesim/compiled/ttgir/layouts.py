@@ -41,6 +41,22 @@ def _warp_bases(layout: str) -> list[list[int]]:
     return [[step * (other == axis) for other in range(len(counts))] for axis, step in steps]
 
 
+def register_axis(type_: Type) -> int:
+    """The axis along which a thread's first elements follow each other."""
+
+    def first(layout: str) -> list[list[int]]:
+        if " register = " in layout:
+            return _listed(layout, "register")
+        order, sizes = _listed(layout, "order"), _listed(layout, "sizePerThread")
+        axes = sorted(order, key=lambda axis: sizes[axis] == 1)
+        return [[int(other == axis) for other in range(len(order))] for axis in axes]
+
+    if found := re.match(r"#ttg\.dot_op<\{opIdx = (\d)", type_.layout):
+        return len(type_.shape) - 1 - int(found[1])
+    steps = (basis for basis in unwrapped(type_.layout, first) if any(basis))
+    return next((int(np.argmax(basis)) for basis in steps), len(type_.shape) - 1)
+
+
 def _flat(bases: list[list[int]], shape: Shape) -> list[int]:
     """As offsets in row-major order. What lies beyond a small tensor holds a copy of it."""
     return [int(np.ravel_multi_index(basis, shape, mode="wrap")) for basis in bases]

@@ -18,7 +18,7 @@ from tilesim.compiled.runtime.partitions import Crew, refusal
 from tilesim.compiled.runtime.shapes import NotModelled
 from tilesim.compiled.ttgir import assembly, boundary, rules
 from tilesim.compiled.ttgir.compiler import Compiled
-from tilesim.compiled.ttgir.expressions import expression_of
+from tilesim.compiled.ttgir.expressions import expression_of, packed
 from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
 from tilesim.compiled.ttgir.instructions import issues_in
 from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
@@ -270,20 +270,20 @@ class _Translator(Writer):
 
     def _combine(self, op: Operation, operands: list[str]) -> str:
         (block, *more), name = op.regions[0], f"r{len(self.source)}"
-        if more or any(map(_has_effect, block.ops)) or op.attributes.get("pack", 1) > 1:
-            raise NotModelled(f"{op.name} of a function with branches, effects or packing")
+        if more or any(map(_has_effect, block.ops)) or (self.on_arrays and op.name == "tt.scan"):
+            raise NotModelled(f"{op.name} of a function with branches, effects or scans")
         self.needed.update(block.arguments)
         with self.block(f"def {name}({', '.join(f'v{value.number}' for value in block.arguments)})"):
-            self.on_arrays = True
+            self.on_arrays, was_on_arrays = True, self.on_arrays
             self._ops(block, op.regions[0])
-            self.on_arrays, self.op = False, op
+            self.on_arrays, self.op = was_on_arrays, op
         shape, attributes = op.operands[0].type.shape, op.attributes
         if op.name == "tt.reduce":
             call = self.call(numbers.reduce, name, shape, attributes["axis"], *operands)
         elif op.name == "tt.scan":
             call = self.call(numbers.scan, name, shape, attributes["axis"], attributes["reverse"], *operands)
         else:
-            call = f"{name}({', '.join(operands)})"
+            call = f"{self.call(packed, op, name, self.on_arrays)}({', '.join(operands)})"
         return call if len(op.results) > 1 else f"{call}[0]"
 
     def _unless_undefined(self, op: Operation, expression: str) -> str:

@@ -24,6 +24,7 @@ class _Hopper(Pipeline):
         if kernel.gpu.is_blackwell:
             raise InputError(f"the {name} pipeline uses Hopper's wgmma; {kernel.gpu.name} takes pipeline tmem")
         product = kernel.promotes * WARPGROUP_ROWS * tile.n * warpgroups  # each promotes 64 rows at a time
+        product += product // 2 * kernel.problem.is_swapped  # and then holds a scale for each of its columns
         if tile.m * tile.n + product > threads * MAX_ACC_REGISTERS:
             promoting = f" and {product // threads} more for a k-step's product" * kernel.promotes
             raise InputError(

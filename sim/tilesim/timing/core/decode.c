@@ -406,8 +406,7 @@ static int decode_fields(Engine *e, Role *role, PyObject *source, bool is_repeat
     case TENSOR_COPY:
         op->group = MMAS;
         TAKE_BOOL(FIELD(moves), op->moves);
-        TRY(take_count(FIELD(nbytes), 0, INT32_MAX, &op->tx));
-        return is_repeated ? NOT_NATIVE : 0;
+        return take_count(FIELD(nbytes), 0, INT32_MAX, &op->tx);
     case TRY_CANCEL: return is_repeated ? NOT_NATIVE : decode_cancel(e, role, source, op);
     case SKIP: return is_repeated ? NOT_NATIVE : (op->value = FIELD(idx)) ? 0 : -1;
     case FENCE:

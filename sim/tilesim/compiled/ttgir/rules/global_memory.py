@@ -15,6 +15,7 @@ from tilesim.compiled.ttgir.layouts import acting_warps
 from tilesim.compiled.ttgir.rules.on_chip import drain, slot
 from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.accesses import Fence
+from tilesim.machine.dependence import GridWait, LaunchDependents
 
 RELAXED, ACQUIRE, RELEASE, ACQUIRE_RELEASE = 1, 2, 3, 4  # Triton's numbers
 _ORDERS = {"acquire": ACQUIRE, "volatile": ACQUIRE, "release": RELEASE}
@@ -138,7 +139,9 @@ def inline_assembly(out: Writer, op: Operation) -> None:
     if kind in ("load", "store", "add"):
         update = {"store": atomics.overwrite, "add": atomics.READ_MODIFY_WRITES[4]}.get(kind)
         return _atomic(out, op, update, [], op.operands[1:], _ORDERS.get(detail, RELAXED))
-    if kind == "proxy-fence":
+    if kind == "grid":
+        out.line(f"yield {out.bind(GridWait() if detail == 'wait' else LaunchDependents())}")
+    elif kind == "proxy-fence":
         out.line(f"yield {out.bind(Fence(detail or None))}")  # type: ignore[arg-type]
     elif kind == "fence" and out.is_checked and not assembly.is_narrow(op):
         out.line(f"w.fence({detail != 'release'}, {detail != 'acquire'})")
@@ -191,9 +194,11 @@ def _footprint(out: Writer, op: Operation, corner: list[Value], view: Value, ver
 @rule("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather", repeats=True)
 def tma_load(out: Writer, op: Operation) -> None:
     _, *corner, barrier, view, predicate = op.operands
-    if op.name != "ttng.async_tma_gather" and op.segments()[2]:
-        raise NotModelled("an im2col TMA load")
-    access, footprint = _footprint(out, op, corner, view, "reads")
+    if op.name != "ttng.async_tma_gather" and (offsets := op.segments()[2]):
+        access, current = _tma_access(out, op, op.operands[0].type, view, 2), out.call(tma.current, "w", op.operands[0])
+        footprint = out.call(tma.column, "w", access, current, op.segments()[1], offsets)
+    else:
+        access, footprint = _footprint(out, op, corner, view, "reads")
     routing = out.sharers(barrier), out.split(view).copies if op.attributes.get("multicast") else 0
     out.repeats_unless(access.moves)
     with out.when(out.use(predicate)):

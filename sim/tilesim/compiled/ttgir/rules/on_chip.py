@@ -33,9 +33,6 @@ def _store(out: Writer, data: Value, view: Value) -> None:
 
 @rule("ttg.local_alloc", "ttng.tmem_alloc", repeats=True)
 def allocate(out: Writer, op: Operation) -> None:
-    is_scaled = "scales_encoding" in op.type.layout or "fp4Padded = true" in op.type.layout
-    if is_scaled and not out.flow.named("ttng.tc_gen5_mma_scaled"):  # or else that op is the one to name
-        raise NotModelled(f"{op.name} for block-scaled operands")
     out.allocate(op)
     if op.operands:
         _store(out, op.operands[0], op.results[0])

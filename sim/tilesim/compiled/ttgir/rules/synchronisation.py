@@ -9,6 +9,7 @@ from tilesim.compiled.ttgir.writer import Writer, rule
 from tilesim.machine.accesses import Fence, Read
 from tilesim.machine.barriers import Arrive, Wait
 from tilesim.machine.boxes import CopyArrive
+from tilesim.machine.dependence import GridWait, LaunchDependents
 from tilesim.machine.groups import CommitCopies, CopyWait
 
 
@@ -18,13 +19,16 @@ from tilesim.machine.groups import CommitCopies, CopyWait
     "ttg.local_dealloc",
     "ttng.fence_mbarrier_init_release_cluster",
     "ttng.tensormap_fenceproxy_acquire",
-    "tt.grid_dependency_wait",
-    "tt.grid_dependency_launch_dependents",
     "llvm.intr.assume",
     repeats=True,
 )
 def already_holds(out: Writer, op: Operation) -> None:
-    """Barriers come from `lowering`, launches run one after another, and inits and maps are visible at once."""
+    """Barriers come from `lowering`, and inits and maps are visible at once."""
+
+
+@rule("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
+def control_grids(out: Writer, op: Operation) -> None:
+    out.line(f"yield {out.bind(GridWait() if op.name.endswith('wait') else LaunchDependents())}")
 
 
 def _has_one_phase(out: Writer, barrier: Value) -> bool:

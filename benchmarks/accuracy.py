@@ -67,8 +67,8 @@ def gluon(tables: Path, images: Path) -> None:
 
 
 def clc(tables: Path, _: Path) -> None:
-    rows = [row | {"dtype": "fp8"} for row in rows_of(tables / "gb200_clc_vs_static.csv")]
-    points = tilesim.validate(rows).points
+    score(tables / "gb200_clc_vs_static.csv", held_out=True)
+    points = tilesim.validate(tables / "gb200_clc_vs_static.csv").points
     print("k, and CLC's time over static's: measured, predicted; then the error of static's time")
     for stealing, static in zip(points[::2], points[1::2], strict=True):
         ratios = stealing.measured_us / static.measured_us, stealing.predicted_us / static.predicted_us
@@ -79,6 +79,16 @@ def clc(tables: Path, _: Path) -> None:
             for name in ("static", "clc")
         )
         print(f"8192^3 on gb200, pair_mma {pair}: CLC gains {static / stealing - 1:.1%}")
+
+
+def deepgemm(tables: Path, _: Path) -> None:
+    own = score(tables / "h800_deepgemm.csv").points
+    rows = rows_of(tables / "h800_deepgemm.csv")
+    shapes = [{key: value for key, value in row.items() if key not in ("tile", "stages", "cluster")} for row in rows]
+    print("DeepGEMM's tile, then its time over the pick's: of any kernel, and of those that DeepGEMM can build")
+    picks = zip(tilesim.predict(shapes), tilesim.predict(shapes, library="deepgemm"), strict=True)
+    for row, point, pair in zip(rows, own, picks, strict=True):
+        print(row["tile"], *(f"{point.predicted_us / pick.predicted_us:.2f} {pick.picked['tile']}" for pick in pair))
 
 
 def library(tables: Path, images: Path) -> None:
@@ -116,7 +126,7 @@ def show_schedulers(validation: tilesim.Validation) -> None:
         print(f"{size:5}", ", ".join(ratios), f"| {pick}; worst of the {len(tied)} tied {worst:+.1%}")
 
 
-PARTS = {part.__name__: part for part in (triton_kernel, triton_pipeline, gluon, clc, library, cutlass)}
+PARTS = {part.__name__: part for part in (triton_kernel, triton_pipeline, gluon, clc, deepgemm, library, cutlass)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[3:]) <= set(PARTS):

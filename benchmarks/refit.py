@@ -78,7 +78,7 @@ FITS = {
     },
     "h200": {"h200": (["library_gemm"], HOPPER)},
     "b200": {"b200": (["library_gemm", "b200_mainloop"], B200)},
-    "gb200": {"gb200": (["library_gemm"], BLACKWELL)},
+    "gb200": {"gb200": (["library_gemm", "gb200_clc_vs_static"], BLACKWELL)},
     "gb300": {"gb300": (["gb300_clc_padding"], GB300)},
 }
 

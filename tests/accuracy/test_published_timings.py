@@ -18,7 +18,7 @@ needs_extra = pytest.mark.skipif(
 )
 
 # The mean, median and 90th percentile of the error in docs/validation.md, and the room for a sample's noise.
-PUBLISHED = {"h100": (5.3, 4.0, 12.0), "h200": (4.5, 3.2, 10.1), "b200": (6.6, 4.7, 14.1), "gb200": (7.0, 4.6, 15.7)}
+PUBLISHED = {"h100": (5.3, 4.0, 12.0), "h200": (4.5, 3.2, 10.1), "b200": (6.6, 4.7, 14.1), "gb200": (7.3, 5.0, 15.8)}
 ROOM = (0.8, 0.8, 3.5)
 ROWS = 150
 
@@ -66,9 +66,14 @@ def test_cublas_on_the_same_card():
 
 
 @needs_folder
+def test_deepgemm_with_its_scales():
+    assert tilesim.validate(FOLDER / "h800_deepgemm.csv", where={"k": 7168}, sample=4, jobs=1).mape < 12
+
+
+@needs_folder
 def test_an_exposed_steal_costs_what_was_measured():
     with (FOLDER / "gb200_clc_vs_static.csv").open() as file:
-        rows = [row | {"dtype": "fp8"} for row in csv.DictReader(file) if int(row["k"]) <= 1024]
+        rows = [row for row in csv.DictReader(file) if int(row["k"]) <= 1024]
     points = tilesim.validate(rows, jobs=1).points
     assert len(points) == 6
     for stealing, static in zip(points[::2], points[1::2], strict=True):

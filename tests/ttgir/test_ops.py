@@ -178,8 +178,3 @@ def test_what_is_not_modelled_is_refused_by_name_and_line_even_where_it_would_no
             tilesim.InputError, match=f"py:{line_of(small, 'Bessel')[1]}: the library function __nv_j0f"
         ):
             small.unknown_function[(1,)](torch.zeros(1))
-        with pytest.raises(
-            tilesim.InputError, match=f"py:{line_of(small, 'dot_scaled')[1]}: ttng.tc_gen5_mma_scaled is"
-        ):
-            xs = torch.zeros(128, 128)
-            small.scaled_dot[(1,)](xs.to(torch.float8_e4m3fn), xs.to(torch.uint8), xs)

@@ -11,7 +11,7 @@ from tilesim.designs.ring import RingState
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
 from tilesim.machine.barriers import Arrive, Wait
-from tilesim.machine.control import Compute
+from tilesim.machine.control import ReadScalars
 from tilesim.machine.copies import Load
 from tilesim.machine.groups import MmaWait
 from tilesim.machine.instructions import LOOP_INSTRUCTIONS, MMA_SETUP, Instructions, Issue
@@ -120,7 +120,7 @@ def weight_scales_cycles(gpu: Gpu) -> float:
 
 def index_fetch(kernel: Kernel) -> list[Op]:
     """A tile's gathered rows cannot be asked for until their indices have arrived."""
-    return [Compute(kernel.gpu.load_latency_cycles)] if kernel.problem.gather else []
+    return [ReadScalars(kernel.gpu.load_latency_cycles)] if kernel.problem.gather else []
 
 
 def _fit_stages(kernel: Kernel, stage_bytes: int) -> int:
@@ -196,7 +196,7 @@ class OperandConsumer:
             state.advance(steps)
             return
         promoting = [Issue(ring.promotion)] if ring.promotion else []
-        yield from [Compute(weight_scales_cycles(ring.kernel.gpu))] * len(promoting)
+        yield from [ReadScalars(weight_scales_cycles(ring.kernel.gpu))] * len(promoting)
         if promoting and ring.warpgroups == 1:
             freeing = [Arrive(cta[ring.empty, state.slot].at(rank)) for rank in ring.released[cta.rank]]
             yield Repeat([*self._multiplying(acc, False), MmaWait(0), *freeing, *promoting], steps)

@@ -161,9 +161,9 @@ class Waves:
         claims = (plan.draws + plan.steals) * later * xp.maximum(0, pace - full)
         return {
             "launch": self.setup + launches + (plan.turns - 1) * (restart + plan.overlaps * between),
-            "loads": opening.latency + waiting - launches - epilogues,
+            "loads": self.indexing + opening.latency + waiting - launches - epilogues,
             "epilogue": epilogues + reductions + ending + summing,
-            "scheduler": plan.draws * self.claim + claims + self.indexing,
+            "scheduler": plan.draws * self.claim + claims,
             "empty_tiles": plan.empty_waits * self.empty,
         }
 

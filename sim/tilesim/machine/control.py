@@ -27,6 +27,16 @@ class Compute(TimedOp):
         return super().apply(machine, role) if self.cycles else None
 
 
+class ReadScalars(TimedOp):
+    """Keeps the role waiting `cycles` for a few values from global memory that nothing in the kernel writes."""
+
+    def __init__(self, cycles: float) -> None:
+        self.cycles = cycles
+
+    def __repr__(self) -> str:
+        return "ReadScalars()"
+
+
 class Skip(Op):
     """Notes that tile id `idx` is empty, for `empty_tiles`, the idle breakdown and the timeline. It takes no time."""
 

@@ -9,6 +9,7 @@ from tilesim.machine.accesses import Access, Add, Hop, Read, ReadAll, Write
 from tilesim.machine.atomics import CounterOp
 from tilesim.machine.boxes import AddUp
 from tilesim.machine.clc import respond
+from tilesim.machine.control import ReadScalars
 from tilesim.machine.dependence import GridWait, LaunchDependents
 from tilesim.machine.descriptors import SetDescriptor
 from tilesim.machine.diagnosis import diagnose_endless
@@ -183,6 +184,8 @@ class TimingDriver(Engine):
             self.pause(role, self.write_workspace(grid, sm, op.buffer, op.value, isinstance(op, Add)), "epilogue")
         elif isinstance(op, Access | Hop):
             self.pause(role, now + gpu.remote_cycles, "epilogue" if isinstance(op, Hop) else "scheduler")
+        elif isinstance(op, ReadScalars):
+            self.pause(role, now + op.cycles, "loads")
         elif isinstance(op, GridWait):
             self._waiting.add(role.cta)
             self.pause(role, max(now, grid.costs.head_start_us * self.clock_mhz), "loads")

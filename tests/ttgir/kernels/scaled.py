@@ -58,3 +58,55 @@ def multiply(m, n, k, types, tile=(128, 128, 128), stages=3, out=torch.float32):
     out = TensorDescriptor.from_tensor(c, [height, width])
     by_tma[grid](*maps, out, m, k, *elements, block, depth, num_stages=stages)
     return c, lambda: left @ right.T
+
+
+@triton.jit
+def promoted(a, sfa, b, sfb, c, M: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    """fp8 with a scale for each 128 of a row of A, and for each 128 x 128 of B."""
+    row, column = tl.program_id(0) % (M // BM), tl.program_id(0) // (M // BM)
+    rows, columns, ks = row * BM + tl.arange(0, BM), column * BN + tl.arange(0, BN), tl.arange(0, 128)
+    left, right = a + rows[:, None] * K + ks, b + columns[None, :] * K + ks[:, None]
+    acc = tl.zeros((BM, BN), tl.float32)
+    for step in tl.range(K // 128, num_stages=4):
+        scale = tl.load(sfa + step * M + rows) * tl.load(sfb + column * BN // 128 * (K // 128) + step)
+        acc += tl.dot(tl.load(left + 128 * step), tl.load(right + 128 * step)) * scale[:, None]
+    tl.store(c + rows[:, None] * (tl.num_programs(0) // (M // BM) * BN) + columns, acc)
+
+
+def multiply_promoted(m, n, k, tile=(64, 128)):
+    a, b = (torch.randint(-3, 4, (rows, k)).to(torch.float8_e4m3fn) for rows in (m, n))
+    sfa, sfb = (2.0 ** torch.randint(-1, 1, size) for size in ((k // 128, m), (n // 128, k // 128)))
+    c = torch.zeros(m, n, dtype=torch.bfloat16)
+    promoted[(m // tile[0] * (n // tile[1]),)](a, sfa, b, sfb, c, m, k, *tile, num_stages=4)
+
+    def right():
+        left = a.float() * sfa.T.repeat_interleave(128, 1)
+        return left @ (b.float() * sfb.repeat_interleave(128, 0).repeat_interleave(128, 1)).T
+
+    return c, right
+
+
+@triton.jit
+def gated(a, b, bias, c, M: tl.constexpr, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr):
+    """SwiGLU of neighbouring columns, after a bias."""
+    row, column = tl.program_id(0) % (M // BM), tl.program_id(0) // (M // BM)
+    rows, columns, ks = row * BM + tl.arange(0, BM), column * BN + tl.arange(0, BN), tl.arange(0, 64)
+    left, right = a + rows[:, None] * K + ks, b + columns[None, :] * K + ks[:, None]
+    acc = tl.zeros((BM, BN), tl.float32)
+    for step in range(K // 64):
+        acc = tl.dot(tl.load(left + 64 * step), tl.load(right + 64 * step), acc)
+    gate, up = (acc + tl.load(bias + columns)).reshape(BM, BN // 2, 2).split()
+    width = tl.num_programs(0) // (M // BM) * (BN // 2)
+    tl.store(c + rows[:, None] * width + column * (BN // 2) + tl.arange(0, BN // 2), gate * tl.sigmoid(gate) * up)
+
+
+def multiply_gated(m, n, k, tile=(128, 128)):
+    a, b, bias = (torch.randn(*size).bfloat16() / 4 for size in ((m, k), (n, k), (n,)))
+    c = torch.zeros(m, n // 2, dtype=torch.bfloat16)
+    gated[(m // tile[0] * (n // tile[1]),)](a, b, bias, c, m, k, *tile, num_stages=3)
+
+    def right():
+        sums = a.float() @ b.float().T + bias
+        return torch.nn.functional.silu(sums[:, ::2]) * sums[:, 1::2]
+
+    return c, right

@@ -158,15 +158,6 @@ def unknown_function(out):
     tl.store(out, libdevice.j0(tl.load(out)))  # a Bessel function
 
 
-@triton.jit
-def scaled_dot(xs, scales, out):
-    at = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)[None, :]
-    scales += tl.arange(0, 128)[:, None] * 4 + tl.arange(0, 4)[None, :]
-    x = tl.load(xs + at)
-    left, right = tl.load(scales), tl.load(scales + 512)  # Triton 3.6 cannot compile one scale for both sides
-    tl.store(out + at, tl.dot_scaled(x, left, "e4m3", x, right, "e4m3"))
-
-
 @triton.jit(noinline=True)
 def doubled(x, out):
     tl.store(out, 2 * x)

@@ -528,7 +528,7 @@ def _tcgen05_mma(out: Writer, found: Found) -> None:
     )
 
 
-@rule(rf"tcgen05\.cp{_GROUP}\.(32|64|128)x(128|256)b(?:\.warpx[24](?:::\w+)?)?")
+@rule(rf"tcgen05\.cp{_GROUP}(?:\.warpx[24][\w:]*)?\.(32|64|128)x(128|256)b(?:\.warpx[24][\w:]*)?")
 def _copy_to_tmem(out: Writer, found: Found) -> None:
     target, source = out.address(out.operands[0]), out.value(out.operands[1], 64)
     out.emit(tensor.copy_to_tmem, found["group"] == "2", found[2], int(found[3]) // 8, target, source)

@@ -28,6 +28,7 @@ DEFAULT_STAGES = 3
 MIN_COPY_BYTES = 4  # `cp.async` moves no less
 # Counted in the SASS of such kernels, for one warp: a k-step's barriers, and a tile's place and pointers.
 LOOP_BARRIERS, TILE_INSTRUCTIONS = 2, 120
+SCALE_BARRIERS = 3  # more of them: before each load of scales, and between their copies to TMEM
 PROMOTION_INSTRUCTIONS = 2  # for each sum: a product with its row's scale, and an FMA with its column's
 # Likewise a thread's registers beside its sums: the fewest; or some, and more for each pointer that it keeps.
 MIN_REGISTERS, LOOP_REGISTERS, POINTER_REGISTERS, MAX_FRAGMENT_REGISTERS = 26, 16, 3, 48
@@ -84,7 +85,8 @@ class Triton(Pipeline):
             kernel.used["spilled_bytes"] = self.spilled_bytes
         multiply = multiply_instructions(kernel.mma, self.spilled_bytes)
         others = LOOP_INSTRUCTIONS + (kernel.promotes and PROMOTION_INSTRUCTIONS * promoted_sums(kernel, self.warps))
-        self.multiplying = multiply._replace(alu=multiply.alu + others, barriers=LOOP_BARRIERS)
+        barriers = LOOP_BARRIERS + SCALE_BARRIERS * bool(kernel.scale_columns)
+        self.multiplying = multiply._replace(alu=multiply.alu + others, barriers=barriers)
         self.stepping = self.multiplying._replace(copies=multiply.copies + copies)
         self.starting = Instructions(self.warps, TILE_INSTRUCTIONS, copies=copies * (self.slots - self.lag))
         kernel.ring = RingShape(stages, [(size, 1) for size in sizes.values()], self.stepping)

@@ -23,19 +23,20 @@ from tilesim.checking.witness import Interleaver
 
 # Each module, and the designs that run it.
 TARGETS = {
-    "parts": [{"scheduler": "static"}],
-    "operands": [{"scheduler": "static"}],
+    "parts": [{"scheduler": "static"}, {"scheduler": "static", "pdl": "on"}],
+    "operands": [{"scheduler": "static"}, {"scheduler": "static", "gpu": "h100", "dtype": "fp8-block"}],
     "epilogue": [{"scheduler": "static"}, {"scheduler": "split-k"}],
     "pipelines.hopper": [{"scheduler": "static", "gpu": "h100"}],
     "pipelines.tmem": [{"scheduler": "static", "gpu": "b200"}],
     "queue": [{"scheduler": "atomic"}, {"scheduler": "clc"}],
     "reduction": [{"scheduler": "split-k"}, {"scheduler": "stream-k"}],
     **{
-        f"schedulers.{name.replace('-', '_')}": [{"scheduler": name}]
+        f"schedulers.{name.replace('-', '_')}": [{"scheduler": name}, {"scheduler": name, "pdl": "on"}]
         for name in ("per-tile", "static", "atomic", "split-k", "stream-k", "clc", "clc-exit", "clc-drain")
     },
 }
-INERT = ("Skip(", "search_groups(", "from ()")  # ops that touch nothing
+# Ops that touch nothing.
+INERT = ("Skip(", "search_groups(", "from ()", "Issue(", "index_fetch(", "ReadScalars(", "LaunchDependents(")
 # Which argument of each call is a count.
 COUNTS = {"barrier": 1, "barriers": 2, "MmaWait": 0, "StoreWait": 0, "SpinUntil": 1, "AtomicAdd": 1, "Repeat": 1}
 NUM_CASES = 300
@@ -66,7 +67,7 @@ def _is_op(statement: ast.stmt) -> bool:
 def _is_listed_op(element: ast.expr) -> bool:
     """Whether an element of a list is an op or several, as in the lap of a `Repeat`."""
     name = ast.unparse(element).partition("(")[0]
-    is_made = isinstance(element, ast.Call) and name in tilesim.designs.__all__
+    is_made = isinstance(element, ast.Call) and name in tilesim.designs.__all__ and f"{name}(" not in INERT
     return is_made or name in ("read", "mma", "release") or name.startswith("*self.")
 
 

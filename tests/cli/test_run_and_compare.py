@@ -86,7 +86,7 @@ def test_a_lost_tile_gets_a_report_and_no_time(cli):
         (f"{SMALL} --gpu h1000", "did you mean 'h100'"),
         (f"{SMALL} --gpu nowhere.toml", "cannot read nowhere.toml"),
         (f"{SMALL} --scheduler nowhere.py:S", "cannot read nowhere.py"),
-        (f"{SMALL} --dtype int8", "'bf16', 'fp16', 'fp8' or 'tf32'"),
+        (f"{SMALL} --dtype int4", "'bf16', 'fp16', 'fp8', 'tf32'"),
         (f"{SMALL} --clock-mhz nan", "finite"),
         (f"{SMALL} --plot p.gif", ".png"),
         (f"{SMALL} --plot p.png --sm 132", "no SM 132"),

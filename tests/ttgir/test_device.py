@@ -35,7 +35,7 @@ def test_the_real_driver_is_put_back_after_an_error_and_after_nesting():
 def test_a_script_for_cuda_sees_the_simulated_gpu_unless_told_not_to():
     with tilesim.simulated_gpu("b200", num_sms=5) as gpu:
         x = torch.ones(2, device="cuda:0").cuda().to("cuda").to(torch.device("cuda"), torch.float16)
-        assert (x.device.type, x.is_cuda, x.dtype) == ("cpu", True, torch.float16)
+        assert (x.device.type, x.is_cuda, x.dtype) == ("cuda", True, torch.float16)
         assert torch.cuda.get_device_properties(0).multi_processor_count == gpu.num_sms == 5
         assert torch.cuda.get_device_capability() == (10, 0)
     with tilesim.simulated_gpu(patch_torch=False):

@@ -80,13 +80,14 @@ class Point:
     gpu: str
     regime: str
     scheduler: str
+    dtype: str = ""
 
     @property
     def error(self) -> float:
         return 100 * (self.predicted_us / self.measured_us - 1)
 
     def record(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name not in ("place", "given")}
+        own = {name: value for name, value in vars(self).items() if name not in ("place", "given", "dtype")}
         return self.given | own | {"error_percent": self.error}
 
 

@@ -95,9 +95,8 @@ def _validation(name: str, rows: Sequence[Measured], predictions: Predictions) -
         launch_us = (launch != "none") * launch_cost_us(gpu, launch == "graph", rotated_bytes)
         regime = regime_of(result, launch_us, result.dram_bytes / gpu.dram_bytes_per_us)
         scheduler = "picked" if prediction.picked and "scheduler" not in task.given else result.scheduler
-        points.append(
-            Point(task.row.place, task.given, row.time_us, result.time_us, roofline_us, gpu.name, regime, scheduler)
-        )
+        times, dtype = (row.time_us, result.time_us, roofline_us), result.config.get("dtype", task.options.dtype)
+        points.append(Point(task.row.place, task.given, *times, gpu.name, regime, scheduler, dtype))
 
     def by(key: Callable[[Point], str]) -> dict[str, Group]:
         return {name: _group([points[i] for i in idx]) for name, idx in sorted(_indices(map(key, points)).items())}

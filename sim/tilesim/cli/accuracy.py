@@ -13,6 +13,7 @@ import tilesim
 from tilesim.accuracy.tables import predictions_text, show_calibration, show_validation
 from tilesim.cli.flags import JsonFlag, LibraryFlag, TableFlags, one_scheduler, option, with_parameters
 from tilesim.cli.output import VIOLATION, print_json, print_result, progress_bar, stdout, tell, tell_notes
+from tilesim.cli.report import command_line
 from tilesim.errors import InputError
 from tilesim.files import check_image_path, check_output, write_text
 from tilesim.machine.violation import Violation
@@ -107,7 +108,7 @@ def validate(
     if plot:
         tilesim.plot_validation(validation, plot, along=columns)
     if report:
-        tilesim.write_report(validation, report, along=columns)
+        tilesim.write_report(validation, report, along=columns, command=command_line())
     for path in filter(None, (out, plot, report)):
         tell(f"Wrote {path}")
 

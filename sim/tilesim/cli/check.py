@@ -15,8 +15,10 @@ from tilesim.check.tables import show_verdict
 from tilesim.checking.cases.space import TIMING_ONLY
 from tilesim.cli.flags import AllowFlag, JsonFlag, ScenarioArgument, option, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress, tell
+from tilesim.cli.report import ReportFlag, check_report, reporting
 from tilesim.errors import InputError
 from tilesim.files import check_image_path
+from tilesim.plotting.terminal import say
 from tilesim.results.check import CheckResult
 
 _search = functools.partial(option, panel="Search")
@@ -39,6 +41,7 @@ def check(
     plot: Annotated[Path | None, option("Draw the steps that lead to a violation.", "FILE")] = None,
     save: Annotated[Path | None, option("Where to write a violation's replay.", "FILE")] = None,
     replay: Annotated[Path | None, option("Run a saved replay, not a search.", "FILE")] = None,
+    report: ReportFlag = None,
     *,
     search: SearchFlags,
     drop_assumptions: Annotated[
@@ -51,6 +54,7 @@ def check(
 ) -> None:
     """Look for hangs, races and lost work, by default in all eight schedulers. What you give stays pinned."""
     check_image_path(plot)
+    check_report(report)
     if replay is None and scenario and scenario.suffix == ".json":
         replay, scenario = scenario, None
     if ignored := [name for name in TIMING_ONLY if name in parameters]:
@@ -74,6 +78,12 @@ def check(
         tell(f"Wrote {plot}")
     elif plot:
         tell("There is no violation to plot.", "dim")
+    if report:
+        with reporting(report, f"A check: {result.verdict}") as page:
+            say(page, "It searched small cases on a model of the GPU, so a pass is evidence and not a proof.", "dim")
+            show_verdict(page, result)
+            if result.finding:
+                page.figure(tilesim.plot_violation(result), "The steps that lead to the violation")
     raise typer.Exit({"pass": 0, "violation": VIOLATION, "incomplete": INCOMPLETE}[result.verdict])
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import shlex
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,18 +12,19 @@ import typer
 
 from tilesim.cli.flags import AllowFlag, JsonFlag, option, with_parameters
 from tilesim.cli.output import BAD_INPUT, INCOMPLETE, VIOLATION, now_and_then, print_json, stdout, tell
-from tilesim.cli.run import TimelineFiles
-from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, SimulatedGpu, simulated_gpu
+from tilesim.cli.report import reporting
+from tilesim.cli.run import TimelineFiles, WhatIfFlag
+from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, NothingLaunched, SimulatedGpu, simulated_gpu
 from tilesim.errors import InputError
 from tilesim.files import read_text
 from tilesim.machine.violation import Violation
 from tilesim.plotting.terminal import say
 from tilesim.results.run import Result
 from tilesim.run.script import describe_failure, run_script
-from tilesim.run.tables import show_result
+from tilesim.run.tables import show_launches, show_result
 from tilesim.work.options import Options
 
-MAX_DRAWN = 8
+MAX_DRAWN, MAX_REPORTED = 8, 16
 
 
 _with_conditions = with_parameters(omit=Options.model_fields.keys() - {"gpu", *CONDITIONS})
@@ -39,6 +41,8 @@ class CheckFlags:
     allow: AllowFlag = None
     drop: Annotated[list[str] | None, option("in-order: let PTX kernels steal ids in any order.", "NAME")] = None
     seconds: Annotated[float | None, option("Give up checking as incomplete after this long.", "N")] = None
+    profile: Annotated[bool, option("Give the time of each role's source lines.", None, "--profile")] = False
+    what_if: WhatIfFlag = None
 
     def keywords(self) -> dict[str, Any]:
         return vars(self) | {"allow": self.allow or (), "drop": self.drop or ()}
@@ -106,15 +110,23 @@ def ptx(
 def _simulate(
     path: Path, run: Callable[[SimulatedGpu], BaseException | None], json: bool, files: TimelineFiles, **settings: Any
 ) -> None:
-    results = list[Result]()
+    results, distinct = list[Result](), dict[object, tuple[int, Result]]()
 
     def report(result: Result) -> None:
+        """One that was played back is the same object."""
         results.append(result)
-        if not json:
-            say(stdout(), f"\nLaunch {len(results)}: {result.scheduler}", "bold")
-            show_result(stdout(), result)
+        if id(result) not in distinct:
+            distinct[id(result)] = len(results), result
+            if not json:
+                say(stdout(), f"\nLaunch {len(results)}: {result.scheduler}", "bold")
+                show_result(stdout(), result)
 
-    with simulated_gpu(on_launch=report, progress=now_and_then("Checking"), **files.recording, **settings) as gpu:
+    settings["what_if"] = not json if settings["what_if"] is None else settings["what_if"]
+    settings["profile"] |= bool(files.report)
+    with (
+        warnings.catch_warnings(action="ignore", category=NothingLaunched),
+        simulated_gpu(on_launch=report, progress=now_and_then("Checking"), **files.recording, **settings) as gpu,
+    ):
         try:
             ending = run(gpu)
         except Violation as violation:
@@ -122,6 +134,20 @@ def _simulate(
     if json:
         found = [ending.to_dict()] if isinstance(ending, Violation) else []
         print_json([*(result.to_dict() for result in results), *found])
+    elif len(results) > 1:
+        say(stdout())
+        show_launches(stdout(), results)
+    if files.report:
+        with reporting(files.report, f"{path.name} on {gpu.description.name}", [gpu.description.name]) as page:
+            if ending and not (isinstance(ending, SystemExit) and not ending.code):
+                say(page, ending if isinstance(ending, Violation) else describe_failure(path, ending), "red")
+            show_launches(page, results) if results else say(page, "No launch ran to its end.", "yellow")
+            longest = sorted(distinct.values(), key=lambda pair: -pair[1].time_us)[:MAX_REPORTED]
+            say(page, f"These are the {MAX_REPORTED} longest launches." * (len(distinct) > MAX_REPORTED))
+            for number, result in sorted(longest, key=lambda pair: pair[0]):
+                page.heading(f"Launch {number}: {result.scheduler}")
+                show_result(page, result)
+                files.draw(page, [result])
     if len(results) > MAX_DRAWN and (files.plot or files.trace):
         tell(f"Drawing the last {MAX_DRAWN} of {len(results)} launches.")
     files.write(results[-MAX_DRAWN:])

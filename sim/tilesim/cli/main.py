@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tilesim.cli import accuracy, catalogue, check, execute, layer, run, sweep
+from tilesim.cli import accuracy, catalogue, check, execute, layer, report, run, sweep
 from tilesim.cli.output import BAD_INPUT, tell
 from tilesim.errors import InputError
 
@@ -40,6 +40,7 @@ def tilesim(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    report.ARGUMENTS[:] = sys.argv[1:] if arguments is None else arguments
     try:
         app(arguments, prog_name="tilesim")
     except InputError as error:

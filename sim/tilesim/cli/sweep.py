@@ -12,8 +12,10 @@ from typer.core import TyperCommand
 import tilesim
 from tilesim.cli.flags import JsonFlag, TableFlags, option, with_parameters
 from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress_bar, tell, tell_notes
+from tilesim.cli.report import ReportFlag, check_report, reporting
 from tilesim.errors import InputError
 from tilesim.files import check_image_path, check_output
+from tilesim.plotting.terminal import say
 from tilesim.sweep.journal import is_sweep_file
 from tilesim.sweep.names import canonical_name
 from tilesim.sweep.sweep import CASE_SECONDS, Interrupted, Unfinished
@@ -59,6 +61,7 @@ def sweep(
     top: Annotated[int, _report("Configurations to list, and a quarter of the problems.", "N")] = TOP,
     rank_by: Annotated[str, _report("Rank an MoE layer by its mean or p95 time.", "NAME")] = "mean",
     plot: Annotated[Path | None, _report("Draw the plots: .png, .svg or .pdf.", "FILE")] = None,
+    report: ReportFlag = None,
     plot_kind: Annotated[str | None, _report(f"Only one: {', '.join(PLOT_KINDS)}.", "NAME")] = None,
     x: Annotated[str | None, _report("The parameter to plot along.", "NAME", "--x")] = None,
     y: Annotated[str | None, _report("The second axis of the maps.", "NAME", "--y")] = None,
@@ -76,9 +79,10 @@ def sweep(
     if plot:
         check_image_path(plot)
         check_output(plot)
-    elif plot_kind or x or y or by:
+    elif (plot_kind or x or y or by) and not report:
         raise InputError("--plot-kind, --x, --y and --by need --plot FILE")
     check_plot_kind(plot_kind)
+    check_report(report)
     for name in filter(None, (x, y, by)):
         if name != "name":
             canonical_name(name)
@@ -113,6 +117,17 @@ def sweep(
     if plot:
         tilesim.plot_sweep(results, plot, kind=plot_kind, x=x, y=y, by=by)
         tell(f"Wrote {plot}")
+    if report:
+        named = (results.fixed | each.problem | each.winner.config for each in results.best)
+        gpus = [str(each["gpu"]) for each in named if "gpu" in each]
+        with reporting(report, f"A sweep of {len(results):,} cases", gpus) as page:
+            show_sweep(page, results, top=top)
+            for note in results.notes:
+                say(page, f"Note: {note}", "dim")
+            try:
+                page.figure(tilesim.plot_sweep(results, kind=plot_kind, x=x, y=y, by=by), "The sweep's plots")
+            except InputError as error:
+                say(page, f"There is no plot: {error}.", "dim")
     is_whole = results.is_complete and not results.counts["failed"]
     raise typer.Exit(VIOLATION if results.counts["violation"] else 0 if is_whole else INCOMPLETE)
 

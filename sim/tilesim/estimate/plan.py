@@ -60,6 +60,7 @@ class Plan(NamedTuple):
     a_bytes: Value
     b_bytes: Value
     out_bytes: Value
+    tile_out_bytes: Value  # of the fullest tile
     accumulates: Value
     summed_bytes: Value  # the traffic of the second kernel, less this one's output
     bf16_flops: Value
@@ -178,6 +179,8 @@ def even_plan(kernel: Kernel) -> Plan:
         a_bytes=problem.a_bytes,
         b_bytes=problem.b_bytes,
         out_bytes=problem.out_bytes,
+        tile_out_bytes=problem.out_element_bytes
+        * math.prod(min(getattr(kernel.tile, axis), max(problem.sizes_along(axis))) for axis in "mn"),
         accumulates=problem.accumulate,
         summed_bytes=problem.summed_bytes,
         bf16_flops=problem.bf16_flops,

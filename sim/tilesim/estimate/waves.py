@@ -146,7 +146,8 @@ class Waves:
         launches = xp.minimum(waiting, later * plan.relaunches * (1 - plan.overlaps) * self.relaunch)
         epilogues = xp.minimum(waiting - launches, later * xp.maximum(0, issued - plan.overlaps * mainloop.steady))
         ending = self.mma_latency + plan.pair * gpu.remote_cycles
-        ending = ending + self.epilogue(xp.maximum(self.sending, stores * last))[0]
+        fullest = (later == 0) * plan.tile_out_bytes / gpu.store_bytes_per_cycle * self.slowness
+        ending = ending + self.epilogue(xp.maximum(xp.maximum(self.sending, fullest), stores * last))[0]
         summing = gpu.load_latency_cycles + self.summing(dram_bytes_per_cycle)
 
         # The partial sums take at least their time in L2, less what the waves leave free there.

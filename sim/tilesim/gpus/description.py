@@ -40,6 +40,7 @@ class Gpu(BaseModel):
     registers_per_sm: Count = Field(description="32-bit registers of one SM")
 
     flops_per_cycle: Count = Field(description="dense bf16 flops of one SM")
+    dram_gb: float = Field(80, gt=0, le=1e5, description="Its memory, which scripts on the simulated GPU are told")
     has_int8: int = Field(1, ge=0, le=1, description="1 if its fastest MMA takes int8, and otherwise 0")
     smem_bytes_per_cycle: Rate = Field(description="rate at which an MMA reads its operands")
     mma_latency_cycles: Cost = Field(description="from an MMA's last tensor-core cycle until it is seen complete")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
+
+from tilesim.machine.sites import Site
 
 BLOCKED: Any = object()
 RUNNING = "is running"
@@ -45,6 +48,8 @@ class Op:
 
 class TimedOp(Op):
     """An op that holds its role until the driver says so, and then takes effect."""
+
+    origins: Mapping[tuple[Site, ...], float] = {}  # how a profile divides its time among the lines that it stands for
 
     def apply(self, machine: Any, role: Any) -> Any:
         machine.driver.hold(role, self)

@@ -77,5 +77,10 @@ class Resources:
         return [taken / max(1, whole) for taken, whole in self._needs]
 
     @property
+    def scarcest(self) -> str:
+        names = "the count of CTAs", "shared memory", "warps", "registers", "tensor memory"
+        return max(zip(self.shares, names, strict=True))[1]
+
+    @property
     def occupancy(self) -> int:
         return max(1, min(whole // taken for taken, whole in self._needs if taken))

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
-from tilesim.machine.instructions import Instructions
-from tilesim.machine.launch import Ending
+from tilesim.machine.instructions import COPY_BYTES, Instructions
+from tilesim.machine.launch import Ending, MmaShape, Rows
+from tilesim.machine.sites import Site
 from tilesim.machine.violation import Violation
+from tilesim.results.profile import Profile, WhatIf
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.results.timeline import Timeline
 
@@ -26,12 +28,18 @@ IDLE_CAUSES = {
 class RingShape(NamedTuple):
     """An operand ring. `loads` has the bytes of each load that a CTA makes in a k-step, and its receivers.
 
-    `instructions` are a k-step's, where the same warps load and multiply.
+    `instructions` are a k-step's, where the same warps load and multiply. A compiled kernel's has its loads' `rows`,
+    all the MMAs of a lap, and the lines of loads that it waits for at once.
     """
 
     stages: int
     loads: Sequence[tuple[int, int]]
     instructions: Instructions | None = None
+    rows: Sequence[Rows] = ()
+    mmas: Sequence[MmaShape] = ()
+    unpipelined: Sequence[Site] = ()
+    spilled_bytes: int = 0
+    narrowest_bytes: int = COPY_BYTES  # that a thread loads of an operand at once
 
 
 class Summary(NamedTuple):
@@ -57,7 +65,8 @@ class Result(Tabular):
     `busy_wait_us` is how long the other kernel waited for its SMs. `config` is what was used, defaults included.
     The winner of a comparison has `caveats` where its lead is in doubt. `engine` is the one that ran, "core" or
     "simpy", and is empty for an estimate. A compiled kernel may have `warnings` and, if it was checked, the `verdict`
-    "pass" or "incomplete". A sequence has its `kernels`, whose times add up to its own.
+    "pass" or "incomplete". A sequence has its `kernels`, whose times add up to its own. `what_ifs` and a compiled
+    kernel's `profile` are there if they were asked for.
     """
 
     scheduler: str
@@ -94,6 +103,9 @@ class Result(Tabular):
     warnings: tuple[Violation, ...] = field(default=(), compare=False)
     kernels: tuple["Result", ...] = ()
     ending: Ending | None = field(default=None, repr=False, compare=False)
+    limit_kind: str = field(default="", repr=False, compare=False)
+    what_ifs: tuple[WhatIf, ...] = ()
+    profile: Profile | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -105,8 +117,13 @@ class Result(Tabular):
         return self.timeline
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"verdict": self.verdict, "warnings": tuple(warning.as_warning() for warning in self.warnings)}
-        found["kernels"], hidden = tuple(kernel.to_dict() for kernel in self.kernels), ("timeline", "ending")
+        found: dict[str, Any] = {
+            "verdict": self.verdict,
+            "warnings": tuple(warning.as_warning() for warning in self.warnings),
+        }
+        found["kernels"] = tuple(kernel.to_dict() for kernel in self.kernels)
+        found["what_ifs"] = tuple(each._asdict() for each in self.what_ifs)
+        found["profile"], hidden = self.profile and self.profile.to_dict(), ("timeline", "ending", "limit_kind")
         own = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.name not in (*hidden, *found)}
         return own | {name: value for name, value in found.items() if value}
 
@@ -122,6 +139,7 @@ class Result(Tabular):
             + html_table(map(headline, self.kernels), "Its kernels")
             + html_table([time_shares(self)], "An average SM's time, us")
             + "".join(map(html_note, (self.limit, *self.notes)))
+            + (self.profile._repr_html_() if self.profile else "")
         )
 
 

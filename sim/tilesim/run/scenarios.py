@@ -20,6 +20,7 @@ from tilesim.run.caveats import caveats
 from tilesim.run.chain import Link, check_chain, simulate_chain
 from tilesim.run.simulate import check_recipe
 from tilesim.run.simulate import simulate as simulate_recipe
+from tilesim.run.what_if import with_what_ifs
 from tilesim.tables.scenario import Case, Scenario, kernels_of, read_scenario
 from tilesim.timing.recorder import Recording
 from tilesim.work.options import overlay, parse_options
@@ -75,13 +76,14 @@ def simulate(
     timeline: bool = False,
     roles: bool = False,
     sm: int | None = None,
+    what_if: bool = False,
     **parameters: Any,
 ) -> Result:
     """Times one kernel or sequence: the scenario's first case and scheduler, with `parameters` on top.
 
     `timeline` records every SM for `plot` and `write_trace`. `roles` adds what each role waits for, and `sm` adds
     that SM's slots, which takes `slot` detail. Raises `Violation` if the design hangs or loses, repeats or spoils a
-    tile, and `InputError` for bad input.
+    tile, and `InputError` for bad input. With `what_if`, further runs of one kernel test the limit that it names.
     """
     case = read_scenario(scenario).changed(parameters).cases[0]
     if parameters.get("scheduler") is not None and len(case.schedulers) != 1:
@@ -89,7 +91,10 @@ def simulate(
     links = _links(case, next(iter(case.schedulers), None))
     if case.kernels:
         check_chain(links)
-    return _time(case, links, _recording(timeline, roles, sm))
+    result = _time(case, links, _recording(timeline, roles, sm))
+    if not what_if or case.kernels:
+        return result
+    return with_what_ifs(result, links[0][1].gpu, lambda **changes: simulate(Scenario("", [case]), **changes).time_us)
 
 
 def chain(

@@ -8,11 +8,13 @@ from tilesim.gpus import Gpu
 from tilesim.gpus.description import FIGURES
 from tilesim.plotting.terminal import paragraph, say, show_records, show_table
 from tilesim.plotting.text import describe_problem, describe_settings, megabytes, microseconds, shared_config
+from tilesim.results.profile import Profile, WhatIf
 from tilesim.results.run import IDLE_CAUSES, Result, time_shares
 from tilesim.run.measured import MeasuredPair
 from tilesim.run.scenarios import Comparison
 
-BAR_WIDTH = 30
+BAR_WIDTH, CODE_WIDTH = 30, 70
+LEAST_SHARE = 0.01
 
 
 def _show_setup(console: Console, results: Sequence[Result]) -> None:
@@ -65,6 +67,50 @@ def show_result(console: Console, result: Result) -> None:
         paragraph(console, note, "dim")
     for warning in result.warnings:
         say(console, f"warning: {warning}", "yellow")
+    if len(result.what_ifs) > 1:
+        say(console)
+        show_records(console, list(map(_what_if_row, result.what_ifs)), left=(0, 3))
+    if result.profile:
+        say(console)
+        _show_profile(console, result.profile)
+
+
+def _what_if_row(found: WhatIf) -> dict[str, str]:
+    figures = {"us": microseconds(found.time_us), "gain": f"{round(found.gain_percent)}%"}
+    return {"what if it had": found.change, **figures, "": "" if found.is_remedy else "a bound"}
+
+
+def _show_profile(console: Console, profile: Profile) -> None:
+    rows = [
+        (
+            line.role,
+            line.place,
+            microseconds(line.time_us),
+            f"{line.share:.0%}",
+            line.waited_for,
+            line.code[:CODE_WIDTH],
+        )
+        for line in profile.lines
+        if line.share >= LEAST_SHARE
+    ]
+    show_table(console, ("role", "line", "us", "share", "spent on", "source"), rows, left=(0, 1, 4, 5))
+    paragraph(
+        console, f"Times are a CTA's, as means over {profile.ctas}. Lines under {LEAST_SHARE:.0%} are left out.", "dim"
+    )
+    for note in profile.notes:
+        say(console, note)
+
+
+def show_launches(console: Console, launches: Iterable[Result]) -> None:
+    """A line for each kernel."""
+    kernels: dict[str, list[Result]] = {}
+    for launch in launches:
+        kernels.setdefault(launch.scheduler, []).append(launch)
+    rows = [
+        (name, f"{len(own):,}", microseconds(sum(x.time_us for x in own)), min(x.verdict for x in own) or "not checked")
+        for name, own in kernels.items()
+    ]
+    show_table(console, ("kernel", "launches", "simulated us", "verdict"), rows, left=(0, 3))
 
 
 def show_comparison(console: Console, comparison: Comparison) -> None:

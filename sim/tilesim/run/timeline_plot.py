@@ -1,20 +1,23 @@
 """The timeline: what each SM's tensor core did, and one SM's slots and roles close up."""
 
+import re
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from tilesim.errors import InputError
+from tilesim.errors import InputError, unknown
 from tilesim.files import PathLike
 from tilesim.plotting.figures import finish_figure, label
 from tilesim.plotting.text import describe_problem, microseconds, shared_config
 from tilesim.results.run import IDLE_CAUSES, Result
-from tilesim.results.timeline import Timeline
+from tilesim.results.timeline import Span, Timeline
 
 # The Okabe-Ito palette, which readers with colour blindness can tell apart.
 COLOURS = {
@@ -28,6 +31,8 @@ COLOURS = {
     "held": "#33334d",
 }
 TRACK_COLOURS = {"load": COLOURS["loads"], "mma": COLOURS["mma"], "store": COLOURS["epilogue"], "role": "#c9c9d6"}
+GROUP_COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2)) if i not in (14, 15)]  # no greys
+TILE_START = "#10281f"
 MARKS = {
     "launch": ("cluster launch", "#222222", ">"),
     "steal": ("steal", "#0072b2", "d"),
@@ -37,20 +42,31 @@ MAX_PANELS = 32
 MAX_MARKS_ON_ROWS = 700
 COLUMNS = 1500  # about the plot's width in pixels: finer detail is merged
 ZOOM_STEPS = 40
-MAX_STRIPES = 32
 
 Window = tuple[float, float]
 Box = list[tuple[float, float]]
 
 
-def plot(results: Result | Sequence[Result], path: PathLike | None = None, *, window: Window | None = None) -> Figure:
+def plot(
+    results: Result | Sequence[Result],
+    path: PathLike | None = None,
+    *,
+    window: Window | None = None,
+    colour_by: str = "cause",
+) -> Figure:
     """Draws the timelines, between the two times of `window` in microseconds, and saves them if given a path.
 
-    Each result has a panel on a common time axis, and below it its close-up, if it recorded one.
+    Each result has a panel on a common time axis, and below it its close-up, if it recorded one. `colour_by` is the
+    "cause" of each SM's time, or the "group" of its tiles.
     """
     results = [results] if isinstance(results, Result) else results
     if not 0 < len(results) <= MAX_PANELS:
         raise InputError(f"a plot takes 1 to {MAX_PANELS} results, not {len(results)}")
+    if colour_by not in ("cause", "group"):
+        raise unknown("colouring", colour_by, ("cause", "group"))
+    groups = (colour_by == "group") * max(len(x.config.get("groups", ())) or x.config.get("batch", 0) for x in results)
+    if colour_by == "group" and groups < 2:
+        raise InputError("colouring by group needs a design's run with groups or a batch")
     panels = [
         (result, zoom) for result in results for zoom in (False, True)[: 1 + (result.recorded().zoom_sm is not None)]
     ]
@@ -63,29 +79,35 @@ def plot(results: Result | Sequence[Result], path: PathLike | None = None, *, wi
         if zoom:
             _draw_tracks(axes, result, window)
         else:
-            draw_sms(axes, result, whole)
+            draw_sms(axes, result, whole, bool(groups))
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     grid[-1].set_xlabel("simulated time (us)")
     figure.suptitle(label(describe_problem(shared_config(results))), fontsize=11)
-    add_legend(figure, results)
+    add_legend(figure, results, groups)
     return finish_figure(figure, path)
 
 
-def add_legend(figure: Figure, results: Sequence[Result]) -> None:
+def add_legend(figure: Figure, results: Sequence[Result], groups: int = 0) -> None:
     names = {"mma": "MMA", **IDLE_CAUSES}
     handles: list[Patch | Line2D] = [
         Patch(color=colour, label=names[kind])
         for kind, colour in COLOURS.items()
         if kind != "held" or any(result.idle_us["held"] for result in results)
     ]
+    if groups:
+        more = [", ..." * (i + len(GROUP_COLOURS) < groups) for i in range(groups)]
+        handles = [
+            Patch(color=c, label=f"{'group ' * (not i)}{i}{more[i]}") for i, c in enumerate(GROUP_COLOURS[:groups])
+        ]
+    handles.append(Line2D([], [], color=TILE_START, marker="|", linestyle="", markersize=8, label="tile start"))
     handles += [
         Line2D([], [], color=c, marker=m, linestyle="", markersize=5, label=name) for name, c, m in MARKS.values()
     ]
     figure.legend(
         handles=handles,
         loc="outside lower center",
-        ncols=len(handles),
+        ncols=min(len(handles), 13),
         frameon=False,
         fontsize=8,
         columnspacing=1,
@@ -98,26 +120,29 @@ def box(begin: float, end: float, row: float, height: float = 1.0) -> Box:
     return [(begin, top), (end, top), (end, bottom), (begin, bottom)]
 
 
-def _stripes(begin: float, end: float, busy: float, pixel: float) -> list[tuple[str, float, float]]:
-    """A mainloop's stalls, spread evenly over it in stripes that are wide enough to see."""
-    count = max(1, min(MAX_STRIPES, int((end - begin) * min(busy, 1 - busy) / (4 * pixel))))
-    width, pieces = (end - begin) / count, []
-    for left in (begin + i * width for i in range(count)):
-        pieces += [("mma", left, left + busy * width), ("loads", left + busy * width, left + width)]
-    return pieces
+def _group_of(span: Span) -> str:
+    found = re.search(r"group (\d+)", span.label)
+    return f"group {int(found[1]) % len(GROUP_COLOURS)}" if found else "group 0"
 
 
-def draw_sms(axes: Axes, result: Result, window: Window) -> None:
-    """Each colour's area is its share of the time."""
-    timeline = result.recorded()
-    runs: dict[str, list[list[float]]] = {kind: [] for kind in COLOURS}
+def draw_sms(axes: Axes, result: Result, window: Window, by_group: bool = False) -> None:
+    """Each colour's area is its share of the time. A tile begins at a dark line, and its stalls are drawn last."""
+    timeline, colours = result.recorded(), dict[str, Any](COLOURS)
+    if by_group:
+        colours = dict.fromkeys(COLOURS, COLOURS["tail"]) | {f"group {i}": c for i, c in enumerate(GROUP_COLOURS)}
+    runs: dict[str, list[list[float]]] = {kind: [] for kind in colours}
     last: dict[tuple[str, int], list[float]] = {}
     edges, pixel = [], (window[1] - window[0]) / COLUMNS
     for span in timeline.spans:
         begin, end = timeline.us(span.begin), timeline.us(span.end)
         pieces = [(span.kind, begin, end)]
         if span.kind == "mma":
-            pieces = _stripes(begin, end, span.busy / (span.end - span.begin), pixel)
+            stalls_from = timeline.us(span.begin + span.busy)
+            pieces = (
+                [(_group_of(span), begin, end)]
+                if by_group
+                else [("mma", begin, stalls_from), ("loads", stalls_from, end)]
+            )
             if end - begin > 6 * pixel:
                 edges.append([(begin, span.sm - 0.5), (begin, span.sm + 0.5)])
         for kind, start, stop in pieces:
@@ -127,13 +152,13 @@ def draw_sms(axes: Axes, result: Result, window: Window) -> None:
             elif stop > start:
                 runs[kind].append([start, stop, span.sm])
                 last[kind, span.sm] = runs[kind][-1]
-    axes.fill_between([0, timeline.launch_us], -0.5, timeline.num_sms - 0.5, color=COLOURS["launch"], linewidth=0)
-    for kind in reversed(COLOURS):
+    axes.fill_between([0, timeline.launch_us], -0.5, timeline.num_sms - 0.5, color=colours["launch"], linewidth=0)
+    for kind in reversed(colours):
         boxes = [box(*run) for run in runs[kind] if run[1] > window[0] and run[0] < window[1]]
         axes.add_collection(
-            PolyCollection(boxes, facecolors=COLOURS[kind], linewidths=0, antialiaseds=False, rasterized=True)
+            PolyCollection(boxes, facecolors=colours[kind], linewidths=0, antialiaseds=False, rasterized=True)
         )
-    axes.add_collection(LineCollection(edges, colors="white", linewidths=0.5, rasterized=True))
+    axes.add_collection(LineCollection(edges, colors=TILE_START, linewidths=0.8, rasterized=True))
     _draw_marks(axes, timeline, window)
 
     axes.set_xlim(*window)

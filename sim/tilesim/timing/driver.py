@@ -330,6 +330,7 @@ class TimingDriver(Engine):
             bf16_flops=totals.bf16_flops,
             mainloops=totals.mainloops,
             resumes=totals.resumes,
+            busy_by_sm=[account.busy * costs.speed for account, costs in zip(accounts, self.sm_costs, strict=True)],
             touched_bytes=totals.distinct_bytes,
             departures=Departures(
                 self.ended_at - self._triggered_at, [self.ended_at - at for at in self._vacated_at], self._waits_first

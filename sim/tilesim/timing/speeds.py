@@ -48,7 +48,7 @@ class SmCosts:
             cycles, latency = issue_costs(gpu, instructions)
             return cycles / speed, latency / speed
 
-        self.multiply, self.load, self.issue = multiply, load, issue
+        self.speed, self.multiply, self.load, self.issue = speed, multiply, load, issue
 
 
 def costs_by_sm(gpu: Gpu, spread: float) -> list[SmCosts]:

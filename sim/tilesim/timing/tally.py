@@ -10,7 +10,7 @@ from tilesim.results.run import Result, Summary
 from tilesim.results.timeline import Timeline
 from tilesim.timing.clock import idleness, loaded_clock_mhz
 from tilesim.timing.costs import Costs
-from tilesim.timing.limits import Load, describe_limit
+from tilesim.timing.limits import Load, describe_limit, is_uneven
 from tilesim.timing.sequence import ending_of
 from tilesim.work.options import Options
 
@@ -57,6 +57,7 @@ class Tally:
     resumes: int = 0
     touched_bytes: float = 0.0  # the distinct ones
     departures: Departures | None = None
+    busy_by_sm: list[float] = field(default_factory=list)  # as if all had one speed
 
     def launch_us(self, costs: Costs) -> float:
         return costs.launch_us + self.clears_workspace * costs.times_launch * costs.gpu.workspace_clear_us
@@ -101,7 +102,11 @@ def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, 
         l2_share=tally.l2_bytes / gpu.l2_bytes_per_cycle / clock_mhz / time_us,
         empty_tiles=tally.empty_ids * size + (space.num_work * size - space.num_tiles if space else 0),
         relaunches=max(0, tally.clusters_launched - seats * occupancy),
+        dram_bytes=tally.dram_bytes,
+        steals=tally.steals,
+        is_uneven=not space and is_uneven(tally.busy_by_sm, summary.num_work * size),
     )
+    limit = describe_limit(costs, summary, load)
     return Result(
         scheduler=summary.name,
         time_us=time_us,
@@ -111,7 +116,8 @@ def result_of(summary: Summary, launch: Launch, options: Options, tally: Tally, 
         tensor_utilisation=load.busy_us / time_us,
         tensor_busy_us=load.busy_us,
         idle_us=idle_us,
-        limit=describe_limit(costs, summary, load),
+        limit=limit.text,
+        limit_kind=limit.kind,
         waves=load.waves,
         tiles=space.num_tiles if space else tally.mainloops,
         empty_tiles=load.empty_tiles,

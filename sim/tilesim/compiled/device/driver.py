@@ -1,5 +1,6 @@
 """The driver that Triton launches kernels through while a simulated GPU is in use."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,23 +20,44 @@ from tilesim.machine.resources import KIB
 from tilesim.results.run import Result
 
 MAX_THREADS = 1024
+BUS_BITS = 5120  # scripts only multiply it by the memory's clock
+CUDA = torch.device("cuda", 0)
+
+
+class _Index(int):
+    """Device 0. Triton keeps compiled kernels by it, so as a key it differs from a real GPU and unlike ones."""
+
+    kind: object
+
+    def __hash__(self) -> int:
+        return hash(self.kind)
 
 
 class Device(Launcher):
     """Its `get_...` methods and `utils` are what Triton asks of a driver."""
 
-    def __init__(self, settings: Settings, report: Callable[[Result], object]) -> None:
+    def __init__(self, settings: Settings, report: Callable[[Result], object], is_cuda: bool = False) -> None:
         super().__init__(settings, report)
-        self.utils, self.launcher_cls = self, _Launcher
+        self.utils, self.launcher_cls, self.is_cuda = self, _Launcher, is_cuda
+        self._index = _Index(0)
+        self._index.kind = "tilesim", settings.gpu.arch, settings.gpu.smem_per_cta_kib
 
     @property
     def identity(self) -> str:
         """All that its times depend on, for whoever keeps them."""
         return f"{self.settings.gpu!r} {self.settings.options!r}"
 
-    def get_current_device(self) -> str:
-        """Triton keeps compiled kernels by this, so it must differ from a real GPU's and between unlike ones."""
-        return f"tilesim {self.settings.gpu.arch} {self.settings.gpu.smem_per_cta_kib}"
+    def get_current_device(self) -> int:
+        return self._index
+
+    def set_current_device(self, _: object) -> None:
+        """There is only one."""
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        """Triton's own `do_bench` flushes L2 with this, by `clear_cache`."""
+
+    def clear_cache(self, _: object) -> None:
+        self.stream.flush()
 
     def get_current_stream(self, _: object = None) -> int:
         return 0
@@ -47,7 +69,7 @@ class Device(Launcher):
         return self.capability
 
     def get_active_torch_device(self) -> torch.device:
-        return torch.device("cpu")
+        return CUDA if self.is_cuda else torch.device("cpu")
 
     def get_device_interface(self) -> Any:
         return torch.cuda
@@ -63,6 +85,8 @@ class Device(Launcher):
             "multiprocessor_count": self.num_sms,
             "warpSize": 32,
             "sm_clock_rate": round(gpu.boost_mhz * 1000),
+            "mem_clock_rate": round(gpu.dram_peak_tbps * 1e9 * 8 / 2 / BUS_BITS),
+            "mem_bus_width": BUS_BITS,
         }
 
     def load_binary(self, _name: str, cubin: bytes, *_: object) -> tuple[None, None, int, int, int]:
@@ -74,13 +98,16 @@ class Device(Launcher):
         settings = self.settings
         if metadata.target.arch // 10 != self.capability[0]:
             raise InputError(f"{metadata.name} was compiled for sm_{metadata.target.arch}, not {settings.gpu.name}")
+        if self.capture is not None:
+            self.capture.append(functools.partial(self.launch, source, metadata, grid, arguments))
+            return
         if settings.ptx:
             x, y, z = map(int, grid)
             if x * y * z:
                 self.run_ptx(*triton_ptx.launch_of(source, metadata, (x, y, z), arguments))
             return
         code = _code_of(source, metadata, settings.arithmetic, settings.schedules > 0)
-        memory, flat = HostTensors(), compiler.flatten_arguments(source, arguments)
+        memory, flat = HostTensors(), list(compiler.flatten_arguments(source, arguments))
         taken = [take(memory, *given) for given, take in zip(flat, code.parameters, strict=True)]
         call = Call(code, tuple(map(int, grid)), memory, taken, settings.gpu, settings.schedules > 0)
         if not call.clusters:
@@ -91,16 +118,49 @@ class Device(Launcher):
             notes.append("Arithmetic was off, so its float outputs were not written.")
         elif not settings.arithmetic:
             notes.append("Its own results steer it or are stored as integers, so arithmetic stayed on.")
-        self.run(call, notes, metadata.launch_pdl)
+        signature = (id(code), *(_signature(value, memory, code.sees_addresses) for _, value in flat))
+        variants = functools.partial(_variant, source, metadata)
+        self.run(call, notes, metadata.launch_pdl, None if code.prints else signature, variants)
 
 
-_CODES: dict[tuple[str, str, bool, bool], Translated] = {}
+def _signature(value: Any, memory: HostTensors, is_absolute: bool) -> object:
+    """What tells one argument from another, apart from its tensor's contents and its address."""
+    if hasattr(value, "block_shape"):
+        fields = {name: field for name, field in vars(value).items() if name != "base"}
+        return repr(fields), _signature(value.base, memory, is_absolute)
+    if not hasattr(value, "data_ptr"):
+        return repr(value)
+    places = enumerate(memory.allocations.values())
+    address = value.data_ptr()
+    return (
+        address
+        if is_absolute
+        else next(((i, address - x.start) for i, x in places if x.start <= address < x.end), None)
+    )
 
 
-def _code_of(source: Any, metadata: Any, arithmetic: bool, is_checked: bool) -> Translated:
-    key = metadata.hash, compiler.file_of(source), arithmetic, is_checked
+def _variant(source: Any, metadata: Any, without: str = "", **changes: int) -> Translated | None:
+    """The kernel for timing alone, `without` one cost, or compiled again with changed options."""
+    if changes and (
+        source.language.name == "GLUON" or not (metadata := compiler.compiled_again(source, metadata, changes))
+    ):
+        return None
+    return _code_of(source, metadata, False, False, without)
+
+
+def current_device() -> Device:
+    if not isinstance(device := compiler.current_driver(), Device):
+        raise InputError("this was made on a simulated GPU, and can run only inside simulated_gpu()")
+    return device
+
+
+_CODES: dict[tuple[str, str, bool, bool, str], Translated] = {}
+
+
+def _code_of(source: Any, metadata: Any, arithmetic: bool, is_checked: bool, without: str = "") -> Translated:
+    key = metadata.hash, compiler.file_of(source), arithmetic, is_checked, without
     if key not in _CODES:
-        _CODES[key] = translate(compiler.load(source, metadata), arithmetic, is_checked)
+        _CODES[key] = translate(compiler.load(source, metadata), arithmetic, is_checked, without)
     return _CODES[key]
 
 
@@ -114,9 +174,7 @@ class _Launcher:
         _stream, _function, _packed, launch_metadata, enter_hook, exit_hook, *arguments = rest
         if enter_hook:
             enter_hook(launch_metadata)
-        if not isinstance(device := compiler.current_driver(), Device):
-            raise InputError("this kernel was loaded on a simulated GPU, and can run only inside simulated_gpu()")
-        device.launch(self.source, self.metadata, (x, y, z), tuple(arguments))
+        current_device().launch(self.source, self.metadata, (x, y, z), tuple(arguments))
         if exit_hook:
             exit_hook(launch_metadata)
 

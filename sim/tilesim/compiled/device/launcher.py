@@ -2,12 +2,15 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from tilesim.compiled.device.stream import Stream
+from tilesim.compiled.device.repeats import Repeats, key_of
+from tilesim.compiled.device.stream import Effect, Stream, effect_of
+from tilesim.compiled.device.study import Study, Variants
 from tilesim.compiled.ptx.call import NOT_COMPUTED, call_of
 from tilesim.compiled.ptx.state import KernelLaunch
 from tilesim.compiled.ptx.syntax import Kernel
@@ -39,15 +42,21 @@ class Settings:
     budget: Budget
     dropped: frozenset[Assumption] = frozenset()
     ptx: bool = False
+    profile: bool = False
+    what_if: bool = False
 
 
 class Launcher:
-    """`report` gets each launch's result."""
+    """`report` gets each launch's result. While a graph is captured, launches only join its `capture`."""
 
     def __init__(self, settings: Settings, report: Callable[[Result], object]) -> None:
         self.settings, self.report, gpu = settings, report, settings.gpu
         self.capability = (10, 0) if gpu.is_blackwell else (9, 0)
-        self.stream = Stream(gpu)
+        self.stream, self._repeats = Stream(gpu), Repeats()
+        self.capture: list[Callable[[], object]] | None = None
+        self.is_in_trial, self.num_launches = False, 0
+        self.violations: list[Violation] = []
+        self._studied: set[str] = set()
         self.num_sms = min(gpu.num_sms, settings.options.num_sms or gpu.num_sms)
 
     def max_clusters(self, size: int) -> int:
@@ -55,22 +64,52 @@ class Launcher:
         return min(self.settings.gpu.max_clusters(size), self.num_sms // size)
 
     def run_ptx(self, kernel: Kernel, launch: KernelLaunch) -> None:
+        if self.capture is not None:
+            self.capture.append(functools.partial(self.run_ptx, kernel, launch))
+            return
         settings = self.settings
         call = call_of(kernel, launch, settings.gpu, settings.schedules > 0, settings.dropped)
-        timed = self.run(call, (NOT_COMPUTED, *launch.notes), launch.is_dependent)
-        for allocation, (low, high) in timed.run.uncomputed.items():
-            allocation.uncomputed = allocation.widened(low, high)
+        self.run(call, (NOT_COMPUTED, *launch.notes), launch.is_dependent)
 
-    def run(self, call: Call, own_notes: Sequence[str], is_dependent: bool) -> Timed:
-        settings = self.settings
+    def run(
+        self,
+        call: Call,
+        notes: Sequence[str],
+        is_dependent: bool,
+        signature: Hashable = None,
+        variants: Variants | None = None,
+    ) -> None:
+        """A launch with a `signature`, which stands for its code and arguments, is simulated only once."""
+        self.num_launches += 1
         self.stream.prepare(call, is_dependent)
+        needs_its_own_check = self.settings.schedules and (is_dependent or not call.code.arithmetic)
+        key = None if signature is None or needs_its_own_check else key_of(call, (signature, self.is_in_trial))
+        if not (effect := self._repeats.play(key, call)):
+            given = len(call.memory.allocations)
+            try:
+                effect = self._simulate(call, notes, variants)
+            except Violation as violation:
+                self.violations.append(violation)
+                raise
+            if key and len(call.memory.allocations) == given and effect.result.verdict != "incomplete":
+                self._repeats.keep(key, call, effect)
+        self.stream.record(call, effect)
+        self.report(effect.result)
+
+    def _simulate(self, call: Call, own_notes: Sequence[str], variants: Variants | None) -> Effect:
+        settings = self.settings
         with np.errstate(all="ignore"), allowing(settings.allowed) as warnings:
             timed, checked = self._time(call), None
             if settings.schedules:
                 check = Check(call, timed, settings.budget)
                 checked = check.run(settings.schedules, settings.seed, settings.full_outputs)
         result, found = timed.result, warnings.listed()
-        self.stream.record(call, timed)
+        if settings.profile or (settings.what_if and call.code.compiled.name not in self._studied):
+            self._studied.add(call.code.compiled.name)
+            with np.errstate(all="ignore"), allowing(settings.allowed):
+                result = Study(call, settings.options, variants).explain(result, settings.profile)
+        for allocation, (low, high) in timed.run.uncomputed.items():
+            allocation.uncomputed = allocation.widened(low, high)
         if call.dependence and (early := ", ".join(call.dependence.early)):
             own_notes = (*own_notes, f"With no wait it touches {early}, which the kernel before it must leave alone.")
         notes = (
@@ -83,8 +122,7 @@ class Launcher:
             assumptions = (*result.assumptions, *sorted(checked.assumptions - set(result.assumptions)))
             verdict = "pass" if checked.is_complete else "incomplete"
             result = dataclasses.replace(result, verdict=verdict, assumptions=assumptions)
-        self.report(dataclasses.replace(result, notes=notes, warnings=found))
-        return timed
+        return effect_of(call, timed, dataclasses.replace(result, notes=notes, warnings=found))
 
     def _time(self, call: Call) -> Timed:
         try:
@@ -102,15 +140,16 @@ class Launcher:
     @contextlib.contextmanager
     def trial(self) -> Iterator[list[Result]]:
         """Launches inside are only timed, after a flush of L2, and are listed apart."""
-        settings, report, stream = self.settings, self.report, self.stream
-        results: list[Result] = []
-        self.settings = dataclasses.replace(settings, arithmetic=False, schedules=0, recording=None)
-        self.report, self.stream = results.append, Stream(settings.gpu)
+        kept, results = (self.settings, self.report, self.stream, self.is_in_trial, self.capture), list[Result]()
+        self.settings = dataclasses.replace(
+            self.settings, arithmetic=False, schedules=0, recording=None, what_if=False, profile=False
+        )
+        self.report, self.stream, self.is_in_trial, self.capture = results.append, Stream(self.settings.gpu), True, None
         try:
             yield results
         finally:
-            self.settings, self.report, self.stream = settings, report, stream
-            stream.drain()
+            self.settings, self.report, self.stream, self.is_in_trial, self.capture = kept
+            self.stream.drain()
 
 
 def _notes(checked: Checked) -> Iterator[str]:

@@ -31,6 +31,10 @@ CONDITIONS = (
 DEFAULT_SCHEDULES = 6
 
 
+class NothingLaunched(UserWarning):
+    """A library may have taken another path than its kernel's."""
+
+
 @dataclass
 class SimulatedGpu:
     """`launches` has the result of each launch so far, and `num_sms` is what a kernel's host code is told."""
@@ -63,6 +67,11 @@ class SimulatedGpu:
         return tuple(warning for launch in self.launches for warning in launch.warnings)
 
     @property
+    def violations(self) -> list[Violation]:
+        """All that were raised, even if the script caught them."""
+        return self._launcher.violations
+
+    @property
     def verdict(self) -> str:
         """It is "incomplete" if any check ran out of time, otherwise "pass", or nothing if no launch was checked."""
         verdicts = {launch.verdict for launch in self.launches}
@@ -89,6 +98,8 @@ def simulated_gpu(
     drop: str | Iterable[str] = (),
     ptx: bool = False,
     triton: bool = True,
+    profile: bool = False,
+    what_if: bool = False,
     **conditions: Any,
 ) -> Iterator[SimulatedGpu]:
     """Inside, `kernel[grid](...)` on CPU tensors is compiled by Triton for that GPU, and is run and timed on the model.
@@ -97,6 +108,9 @@ def simulated_gpu(
     `Violation` if one goes wrong. `full_outputs` is a check under which a tensor that a launch writes only in part is a
     lost tile. Findings of the kinds in `allow` become warnings. Checks tell `progress` how far they are, and once they
     have taken `seconds` in all, they end as incomplete.
+
+    With `what_if`, further runs test the limit that each kernel's first result names. `profile` does so for every
+    launch, and adds the time of each source line.
 
     Without `arithmetic`, only what steers a kernel is computed. `timeline`, `roles` and `sm`
     record as in `simulate`. `patch_torch` puts "cuda" tensors on the CPU and makes `torch.cuda` describe this
@@ -128,7 +142,17 @@ def simulated_gpu(
 
     recording = Recording(sm, roles) if timeline or roles or sm is not None else None
     schedules, budget = schedules * (check or full_outputs), Budget(seconds or math.inf, progress)
-    checks = schedules, seed, kinds_named(allow), full_outputs, budget, Assumption.named(drop), ptx
+    checks = (
+        schedules,
+        seed,
+        kinds_named(allow),
+        full_outputs,
+        budget,
+        Assumption.named(drop),
+        ptx,
+        profile,
+        what_if,
+    )
     launcher = Launcher(Settings(description, options, arithmetic, recording, *checks), report)
     with _serving_python(launcher, patch_torch) if triton else contextlib.nullcontext(launcher) as device:
         handle = SimulatedGpu(description, device.num_sms)
@@ -138,6 +162,8 @@ def simulated_gpu(
         except Violation as violation:
             keep_own_frames(violation)
             raise
+    if not device.num_launches:
+        warnings.warn(NothingLaunched("no kernel was launched, so nothing was simulated or checked"), stacklevel=3)
 
 
 @contextlib.contextmanager
@@ -151,7 +177,7 @@ def _serving_python(launcher: "Launcher", patch_torch: bool) -> Iterator["Launch
     from tilesim.compiled.ttgir import compiler
 
     compiler.require_supported_release()
-    device = driver.Device(launcher.settings, launcher.report)
+    device = driver.Device(launcher.settings, launcher.report, patch_torch)
     patched = torch_cuda.standing_in_for_cuda(device) if patch_torch else contextlib.nullcontext()
     with compiler.active_driver(device), patched, cute_dsl.capturing(device):
         yield device

@@ -230,7 +230,7 @@ class Warp(Program):
                 run += ops
                 continue
             handler, self.site, *operands = effect
-            is_repeated = self.run.repeats and hasattr(handler, "is_repeatable")
+            is_repeated = self.chip.repeats and hasattr(handler, "is_repeatable")
             if run and not is_repeated:
                 yield from with_repeats(run)
                 run = []

@@ -98,7 +98,7 @@ class WordOp(CounterOp):
         counter = w.run.counters.setdefault(address, Counter(f"{allocation.name}[{idx}]"))
         super().__init__(counter, 0, relaxed=not (atomic.acquires or atomic.releases))
         self.atomic, self.allocation, self.idx, self.operands = atomic, allocation, idx, operands
-        self.cell = allocation.elements(dtype)[idx : idx + 1]
+        self.cell, allocation.is_read = allocation.elements(dtype)[idx : idx + 1], True
         self.stuck_at: int | None = None
         counter.value = int(self.cell[0])
         if atomic.orders and atomic.is_used:
@@ -218,6 +218,7 @@ def update_all(footprint: Footprint, update: Update, *operands: Array) -> Array:
     old = np.zeros(footprint.shape, footprint.dtype)
     for allocation, indices, where in footprint.pieces():
         allocation.will_write()
+        allocation.is_read = True
         elements, flat = allocation.elements(footprint.dtype), np.reshape(indices, -1)
         values = [np.reshape(operand[where], -1) for operand in operands]
         seen, waiting = np.empty(len(flat), footprint.dtype), np.arange(len(flat))

@@ -1,6 +1,6 @@
 """What a dependent launch may not touch before its wait: the bytes that unfinished kernels write, or read."""
 
-import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,25 +23,30 @@ def _bytes_of(elements: Array, footprint: Footprint) -> Array:
     return np.asarray(np.reshape(elements, (-1, 1)) * size + np.arange(size))
 
 
-class Unfinished:
-    """A kernel that may still be running. Its accesses become bytes only if the next one makes any before its wait."""
+Masks = dict[tuple[int, bool], Array]  # of bytes, by the index of an allocation and whether they are written
 
-    def __init__(self, name: str, accesses: list[Touched]) -> None:
-        self.name, self.accesses = name, accesses
 
-    @functools.cached_property
-    def _masks(self) -> dict[tuple[int, bool], Array]:
-        masks: dict[tuple[int, bool], Array] = {}
-        for footprint, writes in self.accesses:
-            for allocation, elements, _ in footprint.pieces():
-                if (key := (allocation.start, writes)) not in masks:
-                    masks[key] = np.zeros(len(allocation.bytes), np.bool_)
-                masks[key][_bytes_of(elements, footprint)] = True
-        return masks
+def masks_of(accesses: Iterable[Touched], allocations: Sequence[Allocation]) -> Masks:
+    masks: Masks = {}
+    for footprint, writes in accesses:
+        for allocation, elements, _ in footprint.pieces():
+            if (key := (allocations.index(allocation), writes)) not in masks:
+                masks[key] = np.zeros(len(allocation.bytes), np.bool_)
+            size, mask = footprint.dtype.itemsize, masks[key]
+            mask[: len(mask) // size * size].reshape(-1, size)[elements] = True
+    return masks
+
+
+class Unfinished(NamedTuple):
+    """A kernel that may still be running. `starts` has the indices of its allocations, by their addresses."""
+
+    name: str
+    starts: dict[int, int]
+    masks: Callable[[], Masks]
 
     def conflict(self, allocation: Allocation, places: Array, writes: bool) -> str:
         for its_writes in (True, False)[: 1 + writes]:
-            mask = self._masks.get((allocation.start, its_writes))
+            mask = self.masks().get((self.starts.get(allocation.start, -1), its_writes))
             if mask is not None and len(mask) == len(allocation.bytes) and mask[places].any():
                 return f"{'writes' if writes else 'reads'} {allocation.name}, which {self.name} " + (
                     "writes," if its_writes else "reads,"

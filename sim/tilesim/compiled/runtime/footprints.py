@@ -55,13 +55,14 @@ class Footprint:
         values = np.empty(self.shape, self.dtype)
         values[...] = self.fill
         for allocation, indices, where in self.pieces():
+            allocation.is_read = True
             values[where] = allocation.elements(self.dtype)[indices]
         return values
 
     def write(self, values: Any) -> None:
         values = spread(np.asarray(values, self.dtype), self.shape)
         for allocation, indices, where in self.pieces():
-            allocation.will_write()
+            allocation.will_store().view(f"i{self.dtype.itemsize}")[indices] = -1
             allocation.elements(self.dtype)[indices] = values[where]
 
 
@@ -245,10 +246,13 @@ class Window(Footprint):
         starts = (max(0, -at) for at in self.corner)
         return tuple(slice(start, start + extent) for start, extent in zip(starts, self.extents, strict=True))
 
-    def _array(self) -> Array:
+    def _array(self, marks: Array | None = None) -> Array:
         allocation = self.allocation
+        dtype, content = (
+            (self.dtype, allocation.bytes) if marks is None else (np.dtype(f"i{self.dtype.itemsize}"), marks)
+        )
         strides = [stride * (extent > 1) for stride, extent in zip(self.descriptor.strides, self.extents, strict=True)]
-        return np.ndarray(self.extents, self.dtype, allocation.bytes, self.address - allocation.start, strides)
+        return np.ndarray(self.extents, dtype, content, self.address - allocation.start, strides)
 
     def pieces(self) -> Iterator[Piece]:
         if self.nbytes:
@@ -260,6 +264,8 @@ class Window(Footprint):
         return [extent / size for extent, size in zip(self.extents, self.shape, strict=True)]
 
     def read(self) -> Array:
+        if self.nbytes:
+            self.allocation.is_read = True
         if self.extents == self.shape:
             values = self._array()
         else:
@@ -270,5 +276,5 @@ class Window(Footprint):
 
     def write(self, values: Any) -> None:
         if self.nbytes:
-            self.allocation.will_write()
+            self._array(self.allocation.will_store())[...] = -1
             self._array()[...] = values.reshape(self.shape)[self._inside()]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from tilesim.compiled.runtime.dependence import Dependence
 from tilesim.compiled.runtime.memo import Sharing
 from tilesim.compiled.runtime.memory import GlobalMemory
+from tilesim.compiled.runtime.profiler import Profiler
 from tilesim.compiled.runtime.regions import RegionMap
 from tilesim.compiled.runtime.shapes import Shape
 from tilesim.compiled.runtime.state import Run
@@ -18,6 +19,7 @@ from tilesim.gpus import Gpu
 from tilesim.machine.launch import ALL_RESIDENT, IN_ORDER, Assumption, Before, Launch, MmaShape, RoleSpec
 from tilesim.machine.resources import Resources, registers_of
 from tilesim.machine.state import Cta
+from tilesim.results.run import RingShape
 from tilesim.work.config import ClusterShape, check_cluster
 
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
@@ -65,6 +67,7 @@ class Code:
     assumes: frozenset[Assumption] = frozenset()
     sharers: int = 1  # those among them that share `main_mma`
     smem_start: int = 0  # the address of its shared memory
+    ring: RingShape | None = None
 
 
 class Call:
@@ -94,7 +97,8 @@ class Call:
         self.sizes = code.smem_start + compiled.smem_bytes, code.tmem_bytes
         self.region_map = RegionMap(*self.sizes) if is_checked else None
         self._sharing, self._has_run = Sharing(), False
-        self.decodes_garbage = False
+        self.decodes_garbage = self.is_reversed = False
+        self.profiler: Profiler | None = None
         self.before = Before()
         self.dependence: Dependence | None = None
         self.latest: Run | None = None
@@ -113,8 +117,17 @@ class Call:
         run = self.latest = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
         run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
         run.decodes_garbage, run.dependence = self.decodes_garbage, self.dependence
-        roles = [RoleSpec(*named, range(self.cluster.size)) for named in code.programs(run, self.arguments).items()]
-        return run, self.launch(roles)
+        run.is_reversed, programs = self.is_reversed, code.programs(run, self.arguments)
+        if self.profiler:
+            run.profiled, programs = self.profiler.clusters, self.profiler.following(programs)
+        return run, self.launch([RoleSpec(*named, range(self.cluster.size)) for named in programs.items()])
+
+    def again(self, code: Code, gpu: Gpu) -> "Call":
+        """The same call of other code or on another GPU, which is not checked and prints nothing."""
+        call = Call(code, self.grid, self.memory, self.arguments, gpu, False)
+        call.before, call.dependence, call._has_run = self.before, self.dependence, True
+        call.decodes_garbage = self.decodes_garbage
+        return call
 
     def launch(self, roles: Sequence[RoleSpec]) -> Launch:
         dot, nbytes = self.code.main_mma, sum(len(allocation.bytes) for allocation in self.memory.allocations.values())

@@ -8,6 +8,8 @@ from tilesim.compiled.runtime import unwritten
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.machine.violation import Violation
 
+WIDEST = 8  # bytes of an element
+
 
 class Extent(NamedTuple):
     """The part of a storage that one argument is. Its offset and strides are in bytes."""
@@ -21,6 +23,7 @@ class Extent(NamedTuple):
 class Allocation:
     """One tensor's storage. `initial` is a copy from before the launch first wrote to it.
 
+    `stored` has every bit set that plain stores have written, and it `is_read` once its contents may have mattered.
     `uncomputed` is the range of addresses within which earlier launches have stored data that was not computed.
     """
 
@@ -28,6 +31,8 @@ class Allocation:
         self.name, self.bytes, self.owner = name, content, owner
         self.start, self.end, self.uncomputed = start, start + len(content), (0, 0)
         self.initial: Array | None = None
+        self.stored: Array | None = None
+        self.is_read = False
         self.extents: list[Extent] = []
         self.unwritten_by_type: dict[np.dtype[Any], Array | None] = {}
 
@@ -45,6 +50,12 @@ class Allocation:
     def will_write(self) -> None:
         if self.initial is None:
             self.initial = self.bytes.copy()
+
+    def will_store(self) -> Array:
+        self.will_write()
+        if self.stored is None:
+            self.stored = np.zeros(-(-len(self.bytes) // WIDEST) * WIDEST, np.uint8)
+        return self.stored
 
     def elements(self, dtype: np.dtype[Any]) -> Array:
         return self.bytes[: len(self.bytes) // dtype.itemsize * dtype.itemsize].view(dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Container, Generator, Hashable
 from types import FrameType
 from typing import Any
 
@@ -19,6 +19,7 @@ from tilesim.compiled.runtime.records import RESULT
 from tilesim.compiled.runtime.shapes import Array, Shape
 from tilesim.compiled.runtime.tracker import AccessTracker
 from tilesim.compiled.runtime.views import OnChip, View
+from tilesim.machine.launch import Rows
 from tilesim.machine.machine import Machine
 from tilesim.machine.op import Op
 from tilesim.machine.sites import Site
@@ -34,13 +35,15 @@ WIDEST_FLAG = 8
 class Run:
     """One run of one launch. `tracker` is there if the launch is checked, and `prints` is on for one run of several.
 
-    With `repeats`, loops give their regular laps as a `Repeat`. With `decodes_garbage`, a failed cancel gives an id.
+    With `repeats`, loops give their regular laps as a `Repeat`, except in `profiled` clusters.
+    With `decodes_garbage`, a failed cancel gives an id. If it `is_reversed`, the last program is launched first.
     `last_writes` has who last stored or updated a single value, by its address. A checked launch's timed run keeps
     its `accesses` to global memory, for a dependent launch after it.
     """
 
-    prints = repeats = decodes_garbage = has_cancelled = has_probed = False
+    prints = repeats = is_reversed = decodes_garbage = has_cancelled = has_probed = False
     dependence: Dependence | None = None
+    profiled: Container[int] = ()
 
     def __init__(
         self, grid: Shape, memory: GlobalMemory, sizes: tuple[int, int], tracker: AccessTracker | None, sharing: Sharing
@@ -55,9 +58,11 @@ class Run:
         self.accesses: dict[Hashable, Touched] = {}
         self.uncomputed: dict[Allocation, tuple[int, int]] = {}  # where it has stored data that it did not compute
         self.assumptions: set[str] = set()
+        self.loads: dict[tuple[Site, ...], tuple[int, Rows]] = {}  # those to shared memory, by their lines
 
     def program_id(self, cluster_idx: int, axis: int) -> int:
-        x, y, _ = self.grid
+        x, y, z = self.grid
+        cluster_idx = x * y * z - 1 - cluster_idx if self.is_reversed else cluster_idx
         return (cluster_idx % x, cluster_idx // x % y, cluster_idx // (x * y))[axis]
 
     def assume(self, assumption: str) -> None:
@@ -116,7 +121,7 @@ class Chip:
     """A CTA's shared and tensor memory. `barriers` go by their offsets."""
 
     def __init__(self, run: Run, cta: Cta) -> None:
-        self.run, self.cta = run, cta
+        self.run, self.cta, self.repeats = run, cta, run.repeats and cta.cluster.idx not in run.profiled
         self.barriers = _LiveBarriers()
         self.cells: dict[Any, Any] = {}  # the checker's, for regions and for maps
         self.maps: dict[int, Descriptor] = {}  # those made on the device, by their places in scratch memory
@@ -134,7 +139,7 @@ class Chip:
         return self if rank == self.cta.rank else self.cta.peer(rank)[self.run.chips]
 
     def buffer(self, view: View) -> Buffer:
-        buffer: Buffer = (view.band_stage if self.run.repeats else view.stage).find(self.cta)
+        buffer: Buffer = (view.band_stage if self.repeats else view.stage).find(self.cta)
         return buffer
 
     def array(self, view: View) -> Array:
@@ -167,6 +172,7 @@ class Program:
     def __init__(self, run: Run, cta: Cta) -> None:
         self.run, self.chip, self.rank, self.memory = run, cta[run.chips], cta.rank, run.memory
         self.fetches: list[Lanes] = []  # loads into registers that nothing has used yet
+        self.fetched_at: list[tuple[Site, ...]] = []  # and their lines
         self.unawaited_stores = 0
         self.last_store: Op | None = None
         self.unpublished: list[Footprint] = []

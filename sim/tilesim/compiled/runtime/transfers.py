@@ -54,13 +54,16 @@ def load(w: Warps, access: Access, lanes: Lanes) -> Any:
     """The data is there at once. Its time is taken by a `Fetch` before its first use, so that loads overlap."""
     w.run.read(w.machine, w.role, lanes, access.owners)
     w.fetches.append(lanes)
+    w.fetched_at.append(access.sites)
     return access.result(w, lanes.read()) if access.moves else None
 
 
 def fetch(w: Program) -> Fetch:
     footprints, w.fetches = w.fetches, []
     boxes, rows = [lanes.box for lanes in footprints], [lanes.rows() for lanes in footprints]
-    return Fetch(boxes, rows, any(lanes.shape for lanes in footprints))
+    op = Fetch(boxes, rows, any(lanes.shape for lanes in footprints))
+    op.origins, w.fetched_at = dict.fromkeys(w.fetched_at, 1.0), []
+    return op
 
 
 def store(w: Warps, access: Access, pointers: Pointers, values: Any, mask: Any, everywhere: bool) -> Put:
@@ -82,6 +85,8 @@ class Inbound(BoxLoad):
         self.moves, bounds = access.moves or bool(w.run.tracker), None
         if footprint.nbytes < view.nbytes:  # the share of each axis that is in bounds, by its stride
             bounds = dict(zip(view.strides[::-1], footprint.shares()[::-1], strict=False))
+        if footprint.nbytes and access.sites not in w.run.loads:
+            w.run.loads[access.sites] = view.nbytes, rows
         super().__init__(w.chip.buffer(view), footprint.box, bounds, view.nbytes, rows, (w.rank,))
 
     def __repr__(self) -> str:

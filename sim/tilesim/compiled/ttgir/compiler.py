@@ -27,6 +27,7 @@ from tilesim.errors import InputError
 OLDEST = (3, 6)
 RELEASE = tuple(map(int, re.findall(r"\d+", triton.__version__)[:2]))
 _LIBRARY = os.path.dirname(triton.__file__) + os.sep
+_KEPT_OPTIONS = "num_warps", "num_ctas", "num_stages", "maxnreg", "enable_fp_fusion", "launch_pdl"
 _RENAMED = {"gpu.barrier": "ttg.barrier", "ttg.local_barrier": "ttg.barrier", "nvvm.barrier0": "ttg.barrier"}
 
 
@@ -37,6 +38,7 @@ class Compiled(Binary):
     module: Operation
     shares_barriers: bool  # whether CTAs that a barrier's layout does not tell apart share their leader's
     find_barriers: Callable[[], dict[int, Barriers]]  # by `Operation.line`; it takes as long as a compilation
+    stages: int
 
 
 def require_supported_release() -> None:
@@ -110,7 +112,18 @@ def load(source: Any, metadata: Any) -> Compiled:
         is_cooperative=metadata.launch_cooperative_grid,
         shares_barriers=OLDEST < RELEASE,
         find_barriers=barriers,
+        stages=metadata.num_stages,
     )
+
+
+def compiled_again(source: Any, metadata: Any, changes: dict[str, int]) -> Any:
+    """The metadata of the same kernel under other options, if Triton can compile that."""
+    backend = make_backend(metadata.target)
+    options = {name: getattr(metadata, name) for name in _KEPT_OPTIONS} | changes
+    try:
+        return triton.compile(source, metadata.target, vars(backend.parse_options(options))).metadata
+    except (RuntimeError, AssertionError, triton.errors.TritonError):
+        return None
 
 
 class _Reached(Exception):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from typing import Any
 
 from tilesim.compiled.ttgir import assembly
@@ -10,6 +11,7 @@ from tilesim.compiled.ttgir.ir import Block, Operation, Value, walk
 from tilesim.compiled.ttgir.writer import RULES, Writer
 from tilesim.machine.instructions import COPY_BYTES, Instructions, Issue, element_cost, multiply_instructions
 from tilesim.machine.launch import MmaShape
+from tilesim.machine.sites import Site
 
 _POINTER_LOADS = ("tt.load", "ttg.async_copy_global_to_local")
 _LOADS = (*_POINTER_LOADS, "ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather")
@@ -22,6 +24,7 @@ _FREE = re.compile(
 )
 FP4 = 4  # among the types of a scaled multiply, by Triton's numbers
 BY_A_CONSTANT = 2  # such a division is a multiplication and a shift
+HEAVY = 8  # about how many plain instructions any other is worth, to divide their time among lines
 SHUFFLES = 2 * 5  # and their additions, to reduce across a warp
 
 
@@ -55,19 +58,25 @@ def issues_in(out: Writer, block: Block) -> dict[Operation, Issue]:
     those of a whole run of loads before its first. One warp's scalar work alone is left out, as a design's is."""
     issues: dict[Operation, Issue] = {}
     counts, first_load, is_dear, is_epilogue = [0.0] * 4, None, False, False
+    origins: defaultdict[tuple[Site, ...], float] = defaultdict(float)
 
     def close(before: Operation) -> None:
         nonlocal counts, first_load, is_dear, is_epilogue
         if is_dear:
             issues[before] = Issue(Instructions(out.warps, *counts), is_epilogue)
+            issues[before].origins = dict(origins)
+        origins.clear()
         counts, first_load, is_dear, is_epilogue = [0.0] * 4, None, False, False
 
     for op in block.ops:
         out.op = op
         own, on_data = _count(out, op), _is_on_data(out, op)
+        if on_data and out.without == ("arithmetic" if block in out.mainloops.blocks else "epilogue"):
+            own = Instructions(out.warps)
         if first_load and (op.name in (*_WAITS, *_ORDERING) or op.regions or on_data or op is block.ops[-1]):
             close(first_load)
         counts = [total + count for total, count in zip(counts, own[1:], strict=True)]
+        origins[op.sites] += own.alu + HEAVY * (own.sfu + own.copies + own.barriers)
         is_dear |= bool(own.copies or own.barriers or (own.alu + own.sfu and (on_data or op.name == "tt.dot")))
         is_epilogue |= on_data
         if op.name in _LOADS:
@@ -96,27 +105,35 @@ def _is_on_data(out: Writer, op: Operation) -> bool:
 def _count(out: Writer, op: Operation) -> Instructions:
     warps = out.warps
     if op.name in DOTS:
-        return multiply_instructions(shape_of(out, op), out.compiled.spilled_bytes)
+        return multiply_instructions(shape_of(out, op), out.compiled.spilled_bytes * (out.without != "spills"))
     if op.name == "ttg.barrier":
         return Instructions(warps, barriers=warps > 1)
     if op.name == "ttng.warp_group_dot_wait":  # lowering lets several warpgroups meet after it
         return Instructions(warps, barriers=warps > 4 and not op.attributes.get("warpGroupLocal"))
     if op.name in _POINTER_LOADS and op.operands[0].type.shape:
-        address = op.operands[0]
-        widths = re.search(r"sizePerThread = \[([\d, ]+)\]", address.type.layout)
-        width = op.attributes.get("contiguity") or (max(map(int, widths[1].split(","))) if widths else 1)
-        element_bytes = (op.results[0] if op.name == "tt.load" else op.operands[1]).type.dtype.itemsize
-        return Instructions(warps, copies=math.ceil(_each(out, address) / min(width, COPY_BYTES // element_bytes)))
+        return Instructions(warps, copies=math.ceil(_each(out, op.operands[0]) / _vector(op)[0]))
     if _FREE.search(op.name):
         return Instructions(warps)
-    if not _is_on_data(
-        out, op
-    ):  # slots, pointers and waits are in the cost of the copy or the multiply that they serve
+    if not _is_on_data(out, op):  # slots, pointers and waits are in the cost of the copy or multiply that they serve
         return Instructions(warps, sum(_cost_of(op)) * op.name.startswith(("arith.", "math.")))
     each = max(_each(out, value) for value in (*op.results, *op.operands) if value.type.kind == "tensor")
     inner = [_cost_of(child) for region in op.regions for child in walk(region) if child.results] or [_cost_of(op)]
     alu, sfu = (each * sum(counts) for counts in zip(*inner, strict=True))
     return Instructions(warps, alu + SHUFFLES * (op.name in ("tt.reduce", "tt.scan")), sfu)
+
+
+def _vector(load: Operation) -> tuple[int, int]:
+    """The elements that a thread loads at once, and their bytes."""
+    widths = re.search(r"sizePerThread = \[([\d, ]+)\]", load.operands[0].type.layout)
+    width = load.attributes.get("contiguity") or (max(map(int, widths[1].split(","))) if widths else 1)
+    element_bytes = (load.results[0] if load.name == "tt.load" else load.operands[1]).type.dtype.itemsize
+    return min(width, COPY_BYTES // element_bytes), min(width * element_bytes, COPY_BYTES)
+
+
+def narrowest_load(out: Writer, blocks: list[Block]) -> int:
+    """In bytes, among the loads of which each thread has enough for a whole vector."""
+    loads = (op for block in blocks for op in block.ops if op.name in _POINTER_LOADS and op.operands[0].type.shape)
+    return min((_vector(op)[1] for op in loads if _each(out, op.operands[0]) >= COPY_BYTES), default=COPY_BYTES)
 
 
 def _each(out: Writer, value: Value) -> int:

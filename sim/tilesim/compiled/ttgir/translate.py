@@ -20,13 +20,16 @@ from tilesim.compiled.ttgir import assembly, boundary, rules
 from tilesim.compiled.ttgir.compiler import Compiled
 from tilesim.compiled.ttgir.expressions import expression_of, packed
 from tilesim.compiled.ttgir.flow import ATOMICS, DOTS, Flow, Loop, loops_of
-from tilesim.compiled.ttgir.instructions import issues_in
+from tilesim.compiled.ttgir.instructions import issues_in, narrowest_load, shape_of
 from tilesim.compiled.ttgir.ir import Block, Operation, Region, Value, walk
 from tilesim.compiled.ttgir.lookahead import summarise
 from tilesim.compiled.ttgir.lowering import Barriers
 from tilesim.compiled.ttgir.naming import partitions_of, role_names, workers_of
 from tilesim.compiled.ttgir.writer import REPEATABLE, RULES, Writer
+from tilesim.machine.instructions import Instructions
+from tilesim.machine.launch import MmaShape
 from tilesim.machine.sites import TRANSLATED
+from tilesim.results.run import RingShape
 
 __all__ = ["rules", "translate"]
 
@@ -36,15 +39,22 @@ _RETURNS = ("tt.return", "ttg.warp_yield", "ttg.warp_return", *(f"{name}.return"
 
 @dataclass(frozen=True)
 class Translated(Code):
-    """Each of `parameters` turns an argument into what the kernel takes."""
+    """Each of `parameters` turns an argument into what the kernel takes. It `sees_addresses` as integers."""
 
     parameters: Sequence[Callable[[HostTensors, str, Any], Any]] = ()
+    sees_addresses: bool = False
+    prints: bool = False
 
 
-def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) -> Translated:
-    """Raises `InputError` with the op's name and line for anything that is not modelled, reachable or not."""
+def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False, without: str = "") -> Translated:
+    """Raises `InputError` with the op's name and line for anything that is not modelled, reachable or not.
+
+    For an experiment, it is `without` the time of its "spills", its mainloops' "arithmetic" or "unpipelined" loads, or
+    the arithmetic of its "epilogue".
+    """
     flow = Flow(compiled.module, _has_effect)
     out = _Translator(compiled, flow, arithmetic or flow.steers_by_data(), is_checked)
+    out.without = without
     try:
         for name, function in flow.functions.items():
             out.op = function
@@ -67,7 +77,22 @@ def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False) ->
         reads_clock=bool(out.timings),
         multipliers=max(1, sum(any(op.name in DOTS for op in walk(region)) for region in partitions_of(flow))),
         compared=flow.compared_constants(),
+        ring=_ring_of(out),
+        sees_addresses=any(flow.named(name) for name in ("tt.ptr_to_int", "tt.int_to_ptr")),
+        prints=bool(flow.named("tt.print")),
     )
+
+
+def _ring_of(out: "_Translator") -> RingShape | None:
+    """But for its loads, which a run shows."""
+    loops, compiled = out.mainloops, out.compiled
+    if not loops.dots:
+        return None
+    issues = [each for block in loops.first for each in out.issues[block]]
+    summed = Instructions(issues[0].warps, *map(sum, list(zip(*issues, strict=True))[1:])) if issues else None
+    stages, mmas = loops.slots if compiled.is_gluon else compiled.stages, [out.shapes[dot] for dot in loops.dots]
+    faults = loops.unpipelined_sites, compiled.spilled_bytes, narrowest_load(out, loops.first)
+    return RingShape(stages, (), summed, (), mmas, *faults)
 
 
 def _has_effect(op: Operation) -> bool:
@@ -86,6 +111,8 @@ class _Translator(Writer):
         self.functions = {name: f"f{i}" for i, name in enumerate(flow.functions)}
         self.crew = Crew(max((len(workers_of(op)) for op in flow.named("ttg.warp_specialize")), default=0))
         self.fetching: set[Value] = set()
+        self.issues: dict[Block, list[Instructions]] = {}
+        self.shapes: dict[Operation, MmaShape] = {}
         self.on_arrays = self.is_staging = False
         self.innermost: dict[int, tuple[int, list[Block]]] = {}  # by the line left for its summary
         self.polls.update(flow.named("tt.atomic_poll"))
@@ -131,17 +158,20 @@ class _Translator(Writer):
     def summarise_loops(self) -> None:
         for place, (first, blocks) in self.innermost.items():
             if summary := summarise(self, blocks):
-                self.source[place] += f"if at == {first} and w.run.repeats and {summary}"
+                self.source[place] += f"if at == {first} and w.chip.repeats and {summary}"
 
     def _ops(self, block: Block, region: Region) -> None:
         start, issues = len(self.source), {} if self.on_arrays else issues_in(self, block)
+        self.issues[block] = [issue.instructions for issue in issues.values()]
+        self.shapes |= {op: shape_of(self, op) for op in block.ops if op.name in DOTS}
         for op in block.ops:
             self.op = op
             self.repeats_unless(op.regions or (_has_effect(op) and op.name not in REPEATABLE))
             if self.fetching and (op is block.ops[-1] or op.regions or self._needs_fetch(op)):
                 self.fetching.clear()
                 self.is_staging = False
-                self.line(f"if w.fetches: yield {self.call(transfers.fetch, 'w')}")
+                waits = self.without != "unpipelined" or block not in self.mainloops.blocks
+                self.line(f"if w.fetches: {'yield ' * waits}{self.call(transfers.fetch, 'w')}")
             if op in issues:
                 self.line(f"yield {self.bind(issues[op])}")
             self._require_awaited(op)

@@ -16,6 +16,7 @@ from tilesim.compiled.ttgir.flow import REGISTER_DOTS, Flow, data_of, is_bulk
 from tilesim.compiled.ttgir.ir import Block, Operation, Value
 from tilesim.compiled.ttgir.irtypes import Type, split_of
 from tilesim.compiled.ttgir.layouts import EVERY_WARP, owners_of
+from tilesim.compiled.ttgir.mainloops import Mainloops
 from tilesim.compiled.ttgir.naming import buffer_names
 from tilesim.machine.sites import Site
 
@@ -52,6 +53,7 @@ class Writer:
         self.unrepeatable: set[Operation] = set()
 
         self.needed = flow.needed(arithmetic)
+        self.mainloops, self.without = Mainloops(flow), ""
         self.undefined = flow.derived_from(flow.named("ttng.clc_get_program_id"))
         self.sums = flow.derived_from(flow.named(*REGISTER_DOTS))
         self.data = flow.derived_from(flow.named("tt.load", "ttg.local_load", "ttng.tmem_load", *REGISTER_DOTS))

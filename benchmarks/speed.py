@@ -20,6 +20,7 @@ import tilesim
 GEMM = {"gpu": "h100", "shape": "8192x8192x8192", "tile": "128x256x64"}
 SCHEDULERS = "per-tile,static,atomic,split-k,stream-k,clc,clc-exit,clc-drain"
 PADDED = Path(__file__).parents[1] / "scenarios/padded-grid.toml"
+MODEL = PADDED.with_name("models") / "deepseek-v3.json"
 SHORT_RUN_REPEATS = 5
 
 
@@ -55,6 +56,9 @@ RUNS = {
     "8192^3, h100, static, on SimPy": simulation(1, engine="simpy"),
     "padded grid, eight schedulers": lambda: cpu_seconds(lambda: tilesim.compare(PADDED, scheduler=SCHEDULERS)),
     "the same with its plot": lambda: cpu_seconds(plot_padded),
+    "a DeepSeek-V3 layer, twice": lambda: cpu_seconds(
+        lambda: tilesim.layer(MODEL, (1024, 32768), expert_parallel=8, jobs=1)
+    ),
 }
 
 

@@ -71,5 +71,15 @@ def test_a_profile(cook):
     assert after < before / 2
 
 
+@pytest.mark.long
+def test_a_layer(cook):
+    assert cook(6)[0].count("block_m=") == 9
+
+
+def test_fusion_and_dependent_launch(cook):
+    unfused, fused, early = map(float, re.findall(r"static +(\d+\.\d\d) ", cook(7)[0]))
+    assert (round(100 * (1 - fused / unfused)), round(100 * (1 - early / fused))) == (9, 5)
+
+
 def test_every_recipe_is_tested():
-    assert len(RECIPES) == 5
+    assert len(RECIPES) == 7

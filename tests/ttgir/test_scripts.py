@@ -12,6 +12,7 @@ import triton.testing
 
 import tilesim
 from tilesim.compiled.device import launcher
+from ttgir.kernels import slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:no kernel was launched")
 
@@ -168,3 +169,17 @@ def test_a_suite_runs_under_the_checker_with_no_edit(tmp_path):
     assert all(
         text in summary for text in ("  fill\n", "::test_racy_with_a_fallback:\nrace", "  test_theirs.py::test_idle")
     )
+
+
+def test_an_autotuner_stops_a_configuration_that_has_lost_and_still_picks_the_fastest():
+    tiles = [(128, 128, 64), (32, 32, 32), (128, 64, 64)]
+    configs = [triton.Config(dict(zip(("BM", "BN", "BK"), tile, strict=True))) for tile in tiles]
+    tuned, shape = triton.autotune(configs, key=[])(slow.gemm), (1536, 1408, 256)
+    a, b, c = (torch.zeros(1536, width).half() for width in (256, 256, 1408))
+    with tilesim.simulated_gpu(arithmetic=False) as gpu:
+        tuned[lambda meta: (1536 // meta["BM"] * 1408 // meta["BN"],)](a, b, c, torch.zeros(1), *shape, 256, FAULT="")
+        for tile in tiles:
+            slow.run(shape, tile=tile)
+    whole, seen = [each.time_us for each in gpu.launches[1:]], [1000 * tuned.configs_timings[x][0] for x in configs]
+    assert tuned.best_config is configs[whole.index(min(whole))]
+    assert seen == pytest.approx(whole, rel=0.25)

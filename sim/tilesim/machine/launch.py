@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -145,6 +146,8 @@ class Launch:
     inputs: Sequence[str] = ()
     before: Before = Before()  # noqa: RUF009
     is_dependent: bool = False
+    deadline_us: float = math.inf  # of its own time, after which a timed run launches no more clusters
+    is_uniform: bool = False  # whether all its clusters are known to take the same branches
 
     @property
     def gpu(self) -> Gpu:

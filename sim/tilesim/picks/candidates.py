@@ -187,6 +187,7 @@ def _plan(
     a_bytes, b_bytes = (m * k * inputs, k * groups * problem.n * weights)[turn]
     workers = np.minimum(catalogue.workers[idx], work)
     pieces, (longest, other) = np.ceil(work / workers), (tiles_m[-1], tiles_n)[turn]
+    stored = np.where(sliced, DTYPES["fp32"].bits / 8, problem.out_element_bytes)
     return Plan(
         **own,
         groups=groups,
@@ -197,7 +198,8 @@ def _plan(
         tiles=counts @ tiles_m * tiles_n * slices,
         a_bytes=a_bytes,
         b_bytes=b_bytes,
-        out_bytes=m * problem.n * np.where(sliced, DTYPES["fp32"].bits / 8, problem.out_element_bytes),
+        out_bytes=m * problem.n * stored,
+        tile_out_bytes=np.minimum(height, sizes[-1]) * np.minimum(width, problem.n) * stored,
         accumulates=problem.accumulate & ~sliced,
         summed_bytes=np.where(sliced, float(asked.out_bytes * (1 + asked.accumulate)), float(problem.summed_bytes)),
         is_unfused=~sliced,

@@ -17,6 +17,8 @@ def never_measured(recipe: Recipe) -> list[str]:
     differences = {
         options.dtype: options.dtype not in ("bf16", "fp16"),
         "groups": bool(options.groups),
+        "a fused epilogue": options.epilogue_op != "none",
+        "gathered rows": options.gather,
         "held SMs": bool(options.busy_sms),
         recipe.scheduler_name: built_in_name(recipe.scheduler) not in schedulers,
         f"the {recipe.pipeline_name} pipeline": pipeline is None or (pipeline == "triton" and not has_triton_table),

@@ -13,6 +13,7 @@ from tilesim.timing.costs import Costs, busy_dram_share
 from tilesim.work.options import Options
 
 NO_SEAT = -1
+COLD_START = 0.9  # what later waves are taken to need of the time of the first, which miss L2 more
 
 
 def seats_left(gpu: Gpu, size: int, options: Options) -> int:
@@ -89,10 +90,18 @@ class Dispatcher:
             if self.wanted and not self.residents[seat]:
                 self._hold_seat(seat)
                 self._start_other_kernel()
+        if self.queue.left and self._misses_deadline():
+            self.queue.left = 0
         if self.queue.left:
             self.chip.at(self.chip.now + self.gpu.cta_gap_cycles, self._free, (self.grid, seat))
         elif not self.grid.machine.clusters:
             self._end()
+
+    def _misses_deadline(self) -> bool:
+        """Clusters that are alike go on at about the same pace, which counts those that still run as done."""
+        launch = self.grid.launch
+        ahead = launch.is_uniform * COLD_START * launch.grid / (launch.grid - self.queue.left)
+        return self.chip.now * max(1.0, ahead) > launch.deadline_us * (self.options.clock_mhz or self.gpu.boost_mhz)
 
     def _take_next(self) -> None:
         self.grid = self._later.popleft()

@@ -39,6 +39,8 @@ class Device(Launcher):
     def __init__(self, settings: Settings, report: Callable[[Result], object], is_cuda: bool = False) -> None:
         super().__init__(settings, report)
         self.utils, self.launcher_cls, self.is_cuda = self, _Launcher, is_cuda
+        self.is_tuning, self._best_us = False, dict[object, float]()
+        self._tuned: object = None
         self._index = _Index(0)
         self._index.kind = "tilesim", settings.gpu.arch, settings.gpu.smem_per_cta_kib
 
@@ -75,7 +77,7 @@ class Device(Launcher):
         return torch.cuda
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        return benchmark
+        return functools.partial(benchmark, is_tuning=True)
 
     def get_device_properties(self, _: object = None) -> dict[str, int]:
         gpu = self.settings.gpu
@@ -93,6 +95,19 @@ class Device(Launcher):
         """With no module, Triton has nothing to unload later through whichever driver is active then."""
         registers, stack_bytes = compiler.resources_of(cubin)
         return None, None, registers, stack_bytes // 4, MAX_THREADS
+
+    def time_us(self, function: Callable[[], object], is_tuning: bool) -> float:
+        """Of one call's launches. An autotuner's stops once it has lost to the best so far, and is extrapolated."""
+        was_tuning, self.is_tuning, self._tuned = self.is_tuning, is_tuning, None
+        try:
+            with self.trial() as results:
+                function()
+        finally:
+            self.is_tuning = was_tuning
+        time_us = sum(each.time_us * (each.grid / (each.clusters_launched + each.steals)) for each in results)
+        if is_tuning and len(results) == 1:
+            self._best_us[self._tuned] = min(time_us, self._best_us.get(self._tuned, math.inf))
+        return time_us if results else math.nan
 
     def launch(self, source: Any, metadata: Any, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
         settings = self.settings
@@ -119,6 +134,11 @@ class Device(Launcher):
         elif not settings.arithmetic:
             notes.append("Its own results steer it or are stored as integers, so arithmetic stayed on.")
         signature = (id(code), *(_signature(value, memory, code.sees_addresses) for _, value in flat))
+        if not self.is_tuning:
+            self._best_us.clear()
+        elif not code.spins:
+            self._tuned = metadata.name, signature[1:]
+            call.deadline_us = self._best_us.get(self._tuned, math.inf)
         variants = functools.partial(_variant, source, metadata)
         self.run(call, notes, metadata.launch_pdl, None if code.prints else signature, variants)
 
@@ -180,15 +200,17 @@ class _Launcher:
 
 
 def benchmark(
-    function: Callable[[], object], *rest: Any, quantiles: Sequence[float] | None = None, **named: Any
+    function: Callable[[], object],
+    *rest: Any,
+    quantiles: Sequence[float] | None = None,
+    is_tuning: bool = False,
+    **named: Any,
 ) -> Any:
     """Stands in for `do_bench`: the simulated milliseconds of one call's Triton launches, or NaN if it makes none."""
     device = compiler.current_driver()
     if not isinstance(device, Device):  # an autotuner keeps its benchmarker
         return triton.testing.do_bench(function, *rest, quantiles=quantiles, **named)
-    with device.trial() as results:
-        function()
-    ms = sum(result.time_us for result in results) / 1000 if results else math.nan
+    ms = device.time_us(function, is_tuning) / 1000
     if quantiles is not None and len(quantiles) > 1:
         return [ms] * len(quantiles)
     return [ms] if named.get("return_mode") == "all" else ms

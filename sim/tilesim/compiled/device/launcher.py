@@ -91,7 +91,7 @@ class Launcher:
             except Violation as violation:
                 self.violations.append(violation)
                 raise
-            if key and len(call.memory.allocations) == given and effect.result.verdict != "incomplete":
+            if key and len(call.memory.allocations) == given and _is_whole(effect.result):
                 self._repeats.keep(key, call, effect)
         self.stream.record(call, effect)
         self.report(effect.result)
@@ -150,6 +150,10 @@ class Launcher:
         finally:
             self.settings, self.report, self.stream, self.is_in_trial, self.capture = kept
             self.stream.drain()
+
+
+def _is_whole(result: Result) -> bool:
+    return result.verdict != "incomplete" and result.clusters_launched + result.steals == result.grid
 
 
 def _notes(checked: Checked) -> Iterator[str]:

@@ -46,6 +46,9 @@ class Stream(contextlib.nullcontext[None]):
     def __init__(self, *_: object, **__: object) -> None:
         super().__init__()
 
+    def is_capturing(self) -> bool:
+        return current_device().capture is not None
+
     def record_event(self, event: Event | None = None) -> Event:
         (event := event or Event()).record()
         return event

@@ -120,6 +120,10 @@ class Lanes(Footprint):
             where = active & ~inside
 
     def rows(self) -> Rows:
+        known, key = self.pointers.offsets.rows, (self.shape, self.dtype.itemsize)
+        return known.get(key) or known.setdefault(key, self._rows())
+
+    def _rows(self) -> Rows:
         """Judged by the first step along each axis. Elements that lie apart share a line as far as they fit in one."""
         size, offsets = self.dtype.itemsize, self.pointers.offsets
         if self.box.span <= size * math.prod(self.shape):  # it has no gaps, in whatever order

@@ -12,12 +12,14 @@ from tilesim.compiled.runtime.memory import Allocation, Extent, GlobalMemory
 from tilesim.compiled.runtime.shapes import Array
 from tilesim.errors import InputError
 
+_WRAPPED_AS = "base", "storage", "data"  # by Triton's `reinterpret`, and by the tensors of `triton_kernels`
+
 
 class HostTensors(GlobalMemory):
     def register(self, name: str, tensor: Any, shape: Sequence[int] = (), strides: Sequence[int] = ()) -> Allocation:
         """A descriptor has a `shape` and `strides` of its own."""
-        while not isinstance(tensor, torch.Tensor) and hasattr(tensor, "base"):  # Triton's `reinterpret`
-            tensor = tensor.base
+        while not isinstance(tensor, torch.Tensor) and (held := [x for x in _WRAPPED_AS if hasattr(tensor, x)]):
+            tensor = getattr(tensor, held[0])
         if not isinstance(tensor, torch.Tensor):
             raise InputError(f"argument {name} is a {type(tensor).__name__}; the simulated GPU takes CPU tensors")
         if tensor.device.type != "cpu":

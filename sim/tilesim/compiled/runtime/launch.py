@@ -68,6 +68,7 @@ class Code:
     sharers: int = 1  # those among them that share `main_mma`
     smem_start: int = 0  # the address of its shared memory
     ring: RingShape | None = None
+    is_uniform: bool = False  # as in a `Launch`
 
 
 class Call:
@@ -99,7 +100,7 @@ class Call:
         self._sharing, self._has_run = Sharing(), False
         self.decodes_garbage = self.is_reversed = False
         self.profiler: Profiler | None = None
-        self.before = Before()
+        self.before, self.deadline_us = Before(), math.inf
         self.dependence: Dependence | None = None
         self.latest: Run | None = None
 
@@ -132,5 +133,7 @@ class Call:
     def launch(self, roles: Sequence[RoleSpec]) -> Launch:
         dot, nbytes = self.code.main_mma, sum(len(allocation.bytes) for allocation in self.memory.allocations.values())
         shape = self.clusters, self.cluster, self.resources, self.assumptions, dot.shape if dot else None
-        launch = Launch(roles, *shape, {"C": nbytes}, has_workspace=self.code.spins)
-        return dataclasses.replace(launch, before=self.before, is_dependent=bool(self.dependence))
+        launch = Launch(roles, *shape, {"C": nbytes}, has_workspace=self.code.spins, is_uniform=self.code.is_uniform)
+        return dataclasses.replace(
+            launch, before=self.before, is_dependent=bool(self.dependence), deadline_us=self.deadline_us
+        )

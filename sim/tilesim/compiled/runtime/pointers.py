@@ -9,15 +9,20 @@ import numpy as np
 
 from tilesim.compiled.runtime.memory import Allocation
 from tilesim.compiled.runtime.shapes import Array
+from tilesim.machine.launch import Rows
 
 
 class Offsets:
-    """Byte offsets as a sum of terms, such as one for rows and one for columns. None is outside `low` to `high`."""
+    """Byte offsets as a sum of terms, such as one for rows and one for columns. None is outside `low` to `high`.
 
-    __slots__ = ("high", "low", "terms")
+    `rows` keeps what footprints have made of them.
+    """
+
+    __slots__ = ("high", "low", "rows", "terms")
 
     def __init__(self, terms: list[Array]) -> None:
         self.terms = terms
+        self.rows: dict[object, Rows] = {}
         self.low, self.high = sum(int(term.min()) for term in terms), sum(int(term.max()) for term in terms)
 
     def first_steps(self) -> dict[int, int]:

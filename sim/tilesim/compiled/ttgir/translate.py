@@ -65,6 +65,7 @@ def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False, wi
     exec(compile("\n".join(out.source), f"{TRANSLATED}{compiled.name}>", "exec"), out.namespace)
     kernel: Any = out.namespace[out.functions[compiled.name]]
     parameters = flow.functions[compiled.name].regions[0][0].arguments
+    own = flow.derived_from([op for op in flow.ops if op.name == "tt.get_program_id" or _has_effect(op)])
     main = max(out.dots, key=lambda dot: math.prod(dot.shape[:3]), default=None)
     return Translated(
         compiled=compiled,
@@ -78,6 +79,7 @@ def translate(compiled: Compiled, arithmetic: bool, is_checked: bool = False, wi
         multipliers=max(1, sum(any(op.name in DOTS for op in walk(region)) for region in partitions_of(flow))),
         compared=flow.compared_constants(),
         ring=_ring_of(out),
+        is_uniform=not any(op.operands[0] in own for op in flow.named("cf.cond_br")),
         sees_addresses=any(flow.named(name) for name in ("tt.ptr_to_int", "tt.int_to_ptr")),
         prints=bool(flow.named("tt.print")),
     )

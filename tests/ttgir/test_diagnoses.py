@@ -61,6 +61,12 @@ def test_an_experiment_supports_it(name):
         assert result.what_ifs[0].time_us < 0.95 * result.time_us
 
 
+def test_a_small_persistent_grid_is_not_taken_for_a_last_wave():
+    with tilesim.simulated_gpu("h100", arithmetic=False) as gpu:
+        hopper.static(*operands((1024, 1024, 64)))
+    assert "its grid has only" in gpu.launches[0].limit
+
+
 def test_a_remedy_takes_the_time_that_its_experiment_gave():
     tried = {each.change: each.time_us for each in launched("two stages", what_if=True).what_ifs}
     with tilesim.simulated_gpu("h100", arithmetic=False) as gpu:

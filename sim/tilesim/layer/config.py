@@ -22,7 +22,7 @@ def _named(*names: str, default: Any = 0) -> Any:
 class Model(BaseModel):
     """Under `transformers`' own names. A size of 0 is a part that the model lacks."""
 
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), str_strip_whitespace=True, str_to_lower=True)
 
     model_type: str = ""
     hidden_size: Size

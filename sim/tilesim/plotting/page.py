@@ -18,7 +18,7 @@ STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1300px; margin: 2em auto; padding: 0 1em; color: #1a1a1a }
 h1 { font-size: 1.4em; overflow-wrap: anywhere }
 h2 { font-size: 1.15em; margin-top: 2em; border-bottom: 1px solid #ccc }
-p { margin: 0.4em 0; overflow-wrap: anywhere }
+p { margin: 0.4em 0; white-space: pre-wrap; overflow-wrap: anywhere }
 pre { background: #f4f4f4; padding: 0.7em; white-space: pre-wrap; overflow-wrap: anywhere }
 img { max-width: 100%; margin: 1em 0 }
 div { overflow-x: auto }

@@ -122,7 +122,7 @@ def show_comparison(console: Console, comparison: Comparison) -> None:
         say(console)
         for result in comparison:
             paragraph(console, f"{result.name}: {result.limit}")
-        if caveats := [caveat for result in comparison for caveat in result.caveats]:
+        if caveats := dict.fromkeys(caveat for result in comparison for caveat in result.caveats):
             say(console)
             for caveat in caveats:
                 paragraph(console, caveat, "yellow")

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -32,6 +33,7 @@ COLOURS = {
 }
 TRACK_COLOURS = {"load": COLOURS["loads"], "mma": COLOURS["mma"], "store": COLOURS["epilogue"], "role": "#c9c9d6"}
 GROUP_COLOURS = [colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2)) if i not in (14, 15)]  # no greys
+SHADES, PALEST = 20, 0.9
 TILE_START = "#10281f"
 MARKS = {
     "launch": ("cluster launch", "#222222", ">"),
@@ -95,6 +97,7 @@ def add_legend(figure: Figure, results: Sequence[Result], groups: int = 0) -> No
         for kind, colour in COLOURS.items()
         if kind != "held" or any(result.idle_us["held"] for result in results)
     ]
+    handles.insert(1, Patch(color=_shade(0.5), label="MMA, half stalled"))
     if groups:
         more = [", ..." * (i + len(GROUP_COLOURS) < groups) for i in range(groups)]
         handles = [
@@ -107,7 +110,7 @@ def add_legend(figure: Figure, results: Sequence[Result], groups: int = 0) -> No
     figure.legend(
         handles=handles,
         loc="outside lower center",
-        ncols=min(len(handles), 13),
+        ncols=min(len(handles), 14),
         frameon=False,
         fontsize=8,
         columnspacing=1,
@@ -120,38 +123,40 @@ def box(begin: float, end: float, row: float, height: float = 1.0) -> Box:
     return [(begin, top), (end, top), (end, bottom), (begin, bottom)]
 
 
+def _shade(stalls: float) -> Any:
+    """Paler with more stalls."""
+    return tuple(own + (1 - own) * stalls * PALEST for own in to_rgb(COLOURS["mma"]))
+
+
 def _group_of(span: Span) -> str:
     found = re.search(r"group (\d+)", span.label)
     return f"group {int(found[1]) % len(GROUP_COLOURS)}" if found else "group 0"
 
 
 def draw_sms(axes: Axes, result: Result, window: Window, by_group: bool = False) -> None:
-    """Each colour's area is its share of the time. A tile begins at a dark line, and its stalls are drawn last."""
-    timeline, colours = result.recorded(), dict[str, Any](COLOURS)
+    """A tile is one block that begins at a dark line. Its shade shows how much of it is stalls."""
+    timeline, colours = (
+        result.recorded(),
+        dict[str, Any](COLOURS) | {f"stalls {i}": _shade(i / SHADES) for i in range(SHADES + 1)},
+    )
     if by_group:
         colours = dict.fromkeys(COLOURS, COLOURS["tail"]) | {f"group {i}": c for i, c in enumerate(GROUP_COLOURS)}
     runs: dict[str, list[list[float]]] = {kind: [] for kind in colours}
     last: dict[tuple[str, int], list[float]] = {}
     edges, pixel = [], (window[1] - window[0]) / COLUMNS
     for span in timeline.spans:
-        begin, end = timeline.us(span.begin), timeline.us(span.end)
-        pieces = [(span.kind, begin, end)]
+        kind, begin, end = span.kind, timeline.us(span.begin), timeline.us(span.end)
         if span.kind == "mma":
-            stalls_from = timeline.us(span.begin + span.busy)
-            pieces = (
-                [(_group_of(span), begin, end)]
-                if by_group
-                else [("mma", begin, stalls_from), ("loads", stalls_from, end)]
-            )
+            stalls = round(SHADES * (1 - span.busy / (span.end - span.begin)))
+            kind = _group_of(span) if by_group else f"stalls {stalls}"
             if end - begin > 6 * pixel:
                 edges.append([(begin, span.sm - 0.5), (begin, span.sm + 0.5)])
-        for kind, start, stop in pieces:
-            run = last.get((kind, span.sm))
-            if run and 0 <= start - run[1] + 1e-9 < 1e-6:
-                run[1] = stop
-            elif stop > start:
-                runs[kind].append([start, stop, span.sm])
-                last[kind, span.sm] = runs[kind][-1]
+        run = last.get((kind, span.sm))
+        if run and 0 <= begin - run[1] + 1e-9 < 1e-6:
+            run[1] = end
+        elif end > begin:
+            runs[kind].append([begin, end, span.sm])
+            last[kind, span.sm] = runs[kind][-1]
     axes.fill_between([0, timeline.launch_us], -0.5, timeline.num_sms - 0.5, color=colours["launch"], linewidth=0)
     for kind in reversed(colours):
         boxes = [box(*run) for run in runs[kind] if run[1] > window[0] and run[0] < window[1]]

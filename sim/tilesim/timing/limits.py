@@ -179,6 +179,8 @@ def _why_tail(costs: Costs, summary: Summary, load: Load) -> Limit:
         return Limit("stranded", f"clusters of {size} strand {stranded} of the {gpu.num_sms} SMs")
     if summary.max_workers and (options.num_sms or 0) < gpu.num_sms and load.waves >= 1:
         return Limit("waves", f"the grid is capped at {options.num_sms} SMs, and takes {load.waves:.2f} waves")
+    if load.waves >= 1 and costs.launch.grid * size < (1 - MINOR_SHARE) * (gpu.num_sms - stranded):
+        return Limit("waves", f"its grid has only {costs.launch.grid * size} CTAs, for {gpu.num_sms} SMs")
     if len(set(space.k_steps)) > 1 if space else load.is_uneven:
         return Limit("uneven", "the tiles differ in length, and some SMs end long after the rest")
     is_unexplained = load.idle_us["tail"] / load.time_us > 1 - load.waves / max(1, math.ceil(load.waves)) + MINOR_SHARE

@@ -8,6 +8,10 @@ OLDEST_TRITON := 3.6.0
 OLDEST := $(VENV)/triton-$(OLDEST_TRITON)
 TORCH := 2.13.0
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+ON_OLDEST := $(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(PYTEST)
+# The tests that depend most on Triton's release.
+BY_RELEASE := $(patsubst %,tests/ttgir/test_%.py,device inline_ptx memories ops results warps) \
+	$(patsubst %,tests/tilegemm/test_%.py,fused variants) tests/tilegemm/bench/test_probes.py
 CORE_SOURCES := setup.py $(wildcard sim/tilesim/timing/core/*.[ch])
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Werror
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-wrapv -O1
@@ -38,6 +42,7 @@ test: lint test-triton test-sanitized
 
 test-long: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(PYTEST) -m long
+	$(ON_OLDEST) tests/ttgir tests/tilegemm/test_*.py
 
 test-cutlass: $(VENV)/.core-built $(addprefix $(THEIRS)/,dsl-4.6.0 dsl-4.9.1 cutlass-4.2.0.0) \
 		$(addprefix $(THEIRS)/quack-,0.6.0 0.6.1 0.6.2 0.6.5)
@@ -45,8 +50,7 @@ test-cutlass: $(VENV)/.core-built $(addprefix $(THEIRS)/,dsl-4.6.0 dsl-4.9.1 cut
 
 test-triton: $(VENV)/.kernel-installed $(VENV)/.core-built
 	$(ONE_THREAD) $(PYTEST) tests/ttgir tests/tilegemm
-	$(ONE_THREAD) PYTHONPATH=$(abspath $(OLDEST)) $(PYTEST) tests/ttgir tests/tilegemm/test_*.py \
-		tests/tilegemm/bench/test_probes.py
+	$(ON_OLDEST) $(BY_RELEASE)
 
 # Python is not built with the sanitizers, so their library has to be loaded first. It frees little at its exit.
 test-sanitized: $(VENV)/.kernel-installed

@@ -170,13 +170,13 @@ def check_results(variant, examples, schedules):
 
 
 def times_us(variant, case, **conditions):
-    """The kernel's simulated time, and its twin's."""
+    """The kernel's simulated time, with torch's kernel that clears a counter, and its twin's."""
     operands = case.unfilled()
     with tilesim.simulated_gpu(variant.gpu, arithmetic=False, **conditions) as gpu:
         planned = tilegemm.plan(*operands, **variant.fields)
         multiply(*operands, config=planned)
     twin = tilesim.simulate(gpu=variant.gpu, **case.twin(), **planned.columns(), detail="slot", **conditions)
-    return gpu.launches[0].time_us, twin.time_us
+    return gpu.launches[0].time_us + bool(planned.clears_counter) * gpu.description.workspace_clear_us, twin.time_us
 
 
 def traced_order(trace):

@@ -6,18 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilegemm import launch, ops, tuning
+from tilegemm import launch, ops, tuning, unfused
 from tilegemm.config import Config, encode
 from tilegemm.errors import GemmError
-from tilegemm.problem import Problem, problem_of, require_tensors
+from tilegemm.problem import NO_EXTRAS, Extras, Problem, problem_of, require_tensors
 from tilegemm.records import Trace, read_trace
 from tilegemm.target import current_target, on_device
 
 
 def matmul(a: Tensor, b: Tensor, *, config: Config | None = None, out: Tensor | None = None, **fields: Any) -> Tensor:
-    """`a [m, k] @ b [k, n]`, in bf16 or fp16 with sums in fp32. `fields` are those of `Config`, and override it."""
+    """`a [m, k] @ b [k, n]`, or a batch of those, with sums in fp32.
+
+    `fields` are those of `Config`, which they override, and these: `bias [n]` is added to each row. With `swiglu`,
+    columns 2j and 2j + 1 give `silu(first) * second`. `rows` picks the rows of `a`. fp8 operands have fp32
+    `a_scales [m, k / 128]` and `b_scales [k / 128, n / 128]`. `out_dtype` may be float32.
+    """
     require_tensors(a=a, b=b)
-    return _multiply(a, b, None, _encode(config, fields), out, False)
+    return _multiply(a, b, None, config, fields, out, False)
 
 
 def grouped_matmul(
@@ -34,9 +39,10 @@ def grouped_matmul(
 
     With `b [groups, k, n]`, groups are rows of `a [m, k]` and of the output `[m, n]`. Rows from the last end on are not
     written, unless `zero_unused` is set. With `b [k, n]`, groups lie along k and the output is `[groups, m, n]`.
+    Groups of rows take what `matmul` does, with a `bias` and `b_scales` for each group.
     """
     require_tensors(a=a, b=b, offsets=offsets)
-    return _multiply(a, b, offsets, _encode(config, fields), out, zero_unused)
+    return _multiply(a, b, offsets, config, fields, out, zero_unused)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,28 +55,51 @@ def _encode(config: Config | None, fields: dict[str, Any]) -> str:
     return _text_of(config) if is_kept else encode(config, fields)
 
 
-def _multiply(a: Tensor, b: Tensor, offsets: Tensor | None, config: str, out: Tensor | None, zeroes: bool) -> Tensor:
+def _take_extras(fields: dict[str, Any]) -> Extras:
+    given = {name: fields.pop(name) for name in Extras._fields if name in fields} if fields else {}
+    require_tensors(**{name: given[name] for name in Extras._fields[:4] if given.get(name) is not None})
+    if not isinstance(given.get("swiglu", False), bool):
+        raise GemmError(f"swiglu = {given['swiglu']!r}: should be True or False")
+    return Extras(**given) if given else NO_EXTRAS
+
+
+def _multiply(
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor | None,
+    asked: Config | None,
+    fields: dict[str, Any],
+    out: Tensor | None,
+    zeroes: bool,
+) -> Tensor:
+    extras, config = _take_extras(fields), _encode(asked, fields)
+    more, bias = () if extras is NO_EXTRAS else extras, extras.bias
+    records = torch.is_grad_enabled() and (
+        a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)
+    )
+    if out is None and more and records:
+        return unfused.multiply(a, b, offsets, config, extras)
     if out is None:
-        return ops.matmul(a, b, offsets, config, zeroes)
+        return ops.matmul(a, b, offsets, config, zeroes, *more)
     require_tensors(out=out)
-    if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or out.requires_grad):
+    if records or (torch.is_grad_enabled() and out.requires_grad):
         raise GemmError("a call with out has no gradient, and one of its tensors requires one")
     if zeroes:
         raise GemmError("zero_unused is for a new output; with out, the unused rows stay as they are")
-    ops.matmul_into(out, a, b, offsets, config)
+    ops.matmul_into(out, a, b, offsets, config, *more)
     return out
 
 
-def _problem(a: Tensor, b: Tensor, offsets: Tensor | None) -> Problem:
+def _problem(a: Tensor, b: Tensor, offsets: Tensor | None, extras: Extras) -> Problem:
     require_tensors(a=a, b=b, **({} if offsets is None else {"offsets": offsets}))
-    return problem_of(a, b, offsets)
+    return problem_of(a, b, offsets, extras)
 
 
 def plan(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Config:
     """The configuration that a call would run, with every default filled in. It compiles and launches nothing."""
-    problem = _problem(a, b, offsets)
+    problem = _problem(a, b, offsets, extras := _take_extras(fields))
     with on_device(a.device):
-        return launch.launcher_for(problem, a, b, None, encode(config, fields)).plan.config
+        return launch.launcher_for(problem, a, b, None, encode(config, fields), extras=extras).plan.config
 
 
 def autotune(
@@ -88,18 +117,18 @@ def autotune(
     """
     if not isinstance(candidates, int) or candidates < 1:
         raise GemmError(f"candidates = {candidates!r}: should be a whole number from 1")
-    problem = _problem(a, b, offsets)
+    problem = _problem(a, b, offsets, extras := _take_extras(fields))
     with on_device(a.device):
-        return tuning.fastest(problem, a.detach(), b.detach(), offsets, encode(config, fields), candidates)
+        return tuning.fastest(problem, a.detach(), b.detach(), offsets, extras, encode(config, fields), candidates)
 
 
 def trace(a: Tensor, b: Tensor, offsets: Tensor | None = None, config: Config | None = None, **fields: Any) -> Trace:
     """Runs the instrumented build, waits for it, and gives the output with where and when each tile ran."""
-    problem = _problem(a, b, offsets)
+    problem = _problem(a, b, offsets, extras := _take_extras(fields))
     with on_device(a.device):
-        launcher = launch.launcher_for(problem, a, b, None, encode(config, fields), traces=True)
-        out, rows = a.new_empty(problem.out_shape), launcher.new_records(a)
-        launcher(a.detach(), b.detach(), out, offsets, rows)
+        launcher = launch.launcher_for(problem, a, b, None, encode(config, fields), True, extras)
+        out, rows = problem.new_out(a), launcher.new_records(a)
+        launcher(a.detach(), b.detach(), out, offsets, rows, extras)
     return read_trace(out, launcher.plan.config, rows, problem, offsets)
 
 

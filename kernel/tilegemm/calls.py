@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tilegemm import launch
 from tilegemm.errors import GemmError
-from tilegemm.problem import check_out, problem_of, span_bytes
+from tilegemm.problem import NO_EXTRAS, Extras, Problem, check_out, problem_of, span_bytes
 from tilegemm.target import active_driver, on_device
 
 MAX_KNOWN = 4096
@@ -26,20 +26,24 @@ def _form(tensor: Tensor | None) -> object:
     return tensor is not None and (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.data_ptr() % 16)
 
 
-def multiply(a: Tensor, b: Tensor, offsets: Tensor | None, out: Tensor | None, config: str) -> Tensor:
+def multiply(
+    a: Tensor, b: Tensor, offsets: Tensor | None, out: Tensor | None, config: str, extras: Extras = NO_EXTRAS
+) -> Tensor:
     with on_device(a.device):
-        key = _form(a), _form(b), _form(offsets), _form(out), config, active_driver()
-        launcher, spans = _known.get(key) or _prepare(key, a, b, offsets, out, config)
+        more = extras is not NO_EXTRAS and (*map(_form, extras[:4]), *extras[4:])
+        key = _form(a), _form(b), _form(offsets), _form(out), config, more, active_driver()
+        launcher, spans = _known.get(key) or _prepare(key, problem_of(a, b, offsets, extras), a, b, out, config, extras)
         if out is None:
-            out = a.new_empty(launcher.out_shape)
+            out = a.new_empty(launcher.out_shape, dtype=launcher.problem.fusion.out_dtype)
         else:
             _check_apart(a, b, out, spans)
-        launcher(a, b, out, offsets, None)
+        launcher(a, b, out, offsets, None, extras)
     return out
 
 
-def _prepare(key: object, a: Tensor, b: Tensor, offsets: Tensor | None, out: Tensor | None, config: str) -> _Known:
-    problem = problem_of(a, b, offsets)
+def _prepare(
+    key: object, problem: Problem, a: Tensor, b: Tensor, out: Tensor | None, config: str, extras: Extras
+) -> _Known:
     if out is not None:
         check_out(out, problem, a)
         if out.numel() and any(size > 1 and not stride for size, stride in zip(out.shape, out.stride(), strict=True)):
@@ -47,7 +51,7 @@ def _prepare(key: object, a: Tensor, b: Tensor, offsets: Tensor | None, out: Ten
     if len(_known) >= MAX_KNOWN:
         _known.clear()
     spans = span_bytes(a), span_bytes(b), 0 if out is None else span_bytes(out)
-    known = _known[key] = _Known(launch.launcher_for(problem, a, b, out, config), spans)
+    known = _known[key] = _Known(launch.launcher_for(problem, a, b, out, config, extras=extras), spans)
     return known
 
 

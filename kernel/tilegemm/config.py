@@ -3,6 +3,7 @@
 import difflib
 import functools
 import operator
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ STEALING = ("clc", "clc-exit", "clc-drain")
 CUTTING = ("split-k", "stream-k")
 SCHEDULERS = ("per-tile", "static", "atomic", *CUTTING, *STEALING)
 
+USERS: dict[str, Any] = {}  # their Gluon functions, by the names that stand for them in a configuration
 _WORDS = {
     "scheduler": SCHEDULERS,
     "pipeline": ("cooperative", "ping-pong", "tmem", "plain"),
@@ -21,7 +23,7 @@ _WORDS = {
     "reduction": ("parallel",),
 }
 _EXTENTS = {"tile": "128x256x64", "cluster": "2x1"}
-_FLAGS = ("pair_mma", "clc_throttle", "swap_ab")
+_FLAGS = ("pair_mma", "clc_throttle", "swap_ab", "loads_offsets", "clears_counter")
 _LIMITS = {
     "stages": 32,
     "acc_stages": 16,
@@ -38,7 +40,10 @@ FIELDS = (*_WORDS, *_EXTENTS, *_FLAGS, *_LIMITS)
 
 @dataclass(frozen=True)
 class Config:
-    """What is left out gets a default for the shape, and `plan` shows it. `tile` and `cluster` may also be text."""
+    """What is left out gets a default for the shape, and `plan` shows it. `tile` and `cluster` may also be text.
+
+    `scheduler` may be a Gluon function, as `tilegemm.scheduling` describes.
+    """
 
     scheduler: str | None = None
     tile: tuple[int, int, int] | None = None
@@ -59,6 +64,8 @@ class Config:
     swap_ab: bool | None = None
     reduction: str | None = None
     mma_n: int | None = None
+    loads_offsets: bool | None = None
+    clears_counter: bool | None = None
 
     def __post_init__(self) -> None:
         for name in FIELDS:
@@ -87,7 +94,20 @@ def _is_count(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool) and value >= 1
 
 
+def _registered(function: Any) -> str:
+    """A name that changes with its source."""
+    if not getattr(function, "is_gluon", bool)() or len(function.arg_names) != 4:
+        raise GemmError(
+            f"scheduler = {function!r}: should be a name, or a @gluon.jit function of (space, queue, shares, V)"
+        )
+    name = f"{re.sub('[^A-Za-z0-9]', '-', function.__name__)}-{function.cache_key[:8]}"
+    USERS.setdefault(name, function)
+    return name
+
+
 def _checked(name: str, value: Any) -> Any:
+    if name == "scheduler" and (callable(value) or (isinstance(value, str) and value in USERS)):
+        return _registered(value) if callable(value) else value
     if name in _WORDS:
         word = value.lower().replace("_", "-") if isinstance(value, str) else value
         if word not in _WORDS[name]:

@@ -78,13 +78,16 @@ def _both(x: float, y: float) -> float:
 
 def time_us(table: Table, problem: Problem, choice: Choice, workers: int) -> float:
     """Groups are taken to fill their capacity, each with a last tile row that is half empty."""
-    (axis, groups, m, n, k), (kernel, scheduler, splits), rates = problem, choice, table.rates
+    (axis, groups, m, n, k, fusion), (kernel, scheduler, splits), rates = problem, choice, table.rates
+    if fusion.is_scaled:  # it moves and multiplies as a 16-bit GEMM of half the depth does
+        k, kernel = ceil_div(k, 2), kernel._replace(tile=(*kernel.tile[:2], kernel.tile[2] // 2))
+    k *= groups if axis == "b" else 1
     (tile_m, tile_n, tile_k), ctas, workers = kernel.tile, kernel.ctas, max(workers, splits)
     (height, width), elements = sides_of(kernel.tile, ctas, kernel.swaps), tile_m * tile_n
     rows, columns = ceil_div(m, height), ceil_div(n, width)
     if axis == "m":
         rows = max(min(m, groups), rows + groups // 2)
-    outputs, weights = groups if axis == "k" else 1, min(m, groups) if axis == "m" else 1
+    outputs, weights = problem.outputs, min(m, groups) if axis == "m" else 1
     tiles, steps = rows * columns * outputs, ceil_div(ceil_div(k, outputs), tile_k)
     fill, loaded = m * n / (rows * height * columns * width), 2 * tile_k * (m / rows + n / columns)
 

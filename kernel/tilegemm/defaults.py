@@ -1,12 +1,13 @@
 """A good kernel, scheduler and tile order for a shape, within what was asked for."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from tilegemm import cost
 from tilegemm.config import Config
 from tilegemm.cost import Choice, Kernel
 from tilegemm.grid import grid_of, sides_of
-from tilegemm.problem import Problem, ceil_div
+from tilegemm.problem import SCALE_BLOCK, Problem, ceil_div
 from tilegemm.target import Target
 
 MAX_SPLITS = 16
@@ -21,7 +22,10 @@ def workers_of(target: Target, asked: Config, ctas: int) -> int:
 
 def plain_choice(problem: Problem, target: Target, asked: Config) -> Choice:
     side = 128 if ceil_div(problem.m, 128) * ceil_div(problem.n, 128) >= target.num_sms else 64
-    return Choice(Kernel("plain", asked.tile or (16 if problem.m <= 16 else side, side, 32), 1, False), "per-tile")
+    tile = 16 if problem.m <= 16 else side, side, 32
+    if problem.fusion.is_scaled or problem.fusion.gathers:
+        tile = 16 if problem.m <= 16 * problem.groups else 64, 64, SCALE_BLOCK
+    return Choice(Kernel("plain", asked.tile or tile, 1, False), "per-tile")
 
 
 def kernels(problem: Problem, target: Target, asked: Config, ctas: int | None) -> list[Kernel]:
@@ -29,10 +33,12 @@ def kernels(problem: Problem, target: Target, asked: Config, ctas: int | None) -
     sizes = (ctas,) if ctas else (2, 1) if workers_of(target, asked, 2) >= (asked.splits or 1) else (1,)
     if asked.tile:
         return [Kernel(asked.pipeline or target.pipeline, asked.tile, size, bool(asked.swap_ab)) for size in sizes]
-    # Swapping would change what a raster means, and a grouped kernel that swaps has no simulated twin.
-    swaps = (
-        (asked.swap_ab,) if asked.swap_ab is not None else (False,) if problem.axis or asked.raster else (False, True)
-    )
+    if problem.fusion.is_scaled:
+        sides = itertools.product((128,) if target.pipeline == "tmem" else (128, 64), (128, 64, 32))
+        return [Kernel(asked.pipeline or target.pipeline, (m, n, SCALE_BLOCK), 1, False) for m, n in sides]
+    # Swapping would change what a raster means, and the rates of groups that swap have not been fitted.
+    keeps_order = problem.axis in ("m", "k") or asked.raster or problem.fusion.swiglu
+    swaps = (asked.swap_ab,) if asked.swap_ab is not None else (False,) if keeps_order else (False, True)
     pipelines = (asked.pipeline,) if asked.pipeline else (target.pipeline, *["ping-pong"] * (not asked.cuts))
     listed = [
         each for each in cost.table_for(target.pipeline).factors if each.ctas in sizes and each.pipeline in pipelines
@@ -64,7 +70,7 @@ def _choices(problem: Problem, target: Target, asked: Config, kernel: Kernel) ->
     if not asked.scheduler and kernel.pipeline != "ping-pong" and problem.axis != "m":
         # How full the last wave of groups is, only the device knows.
         yield from (Choice(kernel, "split-k", count) for count in splits)
-        if not problem.axis and grid.num_ids % workers and steps > cost.MIN_K_STEPS:
+        if problem.axis != "k" and grid.num_ids % workers and steps > cost.MIN_K_STEPS:
             yield Choice(kernel, "stream-k")
 
 
@@ -77,7 +83,7 @@ def _whole_tiles(problem: Problem, target: Target, asked: Config, waves: float) 
         return "static"
     if not asked.num_sms and not target.why_not("clc"):
         return "clc"
-    return "atomic" if problem.axis else "static"
+    return "atomic" if problem.axis == "k" else "static"
 
 
 def tile_order(problem: Problem, kernel: Kernel, workers: int, asked: Config) -> tuple[str, int]:
@@ -87,7 +93,7 @@ def tile_order(problem: Problem, kernel: Kernel, workers: int, asked: Config) ->
     m, n = (n, m) if swaps else (m, n)
     tiles_m, tiles_n = ceil_div(m, tile[0]), ceil_div(n, tile[1])
     raster = asked.raster or ("m" if tiles_n > tiles_m else "n")
-    if problem.axis:
+    if problem.axis in ("m", "k"):
         return raster, asked.swizzle or SWIZZLES[0]
     shorter = min(tiles_m, tiles_n)
     widest = 1 if shorter < 2 else 2 if shorter < 3 else 4 if shorter < 6 else 8  # CUTLASS's rule
@@ -110,7 +116,8 @@ def copies_pay(problem: Problem, fit: tuple[bool, ...]) -> bool:
 
     That loads them 2 bytes at a time. This assumes it then reaches about 100 TFLOP/s, and a copy 2.5 TB/s after 5 us.
     """
-    _, groups, m, n, k = problem
-    sizes = m * k, k * n * (groups if problem.axis == "m" else 1), 2 * m * n * (groups if problem.axis == "k" else 1)
+    _, groups, m, n, k, _ = problem
+    k *= groups if problem.axis == "b" else 1
+    sizes = m * k, k * n * (groups if problem.axis == "m" else 1), 2 * m * n * problem.outputs
     copies_us = sum(5 + 4 * size / 2.5e6 for size, fits in zip(sizes, fit, strict=True) if not fits)
     return 2 * m * n * k / 100e6 > 2 * copies_us

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tilegemm.config import USERS
 from tilegemm.problem import Problem, ceil_div
 
 Tile = tuple[int, int, int]
@@ -30,15 +31,15 @@ def grid_of(problem: Problem, tile: Tile, ctas: int, swaps: bool, swizzle: int =
     rows, columns = ceil_div(problem.m, height), ceil_div(problem.n, width)
     if problem.axis == "m":
         rows += problem.groups - 1  # each group but the last may waste most of a tile row
-    elif not problem.axis:
+    elif problem.axis != "k":
         rows, columns = ceil_div(rows, swizzle) * swizzle, ceil_div(columns, swizzle) * swizzle
-    num_ids = rows * columns * (problem.groups if problem.axis == "k" else 1)
+    num_ids = rows * columns * problem.outputs
     return Grid(rows, columns, ceil_div(problem.k, tile[2]), num_ids)
 
 
 def clusters_of(scheduler: str, grid: Grid, workers: int, splits: int, min_k_steps: int) -> int:
     """`workers` is how many clusters a persistent grid may have."""
-    if scheduler in ("static", "atomic"):
+    if scheduler in ("static", "atomic", *USERS):
         return min(workers, grid.num_ids)
     if scheduler == "split-k":
         return min(workers // splits, grid.num_ids) * splits

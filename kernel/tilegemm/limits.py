@@ -2,11 +2,12 @@
 
 from tilegemm import defaults
 from tilegemm.config import Config
+from tilegemm.cost import Choice
 from tilegemm.errors import GemmError
 from tilegemm.grid import Grid, Tile
 from tilegemm.kernels.variant import Variant
 from tilegemm.layouts import Layouts
-from tilegemm.problem import Problem
+from tilegemm.problem import SCALE_BLOCK, Problem
 from tilegemm.target import Target
 
 KIB = 1024
@@ -67,6 +68,18 @@ def check_tile(pipeline: str, asked: Config) -> None:
         raise GemmError(
             f"tile {shown}: {tile[0]} x {tile[1]} sums over {threads} threads take {tile[0] * tile[1] // threads} "
             f"registers each, and a thread has {free} for them; use a smaller tile"
+        )
+
+
+def check_fusion(problem: Problem, choice: Choice) -> None:
+    (pipeline, (m, n, k), ctas, swaps), fusion = choice.kernel, problem.fusion
+    if fusion.swiglu and (swaps or n < 16):
+        raise GemmError("swiglu joins neighbouring columns of one thread, so it needs 16 or more, and no swap_ab")
+    fits = k == SCALE_BLOCK and not SCALE_BLOCK % n and m <= 128 and pipeline != "ping-pong"
+    if fusion.is_scaled and (swaps or ctas > 1 or not fits):
+        raise GemmError(
+            f"with scales, a tile has K = {SCALE_BLOCK}, at most 128 rows and an N that divides {SCALE_BLOCK}; "
+            "there is no swap_ab, cluster or ping-pong"
         )
 
 

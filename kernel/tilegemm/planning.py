@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilegemm import defaults, limits
-from tilegemm.config import CUTTING, STEALING, Config
+from tilegemm.config import CUTTING, STEALING, USERS, Config
 from tilegemm.cost import MIN_K_STEPS, Choice
 from tilegemm.errors import GemmError
 from tilegemm.grid import Grid, clusters_of, grid_of
@@ -34,9 +34,11 @@ def plans(problem: Problem, layouts: Layouts, target: Target, asked: Config, tra
 
     An empty problem gets those of the smallest one, so that a bad configuration is an error for it too.
     """
-    if max(problem[1:]) > MAX_SIZE:
-        raise GemmError(f"m, n, k and the number of groups may each be at most {MAX_SIZE:,}, not {max(problem[1:]):,}")
-    problem = Problem(problem.axis, *(max(1, size) for size in problem[1:]))
+    sizes = problem.groups, problem.m, problem.n, problem.k
+    if max(sizes) > MAX_SIZE:
+        raise GemmError(f"m, n, k and the number of groups may each be at most {MAX_SIZE:,}, not {max(sizes):,}")
+    groups, m, n, k = (max(1, size) for size in sizes)
+    problem = problem._replace(groups=groups, m=m, n=n, k=k)
     pipeline = limits.pipeline_for(problem, layouts, target, asked, traces)
     limits.check_scheduler(problem, target, pipeline, asked)
     limits.check_tile(pipeline, asked)
@@ -56,7 +58,8 @@ def plans(problem: Problem, layouts: Layouts, target: Target, asked: Config, tra
 
 def _complete(problem: Problem, layouts: Layouts, target: Target, asked: Config, traces: bool, choice: Choice) -> Plan:
     (pipeline, tile, ctas, swaps), scheduler, splits = choice
-    workers = defaults.workers_of(target, asked, ctas)
+    workers, fusion = defaults.workers_of(target, asked, ctas), problem.fusion
+    limits.check_fusion(problem, choice)
     if scheduler == "split-k" and splits > workers:
         raise GemmError(f"{splits} splits need as many resident clusters, and {workers} fit")
     raster, swizzle = defaults.tile_order(problem, choice.kernel, workers, asked)
@@ -68,6 +71,8 @@ def _complete(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         pair_mma=ctas == 2 and pipeline == "tmem",
         pipeline=pipeline,
         swap_ab=swaps or None,
+        loads_offsets=problem.axis in ("m", "k") or None,
+        clears_counter=scheduler == "atomic" or None,
         acc_stages=limits.acc_stages(tile, asked.acc_stages) if pipeline == "tmem" else None,
         splits=splits if scheduler == "split-k" else None,
         split_order="by-tile" if scheduler == "split-k" else None,
@@ -97,6 +102,12 @@ def _complete(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         throttles=bool(config.clc_throttle),
         reduces=scheduler in CUTTING,
         traces=traces,
+        waits_early=problem.axis in ("m", "k") or scheduler in USERS or fusion.is_scaled,
+        has_bias=fusion.has_bias,
+        gathers=fusion.gathers and pipeline == "plain",
+        is_scaled=fusion.is_scaled,
+        swiglu=fusion.swiglu,
+        out_bytes=fusion.out_bytes,
     )
     stages = limits.stages(variant, target, pipeline, asked.stages)
     grid = grid_of(problem, tile, ctas, swaps, swizzle)

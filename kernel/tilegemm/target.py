@@ -65,10 +65,10 @@ def active_driver() -> Any:
 
 
 def current_target(device: torch.device | None) -> Target:
-    """Call it `on_device`. The driver says which tensors it takes, so a simulated one can take the CPU's."""
+    """Call it `on_device`. A simulated GPU, which has an `identity`, takes the CPU's tensors too."""
     driver = active_driver()
     kind, target = _describe(driver, driver.get_current_device())
-    if device is not None and device.type != kind:
+    if device is not None and device.type != kind and not (device.type == "cpu" and hasattr(driver, "identity")):
         raise GemmError(f"the tensors are on {device}, and should be on a {kind} device")
     return target
 

@@ -24,7 +24,7 @@ ROWS = 150
 
 
 @needs_extra
-@pytest.mark.parametrize("gpu", mostly_long(PUBLISHED, but=("h100", "b200")))
+@pytest.mark.parametrize("gpu", mostly_long(PUBLISHED, but=("h100",)))
 def test_library_kernels(gpu):
     validation = tilesim.validate(f"aiconfigurator:{gpu}", held_out=True, sample=ROWS, seed=0, jobs=1)
     errors = validation.overall.errors

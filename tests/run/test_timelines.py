@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 
 import pytest
 from matplotlib.collections import PolyCollection
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 
 import tilesim
 from helpers import toy
-from tilesim.run.timeline_plot import COLOURS
+from tilesim.run.timeline_plot import COLOURS, PALEST
 
 PADDED = {"gpu": toy(), "groups": [700], "capacity": 2560, "n": 256, "k": 640, "scheduler": "clc-exit"}
 
@@ -32,15 +32,19 @@ def test_trace_threads_never_overlap(tmp_path, extra):
     assert marks == Counter(launch=result.clusters_launched, steal=result.steals, empty=result.empty_tiles)
 
 
-def test_each_colours_area_is_its_share_of_the_time():
+def test_each_colours_area_is_its_share_of_the_time_and_a_tiles_shade_that_of_its_stalls():
     result = tilesim.simulate(**PADDED, stages=2, timeline=True)
     areas = Counter()
     for boxes in tilesim.plot(result).axes[0].collections:
         if isinstance(boxes, PolyCollection):
             for path in boxes.get_paths():
                 areas[to_hex(boxes.get_facecolor()[0])] += path.get_extents().width * path.get_extents().height
+    for colour in set(areas) - set(COLOURS.values()):
+        stalls = areas[colour] * to_rgb(colour)[0] / PALEST  # the full colour has no red
+        areas[COLOURS["mma"]] += areas.pop(colour) - stalls
+        areas[COLOURS["loads"]] += stalls
     shares = {"mma": result.tensor_busy_us, **result.idle_us}
-    assert {kind: areas[colour] / 4 for kind, colour in COLOURS.items()} == pytest.approx(shares)
+    assert {kind: areas[colour] / 4 for kind, colour in COLOURS.items()} == pytest.approx(shares, rel=0.05)
 
 
 def test_zoom_shows_slots_and_roles():

@@ -147,7 +147,7 @@ def test_an_old_triton_is_named(fields):
         (lambda: tilegemm.matmul(A[None], B), r"not \[1, 64, 32\]"),
         (lambda: tilegemm.matmul(A, [[1]]), "b should be a torch.Tensor, not list"),
         (lambda: tilegemm.matmul(A.to_sparse(), B), "should be a dense tensor"),
-        (lambda: tilegemm.matmul(A, B.to("meta")), "a is on cpu and b on meta"),
+        (lambda: tilegemm.matmul(A, B.to("meta")), "a is on cuda:0 and b on meta"),
         (lambda: tilegemm.matmul(A, B, out=A), r"out should be torch.float16 \[64, 16\]"),
         (lambda: tilegemm.matmul(A, B, out=A[:, 16:]), "same memory as a"),
         (lambda: tilegemm.matmul(A, B, out=A.new_empty(16).expand(64, 16)), "several of its elements are one"),

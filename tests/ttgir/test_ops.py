@@ -172,7 +172,7 @@ def test_calls_prints_and_asserts(capsys):
 
 def test_what_is_not_modelled_is_refused_by_name_and_line_even_where_it_would_not_run():
     with tilesim.simulated_gpu("b200"):
-        with pytest.raises(tilesim.InputError, match=r"small\.py:\d+: the inline assembly 'mov.u32 \$0, %laneid;'"):
+        with pytest.raises(tilesim.InputError, match=r"small\.py:\d+: the operand %laneid in the inline assembly"):
             small.unknown_assembly[(1,)](torch.zeros(1, dtype=torch.int32), 0)
         with pytest.raises(
             tilesim.InputError, match=f"py:{line_of(small, 'Bessel')[1]}: the library function __nv_j0f"

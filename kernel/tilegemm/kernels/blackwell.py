@@ -8,7 +8,7 @@ from triton.experimental.gluon.language.nvidia import blackwell
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from tilegemm.kernels.dialect import barriers, tmem_registers
-from tilegemm.kernels.epilogue import Output, finish
+from tilegemm.kernels.epilogue import Output, finish, load_scales
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
@@ -44,12 +44,13 @@ def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.const
     slot, phase, acc_slot, acc_phase, taken = 0, 0, 0, 1, 0
     work = receive(queue, taken, V)
     while work.idx >= 0:
-        if work.k_end > work.k_begin:
+        run = 1 if V.is_scaled else gl.maximum(1, work.k_end - work.k_begin)  # of k-steps that share an accumulator
+        for first in range(work.k_begin, work.k_end, run):
             mbarrier.wait(accumulators.empty.index(acc_slot), acc_phase)
-            for step in range(work.k_begin, work.k_end):
+            for step in range(first, first + run):
                 a, b = operands_in(ring, slot, 0, V)
                 mbarrier.wait(ring.full.index(slot), phase)
-                adds = step > work.k_begin
+                adds = step > first
                 if len(b) > 1:
                     blackwell.tcgen05_mma(a, b[1], accumulators.sums[1].index(acc_slot), use_acc=adds, mbarriers=[])
                 acc = accumulators.sums[0].index(acc_slot)
@@ -62,7 +63,7 @@ def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.const
 
 
 @gluon.jit
-def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
+def _store_tiles(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
     staging = slots_for(out.c, V.staging_buffers)
     slot, phase, taken, turn = 0, 0, 0, 0
     work = receive(queue, taken, V)
@@ -86,6 +87,50 @@ def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.conste
         taken += 1
         work = receive(queue, taken, V)
     tma.store_wait(0)
+
+
+@gluon.jit
+def _promote_tiles(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
+    """The epilogue with scales, which the MMA cannot apply in fp32. It takes each k-step's product out of TMEM."""
+    staging = slots_for(out.c, V.staging_buffers)
+    slot, phase, taken, turn = 0, 0, 0, 0
+    work = receive(queue, taken, V)
+    while work.idx >= 0:
+        start = now(V)
+        layout: gl.constexpr = tmem_registers(
+            accumulators.sums[0].index(0).slice(0, V.part_columns).type, gl.num_warps()
+        )
+        totals = (gl.zeros([V.band_rows, V.part_columns], gl.float32, layout),)
+        for _ in gl.static_range(V.part_columns, V.tile_n, V.part_columns):
+            totals += (gl.zeros([V.band_rows, V.part_columns], gl.float32, layout),)
+        for step in range(work.k_begin, work.k_end):
+            of_rows, of_block = load_scales(out, work, totals[0], 0, step, V)
+            mbarrier.wait(accumulators.full.index(slot), phase)
+            scales, added = (of_rows * of_block)[:, None], ()
+            for i in gl.static_range(len(totals)):
+                product = accumulators.sums[0].index(slot).slice(i * V.part_columns, V.part_columns).load(layout)
+                added += (totals[i] + product * scales,)
+            mbarrier.arrive(accumulators.empty.index(slot))
+            totals = added
+            slot, phase = advance(slot, phase, V.acc_stages)
+        if V.reduces:
+            wait_for_peers(out.workspace, work, 0, V)
+        for i in gl.static_range(len(totals)):
+            turn = finish(out, staging, turn, work, totals[i], 0, i * V.part_columns, V)
+        if V.reduces:
+            settle_flags(out.workspace, work, 0, V)
+        record(out.records, work, start, V)
+        taken += 1
+        work = receive(queue, taken, V)
+    tma.store_wait(0)
+
+
+@gluon.jit
+def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
+    if V.is_scaled:
+        _promote_tiles(accumulators, queue, out, V)
+    else:
+        _store_tiles(accumulators, queue, out, V)
 
 
 @gluon.jit

@@ -8,6 +8,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tilegemm.kernels.dialect import instruction
 from tilegemm.kernels.epilogue import Output
+from tilegemm.kernels.fused import Fused
 from tilegemm.kernels.operands import make_ring
 from tilegemm.kernels.reduction import Workspace
 from tilegemm.kernels.schedulers.common import Shares
@@ -32,6 +33,7 @@ def gemm(
     counters: gl.tensor,
     key: gl.tensor,
     records: gl.tensor,
+    fused: Fused,
     offsets: gl.tensor,
     groups: gl.tensor,
     capacity: gl.tensor,
@@ -49,10 +51,10 @@ def gemm(
     schedule: gl.constexpr,
     V: gl.constexpr,
 ) -> None:
-    if V.axis != "":  # the first tile waits for these, so their trip from DRAM overlaps the set-up
+    if V.axis == "m" or V.axis == "k":  # the first tile waits for these, so their trip from DRAM overlaps the set-up
         gl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [offsets], gl.int32, False, 1)
     space = Space(offsets, groups, capacity, rows, columns, k_steps, along_m, swizzle, num_ids)
     widths = (b, b_rest) if V.widths[0] < V.tile_n else (b,)
     instruction(V.prefetches)
     ring, state = make_ring(a, widths, V), prepare(Shares(counters, workers, splits, min_k_steps), V)
-    mainloop(a, widths, ring, Output(c, Workspace(partials, counters, key), records), space, state, schedule, V)
+    mainloop(a, widths, ring, Output(c, Workspace(partials, counters, key), records, fused), space, state, schedule, V)

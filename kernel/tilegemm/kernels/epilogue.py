@@ -7,6 +7,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
 
 from tilegemm.kernels.dialect import tma_store
+from tilegemm.kernels.fused import Fused, bias_of, scales_of, swiglu
 from tilegemm.kernels.operands import as_matrix
 from tilegemm.kernels.ragged import corner
 from tilegemm.kernels.reduction import Workspace, add_peers, leave, loading_runs
@@ -17,6 +18,7 @@ class Output(NamedTuple):
     c: tma.tensor_descriptor
     workspace: Workspace
     records: gl.tensor
+    fused: Fused
 
 
 @gluon.jit
@@ -29,8 +31,36 @@ def _part(values: gl.tensor, part: gl.constexpr, parts: gl.constexpr) -> gl.tens
 
 
 @gluon.jit
+def _along(values: gl.tensor, axis: gl.constexpr) -> gl.tensor:
+    return gl.arange(0, values.shape[axis], gl.SliceLayout(1 - axis, values.type.layout))
+
+
+@gluon.jit
+def load_scales(
+    out: Output, work: Work, sums: gl.tensor, band: gl.constexpr, step: gl.tensor, V: gl.constexpr
+) -> gl.tuple:
+    """Those of a k-step, for each row of the sums and for all of them."""
+    rows = work.begin + work.m * V.tile_m + band * V.band_rows + _along(sums, 0)
+    return scales_of(out.fused, work.group, gl.minimum(rows, out.fused.m - 1), work.n * V.tile_n, step)
+
+
+@gluon.jit
+def _finished(
+    out: Output, work: Work, sums: gl.tensor, row: gl.tensor, column: gl.tensor, V: gl.constexpr
+) -> gl.tensor:
+    if V.has_bias:
+        if V.swaps:
+            sums += bias_of(out.fused, work.group, row + _along(sums, 0))[:, None]
+        else:
+            sums += bias_of(out.fused, work.group, column + _along(sums, 1))[None, :]
+    if V.swiglu:
+        sums = swiglu(sums)
+    return sums.to(out.c.dtype)
+
+
+@gluon.jit
 def _store(
-    c: tma.tensor_descriptor,
+    out: Output,
     staging: gl.shared_memory_descriptor,
     turn: gl.tensor,
     work: Work,
@@ -42,11 +72,12 @@ def _store(
     parts: gl.constexpr = sums.shape[1] // V.part_columns
     row, column = work.m * V.tile_m + band * V.band_rows, work.n * V.tile_n + first
     for part in gl.static_range(parts):
-        rounded, buffer = _part(sums, part, parts).to(c.dtype), staging.index(turn)
+        left, buffer = column + part * V.part_columns, staging.index(turn)
+        rounded = _finished(out, work, _part(sums, part, parts), row, left, V)
         tma.store_wait(V.staging_buffers - 1)
         as_matrix(buffer, V.swaps).store(rounded)
         fence_async_shared()
-        tma_store(c, corner(c, work, row, column + part * V.part_columns, V.swaps), buffer)
+        tma_store(out.c, corner(out.c, work, row, left // 2 if V.swiglu else left, V.swaps), buffer)
         turn = (turn + 1) % V.staging_buffers
     return turn
 
@@ -75,7 +106,7 @@ def finish(
                 total = add_peers(
                     out.workspace, work, _part(sums, run, runs), band, first + run * sums.shape[1] // runs, V
                 )
-                turn = _store(out.c, staging, turn, work, total, band, first + run * sums.shape[1] // runs, V)
+                turn = _store(out, staging, turn, work, total, band, first + run * sums.shape[1] // runs, V)
     else:
-        turn = _store(out.c, staging, turn, work, sums, band, first, V)
+        turn = _store(out, staging, turn, work, sums, band, first, V)
     return turn

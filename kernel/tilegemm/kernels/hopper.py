@@ -14,7 +14,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from tilegemm.kernels.dialect import barriers
-from tilegemm.kernels.epilogue import Output, finish
+from tilegemm.kernels.epilogue import Output, finish, load_scales
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
@@ -29,7 +29,7 @@ ONE_OF_TWO, ONE_OF_THREE, PRODUCER = gl.constexpr(224), gl.constexpr(152), gl.co
 @gluon.jit
 def _zeros(columns: gl.constexpr, V: gl.constexpr) -> gl.tensor:
     layout: gl.constexpr = gl.NVMMADistributedLayout(
-        [3, 0], [4, 1], [16, columns, 16], cga_layout=[[1, 0]] * (V.ctas - 1)
+        [3, 0], [4, 1], [16, columns, 32 if V.is_scaled else 16], cga_layout=[[1, 0]] * (V.ctas - 1)
     )
     return gl.zeros([V.band_rows, columns], gl.float32, layout)
 
@@ -93,6 +93,21 @@ def _issue(ring: Ring, slot: gl.tensor, phase: gl.tensor, work: Work, band: gl.c
 
 
 @gluon.jit
+def _promote(
+    ring: Ring, slot: gl.tensor, phase: gl.tensor, out: Output, work: Work, band: gl.constexpr, V: gl.constexpr
+) -> gl.tuple:
+    """The mainloop with scales. Each k-step's product is awaited, scaled and added, while the other band's runs."""
+    total = _zeros(V.tile_n, V)
+    for step in range(work.k_begin, work.k_end):
+        of_rows, of_block = load_scales(out, work, total, band, step, V)
+        product = _wait(0, _step(ring, slot, phase, (_zeros(V.tile_n, V),), False, band, V))[0]
+        mbarrier.arrive(ring.empty.index(slot))
+        total += product * (of_rows * of_block)[:, None]
+        slot, phase = advance(slot, phase, V.stages)
+    return (total,), slot, phase
+
+
+@gluon.jit
 def consumer(
     ring: Ring, queue: Queue, turns: gl.shared_memory_descriptor, out: Output, rank: gl.constexpr, V: gl.constexpr
 ) -> None:
@@ -106,11 +121,14 @@ def consumer(
             if V.sides > 1:
                 mbarrier.wait(turns.index(rank), (taken // 2 + rank + 1) & 1)
             start = now(V)
-            accs, slot, phase = _issue(ring, slot, phase, work, band, V)
-            if V.sides > 1:
-                mbarrier.arrive(turns.index(1 - rank))
-            sums = _wait(0, accs)
-            _free_last(ring, slot, work.k_end > work.k_begin, V)
+            if V.is_scaled:
+                sums, slot, phase = _promote(ring, slot, phase, out, work, band, V)
+            else:
+                accs, slot, phase = _issue(ring, slot, phase, work, band, V)
+                if V.sides > 1:
+                    mbarrier.arrive(turns.index(1 - rank))
+                sums = _wait(0, accs)
+                _free_last(ring, slot, work.k_end > work.k_begin, V)
             if V.reduces:
                 wait_for_peers(out.workspace, work, band, V)
             for i in gl.static_range(len(sums)):

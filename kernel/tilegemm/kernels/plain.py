@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from tilegemm.kernels.fused import Fused, bias_of, scales_of, swiglu
 from tilegemm.kernels.space import SEARCH_WIDTH, Space, count_work, work_at
 
 
@@ -17,6 +18,8 @@ def plain_gemm(
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,
+    index: tl.tuple,
+    fused: Fused,
     offsets: tl.tensor,
     groups: tl.tensor,
     capacity: tl.tensor,
@@ -28,7 +31,10 @@ def plain_gemm(
     num_ids: tl.tensor,
     V: tl.constexpr,
 ) -> None:
-    """One CTA for each tile id. B and C have a leading stride, which is that of a group or 0."""
+    """One CTA for each tile id. Each matrix has a leading stride, which is that of a group or 0.
+
+    `index` has the rows of A to gather, and how many A has.
+    """
     space = Space(offsets, groups, capacity, rows, columns, k_steps, along_m, swizzle, num_ids)
     idx, lanes = tl.program_id(0), tl.arange(0, SEARCH_WIDTH)
     if idx >= count_work(space, lanes, V):
@@ -45,15 +51,27 @@ def plain_gemm(
     down, across, deep = tl.arange(0, V.tile_m), tl.arange(0, V.tile_n), tl.arange(0, V.tile_k)
     wide_down, wide_across = (row + down).to(tl.int64)[:, None], (column + across).to(tl.int64)[None, :]
     has_row, has_column = (down < m - row)[:, None], (across < n - column)[None, :]
-    a += wide_down * a_strides[0]
+    sources = tl.minimum(row + down, m - 1)
+    if V.gathers:
+        sources = tl.minimum(tl.maximum(tl.load(index[0] + sources), 0), index[1] - 1)
+    a += group * a_strides[0] + sources.to(tl.int64)[:, None] * a_strides[1]
     b += group * b_strides[0] + wide_across * b_strides[2]
     acc = tl.zeros([V.tile_m, V.tile_n], tl.float32)
     for step in range(work.k_steps):
         at = first_k + step * V.tile_k
         wide_deep, has_k = (at + deep).to(tl.int64), deep < k - at
-        x = tl.load(a + wide_deep[None, :] * a_strides[1], has_row & has_k[None, :], other=0.0)
+        x = tl.load(a + wide_deep[None, :] * a_strides[2], has_row & has_k[None, :], other=0.0)
         y = tl.load(b + wide_deep[:, None] * b_strides[1], has_k[:, None] & has_column, other=0.0)
-        acc = tl.dot(x, y, acc)
+        if V.is_scaled:
+            of_rows, of_block = scales_of(fused, group, sources, column, step)
+            acc += tl.dot(x, y) * (of_rows * of_block)[:, None]
+        else:
+            acc = tl.dot(x, y, acc)
+    if V.has_bias:
+        acc += bias_of(fused, group, column + across)[None, :]
+    if V.swiglu:
+        acc, wide_across = swiglu(acc), (column // 2 + tl.arange(0, V.tile_n // 2)).to(tl.int64)[None, :]
+        has_column = wide_across < n // 2
     c += group * c_strides[0] + wide_down * c_strides[1] + wide_across * c_strides[2]
     tl.store(c, acc.to(c.dtype.element_ty), has_row & has_column)
 

@@ -102,8 +102,9 @@ def work_at(space: Space, idx: tl.tensor, lanes: tl.tensor, V: tl.constexpr) -> 
     if V.axis == "m":
         group, begin, end, before = _find_group(space, idx // space.columns, lanes, V)
         offset, rows = idx - before * space.columns, tl.cdiv(end - begin, V.group_rows)
-    elif V.axis == "k":
+    elif V.axis != "":
         group, offset = idx // (rows * space.columns), idx % (rows * space.columns)
+    if V.axis == "k":
         begin, end = _bounds(space, group)
         k_steps = tl.cdiv(end - begin, V.tile_k)
 

@@ -11,13 +11,14 @@ DENSE, STACKED, RAGGED = 2, 3, 4  # the axes of a descriptor: of one matrix, one
 
 @dataclass(frozen=True)
 class Variant:
-    """`axis` is the problem's: "m" or "k" for groups, and "" for one GEMM.
+    """`axis` is the problem's: "m" or "k" for groups, "b" for a batch, and "" for one GEMM.
 
     All else is in the terms of the MMA, so where it `swaps`, A is the problem's B transposed, and so on. A matrix is
     transposed if its columns are contiguous.
 
     `bands` is how many roles share a tile's rows, and `sides` how many take turns with whole tiles. `ctas` is how many
     CTAs share a tile of B: a pair for one MMA holds half each, and otherwise it `multicasts`.
+    Its scheduler `waits_early` for the kernel before, if it or a role with no operands yet reads global memory.
     """
 
     name: str
@@ -39,6 +40,12 @@ class Variant:
     traces: bool = False
     sides: int = 1
     swaps: bool = False
+    waits_early: bool = False
+    has_bias: bool = False
+    gathers: bool = False
+    is_scaled: bool = False
+    swiglu: bool = False
+    out_bytes: int = 2
 
     @property
     def band_rows(self) -> int:
@@ -48,7 +55,7 @@ class Variant:
     @property
     def held_sums(self) -> int:
         """Those in the registers of one role, unless they lie in TMEM."""
-        return 0 if self.acc_stages else self.tile_m * self.tile_n // self.bands
+        return 0 if self.acc_stages and not self.is_scaled else self.tile_m * self.tile_n // self.bands
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -64,7 +71,8 @@ class Variant:
     @property
     def ranks(self) -> tuple[int, ...]:
         """Of the descriptors of A, B and C."""
-        a, b, c = {"": (DENSE,) * 3, "m": (RAGGED, STACKED, RAGGED), "k": (RAGGED, RAGGED, STACKED)}[self.axis]
+        grouped = {"m": (RAGGED, STACKED, RAGGED), "k": (RAGGED, RAGGED, STACKED)}
+        a, b, c = grouped.get(self.axis) or (STACKED if self.axis else DENSE,) * 3
         return (b, a, c) if self.swaps else (a, b, c)
 
     @property
@@ -77,22 +85,27 @@ class Variant:
     @property
     def part_columns(self) -> int:
         """An accumulator leaves in parts of this width."""
-        return min(self.widths[-1], PART_COLUMNS if self.tile_m <= 128 else PART_COLUMNS // 2)
+        most = PART_COLUMNS if self.tile_m <= 128 else PART_COLUMNS // 2
+        return min(self.widths[-1], most // 2 if self.out_bytes == 4 or (self.is_scaled and self.acc_stages) else most)
+
+    @property
+    def stored_columns(self) -> int:
+        return self.part_columns // (1 + self.swiglu)
 
     @property
     def staging_buffers(self) -> int:
         """For each role that stores."""
-        fit = STAGING_BYTES // (2 * self.sides * self.tile_m * self.part_columns)
+        fit = STAGING_BYTES // (self.out_bytes * self.sides * self.tile_m * self.part_columns)
         return max(1, min(fit, 2 * self.tile_n // self.part_columns // self.sides))
 
     @property
     def stage_bytes(self) -> int:
-        return 2 * (self.tile_m + self.tile_n // (1 if self.multicasts else self.ctas)) * self.tile_k
+        return (2 - self.is_scaled) * (self.tile_m + self.tile_n // (1 if self.multicasts else self.ctas)) * self.tile_k
 
     @property
     def staging_bytes(self) -> int:
         """What is kept for the buffers of all roles."""
-        return min(STAGING_BYTES, 4 * self.tile_m * self.tile_n)
+        return min(STAGING_BYTES, 2 * self.out_bytes * self.tile_m * self.tile_n)
 
 
 @dataclass(frozen=True)
@@ -108,4 +121,4 @@ class Constants:
         """Triton's cache goes by this and by the source of device functions, so it has the derived values too."""
         v = self.variant
         derived = v.band_rows, *v.widths, v.group_rows, *v.ranks, v.part_columns, v.staging_buffers, v.stage_bytes
-        return "_".join(map(str, (*astuple(v), *derived)))
+        return "_".join(map(str, (*astuple(v), *derived, v.held_sums, v.stored_columns)))

@@ -18,13 +18,15 @@ def new(
     file: Annotated[Path, typer.Argument(help="The Python file to write.")] = Path("my_scheduler.py"),
     built_in: Annotated[str | None, option("Start from this built-in scheduler.", "NAME", "--from")] = None,
     force: Annotated[bool, option("Replace the file if it exists.", None, "--force")] = False,
+    kernel: Annotated[bool, option("Add its form for tilegemm, and tests of both.", None, "--kernel")] = False,
 ) -> None:
     """Write a scheduler that runs, for you to edit."""
-    spec = write_starter(file, built_in, force)
+    spec = write_starter(file, built_in, force, kernel)
     schedulers = shlex.quote(f"{built_in or 'static'},{spec}")
     say(
         stdout(),
-        f"Wrote {spec}. Try it:\n\n  tilesim compare --gpu b200 --shape 4096x4096x4096 --scheduler {schedulers}",
+        f"Wrote {spec}. Try it:\n\n  tilesim compare --gpu b200 --shape 4096x4096x4096 --scheduler {schedulers}"
+        + f"\n  pytest {shlex.quote(str(file))}" * kernel,
     )
 
 

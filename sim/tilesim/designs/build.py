@@ -75,7 +75,16 @@ class Recipe:
         for part, names in _OWN_OPTIONS.items():
             asked = options.model_dump(include=set(names), exclude_defaults=True)
             notes += [f"{name} has no effect on this {part}." for name in asked if name not in config]
-        shown = {"swap_ab", "k_slices", "layout", "group_m", "mma_n", "fuse_epilogue"}
+        shown = {
+            "swap_ab",
+            "k_slices",
+            "layout",
+            "group_m",
+            "mma_n",
+            "fuse_epilogue",
+            "loads_offsets",
+            "clears_counter",
+        }
         config |= options.model_dump(include=shown, exclude_defaults=True)
         workers = kernel.max_workers if "num_sms" in config else None
         return Summary(self.scheduler_name, config, kernel.tiles.num_work, notes, (), workers, kernel.ring)

@@ -10,7 +10,7 @@ from tilesim.designs.epilogue import TileResult
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.sharing import WorkSharing
 from tilesim.errors import DesignError
-from tilesim.machine.control import Compute
+from tilesim.machine.control import Compute, ReadScalars
 from tilesim.machine.dependence import LaunchDependents
 from tilesim.machine.launch import Assumption
 from tilesim.machine.sites import defined_at, design_error
@@ -54,6 +54,8 @@ class Pipeline:
             if kernel.options.pdl:
                 yield from kernel.grid_wait()
                 yield from [LaunchDependents()] * worker.is_loader
+            if kernel.options.loads_offsets and kernel.problem.is_grouped:
+                yield ReadScalars(kernel.gpu.load_latency_cycles + kernel.gpu.dram_extra_cycles)
             tiles = scheduler.tiles(cta, worker)
             if tiles is None:
                 raise _gives_no_ops(scheduler.tiles, "`yield from worker.run(work)`")

@@ -111,6 +111,7 @@ class Plan(NamedTuple):
     workspace_bytes: Value = 0
     partials_bytes: Value = 0  # of the partial sums that all clusters pass on
     clears: Value = 0  # whether the host zeroes their flags first
+    loads_offsets: Value = 0
     added_bytes: Value = 0  # those of them that are added with atomics
     partials_distance: Value = 0  # the bytes touched between the write of one and its read
     seats: Value = 1  # sets of SMs that hold a cluster
@@ -204,7 +205,8 @@ def even_plan(kernel: Kernel) -> Plan:
         frees_late="clc_release" in kernel.used,
         workspace_bytes=kernel.workspace_bytes,
         partials_bytes=partials * kernel.partial_bytes * kernel.cluster.size,
-        clears=partials > 0 and kernel.needs_clearing,
+        clears=(partials > 0 and kernel.needs_clearing) or kernel.options.clears_counter,
+        loads_offsets=kernel.options.loads_offsets and problem.is_grouped,
         added_bytes=(sharing.by_split and not sharing.parallel)
         * max(0, partials - work)
         * kernel.partial_bytes

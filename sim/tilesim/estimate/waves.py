@@ -69,6 +69,7 @@ class Waves:
         self.drain = self.drain + costs.issue_costs(gpu, fused, xp)[0] * self.slowness
         self.indexing = (plan.gathers_a + plan.gathers_b) * gpu.load_latency_cycles
         self.setup = gpu.cta_setup_cycles + (size > 1) * gpu.cluster_setup_cycles
+        self.setup = self.setup + plan.loads_offsets * (gpu.load_latency_cycles + gpu.dram_extra_cycles)
         self.relaunch = self.setup + gpu.cta_gap_cycles
         search = plan.searches * gpu.group_search_cycles
         self.search = search * (1 - plan.draws - plan.steals)  # in every worker, where no role claims the tiles

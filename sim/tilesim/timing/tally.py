@@ -60,7 +60,8 @@ class Tally:
     busy_by_sm: list[float] = field(default_factory=list)  # as if all had one speed
 
     def launch_us(self, costs: Costs) -> float:
-        return costs.launch_us + self.clears_workspace * costs.times_launch * costs.gpu.workspace_clear_us
+        clears = self.clears_workspace or costs.options.clears_counter
+        return costs.launch_us + clears * costs.times_launch * costs.gpu.workspace_clear_us
 
     def loaded_clock_mhz(self, costs: Costs, clock_mhz: float) -> float:
         """The clock that this run's load allows, if it ran at `clock_mhz`."""

@@ -175,6 +175,8 @@ class Options(BaseModel):
     launch: Annotated[Literal["graph", "stream", "none"], Keyword] = Field(
         "graph", description="graph, stream, or none for the kernel's own time, as a profiler reports it."
     )
+    loads_offsets: bool = Field(False, description="The first tile waits for the groups' ends to come from DRAM.")
+    clears_counter: bool = Field(False, description="A small kernel zeroes the scheduler's counter before the launch.")
     pdl: bool = Field(False, description="Dependent launch: start early, and wait for the kernel before inside.")
     l2: Annotated[Literal["cold", "warm", "rotating-b"], Keyword] = Field(
         "cold", description="cold, warm, or rotating-b (B cycles through copies)."

@@ -41,7 +41,9 @@ def test_a_rows_time_is_that_of_one_call(campaign):
         library, static, refused, *_ = csv.DictReader(file)
     small = tilesim.load_gpu("h100").replace(gpc_sms=GPC_SMS)
     twin = {"gpu": small, "shape": "192x128x128", "tile": static["tile"], "stages": static["stages"]}
-    assert float(static["latency_us"]) == pytest.approx(tilesim.chain([twin] * 2, pdl=True).time_us / 2, rel=0.15)
+    assert float(static["latency_us"]) == pytest.approx(
+        tilesim.chain([twin] * 2, pdl=True).kernels[1].time_us, rel=0.15
+    )
     assert float(library["latency_us"]) == LIBRARY_US / 2  # the stand-in's for a replay, over two copies
     assert float(static["speedup"]) == pytest.approx(LIBRARY_US / 2 / float(static["latency_us"]), rel=1e-3)
     assert (library["tile"], refused["status"], refused["latency_us"]) == ("", "refused", "")

@@ -28,7 +28,7 @@ def keep_shares(shares: Shares, V: gl.constexpr) -> Shares:
 @gluon.jit
 def scheduler(schedule: gl.constexpr, space: Space, queue: Queue, state: gl.tuple, V: gl.constexpr) -> None:
     """The role. A partition cannot itself be a function that came as an argument."""
-    if V.axis != "":
+    if V.waits_early:
         wait_for_earlier_kernel()
     schedule(space, queue, state, V)
 

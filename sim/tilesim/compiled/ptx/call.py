@@ -56,6 +56,8 @@ def call_of(kernel: Kernel, launch: KernelLaunch, gpu: Gpu, is_checked: bool, dr
     symbols, parameters, habits = _symbols(kernel, launch), _parameters(kernel, launch), Habits()
     warps, clusters = -(-math.prod(launch.block) // WARP), tuple(np.floor_divide(launch.grid, launch.cluster).tolist())
 
+    wide = [int.from_bytes(each, "little", signed=True) for each in launch.parameters if len(each) == 8]
+
     def call(translated: Translated, is_tracked: bool) -> Call:
         def programs(run: Run, _: Sequence[Any]) -> dict[str, Callable[[Cta], Any]]:
             grid = Grid(run, launch, symbols, parameters, warps, habits)
@@ -84,7 +86,7 @@ def call_of(kernel: Kernel, launch: KernelLaunch, gpu: Gpu, is_checked: bool, dr
             assumes=frozenset([IN_ORDER] * ("cancel" in found)) - dropped,
             smem_start=RESERVED_SHARED_BYTES,
         )
-        return Call(code, clusters, launch.memory, (), gpu, is_tracked)
+        return Call(code, clusters, launch.memory, wide, gpu, is_tracked)
 
     translated = translate(kernel, is_checked)
     if "mma" in translated.found:

@@ -24,6 +24,7 @@ from tilesim.work.config import ClusterShape, check_cluster
 
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_CTAS = 1_000_000
+LEAST_KEY = 2**56  # above any address or size
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +115,10 @@ class Call:
     def start(self, repeats: bool = False) -> tuple[Run, Launch]:
         code = self.code
         self.memory.restore()
-        tracker = AccessTracker(self.region_map, code.compiled.is_gluon) if self.region_map else None
+        has_key = any(
+            isinstance(value, int) and LEAST_KEY <= abs(value) < 2**63 - LEAST_KEY for value in self.arguments
+        )
+        tracker = AccessTracker(self.region_map, code.compiled.is_gluon, has_key) if self.region_map else None
         run = self.latest = Run(self.grid, self.memory, self.sizes, tracker, self._sharing)
         run.prints, run.repeats, self._has_run = not self._has_run, repeats and not tracker, True
         run.decodes_garbage, run.dependence = self.decodes_garbage, self.dependence

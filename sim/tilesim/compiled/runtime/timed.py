@@ -70,6 +70,8 @@ def _summary(call: Call, run: Run, options: Options, tally: Tally) -> Summary:
     busy = {"busy_sms", "busy_from_us", "busy_for_us", "busy_dram_gbps"}
     config |= options.model_dump(include=busy, exclude_defaults=True)
     num_work = tally.mainloops / compiled.ctas / call.code.multipliers or call.clusters
+    if run.tracker and run.tracker.trusts_key:
+        run.assume("a 64-bit flag that nothing has written does not hold the kernel's key")
     if ring := call.code.ring:
         loads = run.loads.values()
         ring = ring._replace(loads=[(nbytes, 1) for nbytes, _ in loads], rows=[rows for _, rows in loads])

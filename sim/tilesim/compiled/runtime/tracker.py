@@ -31,11 +31,12 @@ class WordUse(NamedTuple):
 class AccessTracker:
     """One run's. With `is_gluon` off, the compiler owns shared memory, and only races in it are reported.
 
-    `garbage_reads` has the first read of what nothing wrote in each allocation, with its type.
+    `garbage_reads` has the first read of what nothing wrote in each allocation, with its type. A launch that
+    `has_key`, a huge 64-bit argument, may poll 64-bit flags that were never cleared, and then `trusts_key`.
     """
 
-    def __init__(self, region_map: RegionMap, is_gluon: bool) -> None:
-        self.region_map, self.is_gluon = region_map, is_gluon
+    def __init__(self, region_map: RegionMap, is_gluon: bool, has_key: bool = False) -> None:
+        self.region_map, self.is_gluon, self.has_key, self.trusts_key = region_map, is_gluon, has_key, False
         self.records: dict[Allocation, Record] = {}
         self.summed: set[np.dtype[Any]] = set()  # the types of values that CTAs combine through memory
         self.has_atomics = False
@@ -116,7 +117,10 @@ class AccessTracker:
         [region, *_] = regions = record.holding(np.array([idx]), word.dtype.itemsize)
         self.has_atomics, record.is_polled = True, record.is_polled or word.is_used
         if word.reads and unwritten is not None and unwritten[idx]:
-            region.require_set(machine, actor, f"{allocation.name}[{idx}]")
+            if self.has_key and word.dtype.itemsize == 8 and not word.changes:
+                self.trusts_key = True
+            else:
+                region.require_set(machine, actor, f"{allocation.name}[{idx}]")
         if word.is_used or word.changes:
             act = self._mark(machine, actor, allocation, regions, word.dtype, SCRATCH if word.is_used else RESULT)
             if word.changes and word.counts:

@@ -121,8 +121,8 @@ def _require(
 def _sizes_of(a: torch.Tensor, b: torch.Tensor, offsets: torch.Tensor | None) -> Problem:
     if a.dtype not in (*DTYPES, FP8) or b.dtype != a.dtype:
         raise GemmError(
-            f"a and b should both be bfloat16 or both float16, or both float8_e4m3fn with scales, "
-            f"and are {a.dtype} and {b.dtype}"
+            f"a and b should both be bfloat16 or both float16, and are {a.dtype} and {b.dtype}; "
+            "with scales, both may be float8_e4m3fn"
         )
     if b.device != a.device:
         raise GemmError(f"a is on {a.device} and b on {b.device}; they should be on one device")

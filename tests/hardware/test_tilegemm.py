@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():
     pytest.skip("needs a real GPU", allow_module_level=True)
 
+import fused  # noqa: E402
 import tilegemm  # noqa: E402
 from products import Case, assert_rounds, check_gradients, framed, leaves  # noqa: E402
 
@@ -193,3 +194,14 @@ print(out.unique().item())
     folder = Path(tilegemm.__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
     assert done.stdout == "256.0\n", done.stderr
+
+
+@pytest.mark.parametrize("name", fused.CASES)
+def test_batches_scales_and_epilogues(name):
+    _, kind, words, config = fused.CASES[name]
+    given, extras = fused.arguments(kind, words)
+    try:
+        out = fused.multiply(given, **extras, **config)
+    except tilegemm.GemmError as error:  # such as a tile of the other architecture
+        pytest.skip(str(error))
+    fused.assert_right(out, given, extras)

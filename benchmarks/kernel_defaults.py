@@ -15,6 +15,7 @@ import math
 import random
 import statistics
 import sys
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -40,7 +41,7 @@ CONDITIONS = {"launch": "graph", "l2": "cold"}
 TILES = {
     "cooperative": [
         *("128x256x64", "256x128x64", "192x192x64", "192x128x64", "128x192x64", "128x160x64", "128x128x64"),
-        *("128x96x64", "128x64x64", "64x128x128", "64x64x128", "64x32x128"),
+        *("128x96x64", "128x64x64", "64x128x128", "64x64x128", "64x32x128", "64x128x64", "64x96x64", "64x64x64"),
     ],
     "ping-pong": ["128x128x64", "64x256x64"],
     "tmem": ["128x256x64", "128x192x64", "128x160x64", "128x128x64", "128x96x64", "128x64x64", "128x32x128"],
@@ -49,7 +50,7 @@ SWAPPED = {
     "cooperative": ["192x128x64", "128x64x64", "64x64x128", "128x32x128", "64x32x128", "128x16x128", "64x16x128"],
     "tmem": ["128x192x64", "128x128x64", "128x64x64", "128x32x128"],
 }
-START = Rates(8e6, 1.3e5, 1e7, 3e6, 3e7, 0.2, 3, 0.3, 5e4, 3e4, 2e6, 1.5, 3e4, 3e4, 0.5)
+START = Rates(8e6, 1.3e5, 1e7, 3e6, 3e7, 0.2, 3, 0.3, 5e4, 3e4, 2e6, 1.5, 3e4, 3e4, 0.5, 0.8)
 
 
 def kernels_of(arch: str) -> list[Kernel]:
@@ -102,7 +103,7 @@ SCHEDULERS = ("static", "clc", "split-k", "stream-k")
 
 def fitted(rows: list[tuple[Problem, Choice, int, float]], kernels: list[Kernel]) -> Table:
     """Only the order within a shape matters, so an error that all of a shape's rows share counts for a quarter."""
-    shapes = np.unique([row[0][2:] for row in rows], axis=0, return_inverse=True)[1]
+    shapes = np.unique([row[0][2:5] for row in rows], axis=0, return_inverse=True)[1]
 
     def table_of(x: np.ndarray) -> Table:
         scales = np.exp(x).tolist()
@@ -164,4 +165,5 @@ def score(gpu: str) -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "no kernel was launched")
     {"fit": fit, "score": score}[sys.argv[1]](*sys.argv[2:])

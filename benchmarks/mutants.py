@@ -36,7 +36,16 @@ TARGETS = {
     },
 }
 # Ops that touch nothing.
-INERT = ("Skip(", "search_groups(", "from ()", "Issue(", "index_fetch(", "ReadScalars(", "LaunchDependents(")
+INERT = (
+    "Skip(",
+    "search_groups(",
+    "from ()",
+    "Issue(",
+    "index_fetch(",
+    "ReadScalars(",
+    "self.adding",
+    "LaunchDependents(",
+)
 # Which argument of each call is a count.
 COUNTS = {"barrier": 1, "barriers": 2, "MmaWait": 0, "StoreWait": 0, "SpinUntil": 1, "AtomicAdd": 1, "Repeat": 1}
 NUM_CASES = 300

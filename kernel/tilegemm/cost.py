@@ -51,6 +51,7 @@ class Rates(NamedTuple):
     left_elements: float  # of a partial sum that is written
     added_elements: float  # and of one that is read
     scatter: float  # how many times the bytes that stream-K's clusters load, being at different k
+    stall: float  # how much a busy DRAM holds up MMAs that it could keep up with
 
 
 class Table(NamedTuple):
@@ -122,4 +123,8 @@ def time_us(table: Table, problem: Problem, choice: Choice, workers: int) -> flo
         )
     written = 2 * m * n * outputs
     memory = _both((read + written) / rates.dram_bytes, written / rates.written_bytes)
+    multiplying = (
+        ceil_div(tiles * splits, workers) * piece * mma if scheduler != "stream-k" else tiles / workers * steps * mma
+    )
+    memory = max(memory, math.sqrt(multiplying**2 + rates.stall * memory**2))
     return rates.launch_us + _both(running, memory) + ending

@@ -122,7 +122,9 @@ def stages(variant: Variant, target: Target, pipeline: str, asked: int | None) -
         raise GemmError("Hopper frees a slot only once the next MMA is issued, so it needs at least 2 stages")
     staging = 0 if is_plain else variant.staging_bytes
     fit = max(0, target.smem_bytes - staging - RESERVED_BYTES) // variant.stage_bytes
-    count = asked or max(fewest, min(fit, MAX_PLAIN_STAGES if is_plain else MAX_DEFAULT_STAGES))
+    scales = variant.is_scaled * 4 * variant.tile_m  # a twin keeps these in each stage, and must fit too
+    usual = fit * variant.stage_bytes // (variant.stage_bytes + scales)
+    count = asked or max(fewest, min(usual, MAX_PLAIN_STAGES if is_plain else MAX_DEFAULT_STAGES))
     if count > fit:
         total = count * variant.stage_bytes + staging + RESERVED_BYTES
         raise GemmError(

@@ -65,7 +65,7 @@ def test_a_missing_barrier_between_warps_would_be_seen(after):
 
 @pytest.mark.parametrize("variant", mostly_long(TIMED + OTHERS, but=TIMED) if VERSION >= (3, 8) else [USUAL], ids=str)
 def test_its_simulated_time_is_near_its_twins(variant):
-    """A twin issues no instructions to add partial sums, so a reduction is dearer in the kernel."""
+    """A twin moves a partial sum whole, and the kernel in parts between its stores, so those differ more."""
     sizes = {"": (2048, 3072, 2048), "m": (8192, 2048, 4096), "k": (2048, 2048, 8192)}[variant.axis]
     groups = tuple(size * (2 if variant.axis == "k" else 1) for size in SKEWED)
     kernel, twin = times_us(variant, variant.case(*sizes, groups))

@@ -18,6 +18,7 @@ from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, Nothi
 from tilesim.errors import InputError
 from tilesim.files import read_text
 from tilesim.machine.violation import Violation
+from tilesim.plotting.page import Page
 from tilesim.plotting.terminal import say
 from tilesim.results.run import Result
 from tilesim.run.script import describe_failure, run_script
@@ -141,13 +142,7 @@ def _simulate(
         with reporting(files.report, f"{path.name} on {gpu.description.name}", [gpu.description.name]) as page:
             if ending and not (isinstance(ending, SystemExit) and not ending.code):
                 say(page, ending if isinstance(ending, Violation) else describe_failure(path, ending), "red")
-            show_launches(page, results) if results else say(page, "No launch ran to its end.", "yellow")
-            longest = sorted(distinct.values(), key=lambda pair: -pair[1].time_us)[:MAX_REPORTED]
-            say(page, f"These are the {MAX_REPORTED} longest launches." * (len(distinct) > MAX_REPORTED))
-            for number, result in sorted(longest, key=lambda pair: pair[0]):
-                page.heading(f"Launch {number}: {result.scheduler}")
-                show_result(page, result)
-                files.draw(page, [result])
+            _report_launches(page, results, list(distinct.values()), files)
     if len(results) > MAX_DRAWN and (files.plot or files.trace):
         tell(f"Drawing the last {MAX_DRAWN} of {len(results)} launches.")
     files.write(results[-MAX_DRAWN:])
@@ -157,6 +152,22 @@ def _simulate(
     if gpu.verdict == "incomplete":
         tell("incomplete: the time ran out, with no violation so far. Allow more with --seconds.", "yellow")
         raise typer.Exit(INCOMPLETE)
+
+
+def _report_launches(
+    page: Page, results: list[Result], distinct: list[tuple[int, Result]], files: TimelineFiles
+) -> None:
+    """`distinct` has those that were not played back, with their numbers."""
+    if not results:
+        say(page, "No launch ran to its end.", "yellow")
+        return
+    show_launches(page, results)
+    longest = sorted(distinct, key=lambda pair: -pair[1].time_us)[:MAX_REPORTED]
+    say(page, f"These are the {MAX_REPORTED} longest launches." * (len(distinct) > MAX_REPORTED))
+    for number, result in sorted(longest, key=lambda pair: pair[0]):
+        page.heading(f"Launch {number}: {result.scheduler}")
+        show_result(page, result)
+        files.draw(page, [result])
 
 
 def _conclude(script: Path, ending: BaseException | None, json: bool) -> None:

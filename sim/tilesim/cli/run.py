@@ -103,7 +103,9 @@ def run(
         tell("This runs the scenario's first kernel; `tilesim compare` runs them all.", "dim")
     with exiting_on_violation(json), progress("Simulating"):
         try:
-            ways = files.recording_of(study, parameters) | {"what_if": not json if what_if is None else what_if}
+            ways: dict[str, Any] = files.recording_of(study, parameters) | {
+                "what_if": bool(what_if) if json else what_if
+            }
             result = tilesim.simulate(study, **ways, **parameters)
         except Violation as violation:
             if files.report:

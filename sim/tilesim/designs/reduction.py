@@ -8,6 +8,7 @@ from tilesim.errors import NotApplicable
 from tilesim.machine.accesses import Add, Read, ReadAll, Write
 from tilesim.machine.atomics import AtomicAdd, SpinUntil
 from tilesim.machine.boxes import AddUp
+from tilesim.machine.instructions import Instructions, Issue
 from tilesim.machine.launch import Launch, RoleSpec
 from tilesim.machine.resources import Resources
 from tilesim.machine.state import Cta, Program
@@ -60,6 +61,9 @@ class ParallelReduction:
         _require_reducing_pipeline(kernel)
         self.partials, self.left = kernel.workspace("partial"), kernel.counters("left")
         self.at_once, self.trips = sums_at_once(kernel)
+        warps, width = (4, 16) if kernel.gpu.is_blackwell else (8, 8)  # and the bytes that a thread loads at once
+        each = kernel.partial_bytes / 32 / warps
+        self.adding = Issue(Instructions(warps, each / 4, copies=each / width), True)
         kernel.workspace_bytes += num_pieces * kernel.cluster.size * kernel.partial_bytes
         kernel.needs_clearing, kernel.used["reduction"] = False, "parallel"
 
@@ -76,12 +80,14 @@ class ParallelReduction:
             for first in range(0, len(partials), self.at_once):
                 for partial in (yield ReadAll(partials[first : first + self.at_once], self.trips)):
                     earlier = partial + earlier
+                    yield self.adding
         yield from result.store(earlier)
 
 
 def sums_at_once(kernel: Kernel) -> tuple[int, int]:
     """How many are fetched together, and in how many round trips. Hopper's tiles have two warpgroups."""
-    room = LOADING_BYTES * (1 if kernel.gpu.is_blackwell else 2)
+    has_registers = kernel.partial_bytes <= 3 * LOADING_BYTES  # beside its own sums
+    room = LOADING_BYTES * (1 + (has_registers and not kernel.gpu.is_blackwell))
     return max(1, min(MAX_LOADING, room // kernel.partial_bytes)), ceil_div(kernel.partial_bytes, room)
 
 

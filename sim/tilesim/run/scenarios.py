@@ -26,6 +26,8 @@ from tilesim.timing.recorder import Recording
 from tilesim.work.options import overlay, parse_options
 from tilesim.work.problem import problem_of
 
+MAX_QUICK_TILES = 20_000
+
 
 @dataclasses.dataclass(frozen=True)
 class Untimed:
@@ -76,14 +78,15 @@ def simulate(
     timeline: bool = False,
     roles: bool = False,
     sm: int | None = None,
-    what_if: bool = False,
+    what_if: bool | None = False,
     **parameters: Any,
 ) -> Result:
     """Times one kernel or sequence: the scenario's first case and scheduler, with `parameters` on top.
 
     `timeline` records every SM for `plot` and `write_trace`. `roles` adds what each role waits for, and `sm` adds
     that SM's slots, which takes `slot` detail. Raises `Violation` if the design hangs or loses, repeats or spoils a
-    tile, and `InputError` for bad input. With `what_if`, further runs of one kernel test the limit that it names.
+    tile, and `InputError` for bad input. With `what_if`, further runs of one kernel test the limit that it names;
+    with `None`, only where they are quick.
     """
     case = read_scenario(scenario).changed(parameters).cases[0]
     if parameters.get("scheduler") is not None and len(case.schedulers) != 1:
@@ -92,7 +95,8 @@ def simulate(
     if case.kernels:
         check_chain(links)
     result = _time(case, links, _recording(timeline, roles, sm))
-    if not what_if or case.kernels:
+    is_quick = result.engine != "simpy" and result.tiles + result.empty_tiles <= MAX_QUICK_TILES
+    if not (is_quick if what_if is None else what_if) or case.kernels:
         return result
     return with_what_ifs(result, links[0][1].gpu, lambda **changes: simulate(Scenario("", [case]), **changes).time_us)
 

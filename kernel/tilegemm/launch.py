@@ -147,10 +147,10 @@ def _strides(tensor: Tensor) -> tuple[int, ...]:
 
 def _fused(extras: Extras, m: int, n: int) -> Fused:
     def matrix(tensor: Tensor | None) -> Matrix:
-        return Matrix(NULL, 0, 0, 0) if tensor is None else Matrix(tensor, *_strides(tensor))
+        return Matrix(NULL, 0, 0, 0) if tensor is None else Matrix(tensor, *(2 * step for step in _strides(tensor)))
 
     bias = None if extras.bias is None else extras.bias.unsqueeze(-2)
-    return Fused(matrix(bias), matrix(extras.a_scales), matrix(extras.b_scales), m, n)
+    return Fused(matrix(bias), matrix(extras.a_scales), matrix(extras.b_scales), 2 * m, 2 * n)
 
 
 def _gathered(a: Tensor, extras: Extras) -> tuple[Tensor, Extras]:

@@ -41,7 +41,7 @@ def load_scales(
 ) -> gl.tuple:
     """Those of a k-step, for each row of the sums and for all of them."""
     rows = work.begin + work.m * V.tile_m + band * V.band_rows + _along(sums, 0)
-    return scales_of(out.fused, work.group, gl.minimum(rows, out.fused.m - 1), work.n * V.tile_n, step)
+    return scales_of(out.fused, work.group, gl.minimum(rows, out.fused.m // 2 - 1), work.n * V.tile_n, step)
 
 
 @gluon.jit

@@ -18,7 +18,10 @@ class Matrix(NamedTuple):
 
 
 class Fused(NamedTuple):
-    """`m` and `n` are the problem's. A kernel with no bias and no scales gets an empty tuple in its place."""
+    """`m` and `n` are the problem's. A kernel with no bias and no scales gets an empty tuple in its place.
+
+    These and the strides are doubled: Triton makes a constant of a 1, and 3.6 loses constants in nested tuples.
+    """
 
     bias: Matrix
     a_scales: Matrix
@@ -29,19 +32,19 @@ class Fused(NamedTuple):
 
 @triton.jit
 def _at(matrix: Matrix, group: tl.tensor, row: tl.tensor, column: tl.tensor) -> tl.tensor:
-    wide = tl.cast(group, tl.int64) * matrix.group + tl.cast(row, tl.int64) * matrix.row
-    return matrix.base + wide + tl.cast(column, tl.int64) * matrix.column
+    wide = tl.cast(group, tl.int64) * (matrix.group // 2) + tl.cast(row, tl.int64) * (matrix.row // 2)
+    return matrix.base + wide + tl.cast(column, tl.int64) * (matrix.column // 2)
 
 
 @triton.jit
 def bias_of(fused: Fused, group: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    return tl.load(_at(fused.bias, group, 0, tl.minimum(columns, fused.n - 1))).to(tl.float32)
+    return tl.load(_at(fused.bias, group, 0, tl.minimum(columns, fused.n // 2 - 1))).to(tl.float32)
 
 
 @triton.jit
 def scales_of(fused: Fused, group: tl.tensor, rows: tl.tensor, column: tl.tensor, step: tl.tensor) -> tl.tuple:
     """A k-step's, for these rows of A and the block of B that has this column."""
-    block = tl.minimum(column, fused.n - 1) // SCALE_BLOCK
+    block = tl.minimum(column, fused.n // 2 - 1) // SCALE_BLOCK
     return tl.load(_at(fused.a_scales, group, rows, step)), tl.load(_at(fused.b_scales, group, step, block))
 
 

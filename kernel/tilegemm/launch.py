@@ -42,8 +42,9 @@ class Launcher:
         target: Target,
         asked: str,
         traces: bool,
-        _more: object = None,
+        _specialised_on: object = None,
     ) -> None:
+        """`_specialised_on` only keeps apart, in the cache of launchers, calls that Triton compiles differently."""
         self.problem, self.layouts = problem, layouts_of(*forms, axis=problem.axis)
         self.plan = plan = make_plan(problem, self.layouts, target, decode(asked), traces)
         config, v, grid = plan.config, plan.variant, plan.grid
@@ -174,10 +175,7 @@ def launcher_for(
     extras: Extras = NO_EXTRAS,
 ) -> Launcher:
     """Call this and the launcher `on_device`. Without `out`, it is for a new output."""
-    more = (
-        len(a) * problem.fusion.gathers,
-        *(x is not None and strided(x) for x in (a, *extras[:4])),
-    )  # Triton specialises on them
+    more = len(a) * problem.fusion.gathers, *(x is not None and strided(x) for x in (a, *extras[:4]))
     return _launcher(problem, forms_of(problem, a, b, out), current_target(a.device), asked, traces, more)
 
 

@@ -36,10 +36,6 @@ class Fusion(NamedTuple):
     out_dtype: torch.dtype | None = None
 
     @property
-    def operand_bytes(self) -> int:
-        return 1 if self.is_scaled else 2
-
-    @property
     def out_bytes(self) -> int:
         return 4 if self.out_dtype == torch.float32 else 2
 

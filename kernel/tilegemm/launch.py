@@ -51,7 +51,6 @@ class Launcher:
         assert config.scheduler and config.pipeline
         self.is_plain, self.compiled, self.out_shape = config.pipeline == "plain", None, problem.out_shape
         program = PROGRAMS.get(config.scheduler) or Program(USERS[config.scheduler])
-        self.counts = not v.reduces and "counters" in program.schedule.src
         capacity = problem.k if problem.axis == "k" else problem.m
         order = int((config.raster == "m") != v.swaps), config.swizzle
         space = problem.groups, capacity, grid.rows, grid.columns, grid.k_steps, *order, grid.num_ids
@@ -128,7 +127,7 @@ class Launcher:
         """The partial sums, and their flags or the scheduler's counter."""
         plan, v = self.plan, self.plan.variant
         if not v.reduces:
-            return NULL, like.new_zeros(1, dtype=torch.int32) if self.counts else NULL
+            return NULL, like.new_zeros(1, dtype=torch.int32) if plan.config.clears_counter else NULL
         places = plan.grid.num_ids * (plan.config.splits - 1) if plan.config.splits else plan.clusters
         ctas = places * v.ctas if self.cuts else 1
         partials = like.new_empty(ctas * v.tile_m * v.tile_n, dtype=torch.float32)

@@ -121,14 +121,13 @@ def stages(variant: Variant, target: Target, pipeline: str, asked: int | None) -
     if asked and asked < fewest:
         raise GemmError("Hopper frees a slot only once the next MMA is issued, so it needs at least 2 stages")
     staging = 0 if is_plain else variant.staging_bytes
-    fit = max(0, target.smem_bytes - staging - RESERVED_BYTES) // variant.stage_bytes
-    scales = variant.is_scaled * 4 * variant.tile_m  # a twin keeps these in each stage, and must fit too
-    usual = fit * variant.stage_bytes // (variant.stage_bytes + scales)
-    count = asked or max(fewest, min(usual, MAX_PLAIN_STAGES if is_plain else MAX_DEFAULT_STAGES))
+    each = variant.stage_bytes + (variant.is_scaled and not is_plain) * 4 * (variant.tile_m + 1)
+    fit = max(0, target.smem_bytes - staging - RESERVED_BYTES) // each
+    count = asked or max(fewest, min(fit, MAX_PLAIN_STAGES if is_plain else MAX_DEFAULT_STAGES))
     if count > fit:
-        total = count * variant.stage_bytes + staging + RESERVED_BYTES
+        total = count * each + staging + RESERVED_BYTES
         raise GemmError(
-            f"{count} stages x {variant.stage_bytes / KIB:g} KiB + {staging / KIB:g} KiB epilogue + "
+            f"{count} stages x {each / KIB:g} KiB + {staging / KIB:g} KiB epilogue + "
             f"{RESERVED_BYTES / KIB:g} KiB barriers = {total / KIB:g} KiB, over the {target.smem_bytes / KIB:g} KiB of "
             f"shared memory on {target.name}; " + (f"{fit} stages fit" if fit >= fewest else "use a smaller tile")
         )

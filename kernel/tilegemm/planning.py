@@ -56,6 +56,12 @@ def plans(problem: Problem, layouts: Layouts, target: Target, asked: Config, tra
         raise refusals[0]
 
 
+def _has_counter(scheduler: str, asked: Config) -> bool:
+    if scheduler not in USERS:
+        return scheduler == "atomic"
+    return "counters" in USERS[scheduler].src if asked.clears_counter is None else asked.clears_counter
+
+
 def _complete(problem: Problem, layouts: Layouts, target: Target, asked: Config, traces: bool, choice: Choice) -> Plan:
     (pipeline, tile, ctas, swaps), scheduler, splits = choice
     workers, fusion = defaults.workers_of(target, asked, ctas), problem.fusion
@@ -72,7 +78,7 @@ def _complete(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         pipeline=pipeline,
         swap_ab=swaps or None,
         loads_offsets=problem.axis in ("m", "k") or None,
-        clears_counter=scheduler == "atomic" or None,
+        clears_counter=_has_counter(scheduler, asked) or None,
         acc_stages=limits.acc_stages(tile, asked.acc_stages) if pipeline == "tmem" else None,
         splits=splits if scheduler == "split-k" else None,
         split_order="by-tile" if scheduler == "split-k" else None,
@@ -102,7 +108,7 @@ def _complete(problem: Problem, layouts: Layouts, target: Target, asked: Config,
         throttles=bool(config.clc_throttle),
         reduces=scheduler in CUTTING,
         traces=traces,
-        waits_early=problem.axis in ("m", "k") or scheduler in USERS or fusion.is_scaled,
+        waits_early=problem.axis in ("m", "k") or scheduler in USERS,
         has_bias=fusion.has_bias,
         gathers=fusion.gathers and pipeline == "plain",
         is_scaled=fusion.is_scaled,

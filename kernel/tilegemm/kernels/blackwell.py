@@ -8,13 +8,14 @@ from triton.experimental.gluon.language.nvidia import blackwell
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from tilegemm.kernels.dialect import barriers, tmem_registers
-from tilegemm.kernels.epilogue import Output, finish, load_scales
+from tilegemm.kernels.epilogue import Output, finish
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
 from tilegemm.kernels.reduction import settle_flags, wait_for_peers
+from tilegemm.kernels.scales import read_scales
 from tilegemm.kernels.schedulers.common import scheduler
-from tilegemm.kernels.space import Space
+from tilegemm.kernels.space import Space, Work
 
 WORKER_REGISTERS = gl.constexpr(96)  # the epilogue can use no more than 255, so there are plenty
 
@@ -63,74 +64,60 @@ def multiplier(ring: Ring, accumulators: Accumulators, queue: Queue, V: gl.const
 
 
 @gluon.jit
-def _store_tiles(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
+def _promoted(ring: Ring, accumulators: Accumulators, done: gl.tensor, work: Work, V: gl.constexpr) -> gl.tuple:
+    """A tile's sums with scales, which the MMA cannot apply in fp32. Each k-step's product is taken out of TMEM.
+
+    `done` counts the k-steps of earlier tiles.
+    """
+    layout: gl.constexpr = tmem_registers(accumulators.sums[0].index(0).slice(0, V.part_columns).type, gl.num_warps())
+    totals = ()
+    for _ in gl.static_range(0, V.tile_n, V.part_columns):
+        totals += (gl.zeros([V.band_rows, V.part_columns], gl.float32, layout),)
+    for step in range(done, done + work.k_end - work.k_begin):
+        slot, acc_slot, added = step % V.stages, step % V.acc_stages, ()
+        mbarrier.wait(ring.full.index(slot), step // V.stages & 1)
+        scales = read_scales(ring.scales, slot, totals[0], 0, V)
+        mbarrier.arrive(ring.empty.index(slot))
+        mbarrier.wait(accumulators.full.index(acc_slot), step // V.acc_stages & 1)
+        for i in gl.static_range(len(totals)):
+            product = accumulators.sums[0].index(acc_slot).slice(i * V.part_columns, V.part_columns).load(layout)
+            added += (totals[i] + product * scales,)
+        mbarrier.arrive(accumulators.empty.index(acc_slot))
+        totals = added
+    return totals
+
+
+@gluon.jit
+def epilogue(ring: Ring, accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
     staging = slots_for(out.c, V.staging_buffers)
-    slot, phase, taken, turn = 0, 0, 0, 0
+    done, taken, turn = 0, 0, 0  # `done` counts the accumulators that were emptied
     work = receive(queue, taken, V)
     while work.idx >= 0:
-        start = now(V)
+        start, slot = now(V), done % V.acc_stages
         has_sum = work.k_end > work.k_begin if V.axis == "k" else True
-        mbarrier.wait(accumulators.full.index(slot), phase, pred=has_sum)
+        if V.is_scaled:
+            totals = _promoted(ring, accumulators, done, work, V)
+            done = (done + work.k_end - work.k_begin) % (2 * V.stages * V.acc_stages)
+        else:
+            mbarrier.wait(accumulators.full.index(slot), done // V.acc_stages & 1, pred=has_sum)
+            done += has_sum
         if V.reduces:
             wait_for_peers(out.workspace, work, 0, V)
         for first in gl.static_range(0, V.tile_n, V.part_columns):
-            width = accumulators.sums[first // V.widths[0]].index(slot)
-            sums = _read(width.slice(first % V.widths[0], V.part_columns), has_sum, V)
-            if first + V.part_columns == V.tile_n:
-                mbarrier.arrive(accumulators.empty.index(slot), pred=has_sum)
+            if V.is_scaled:
+                sums = totals[first // V.part_columns]
+            else:
+                width = accumulators.sums[first // V.widths[0]].index(slot)
+                sums = _read(width.slice(first % V.widths[0], V.part_columns), has_sum, V)
+                if first + V.part_columns == V.tile_n:
+                    mbarrier.arrive(accumulators.empty.index(slot), pred=has_sum)
             turn = finish(out, staging, turn, work, sums, 0, first, V)
         if V.reduces:
             settle_flags(out.workspace, work, 0, V)
-        if has_sum:
-            slot, phase = advance(slot, phase, V.acc_stages)
         record(out.records, work, start, V)
         taken += 1
         work = receive(queue, taken, V)
     tma.store_wait(0)
-
-
-@gluon.jit
-def _promote_tiles(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
-    """The epilogue with scales, which the MMA cannot apply in fp32. It takes each k-step's product out of TMEM."""
-    staging = slots_for(out.c, V.staging_buffers)
-    slot, phase, taken, turn = 0, 0, 0, 0
-    work = receive(queue, taken, V)
-    while work.idx >= 0:
-        start = now(V)
-        layout: gl.constexpr = tmem_registers(
-            accumulators.sums[0].index(0).slice(0, V.part_columns).type, gl.num_warps()
-        )
-        totals = (gl.zeros([V.band_rows, V.part_columns], gl.float32, layout),)
-        for _ in gl.static_range(V.part_columns, V.tile_n, V.part_columns):
-            totals += (gl.zeros([V.band_rows, V.part_columns], gl.float32, layout),)
-        for step in range(work.k_begin, work.k_end):
-            of_rows, of_block = load_scales(out, work, totals[0], 0, step, V)
-            mbarrier.wait(accumulators.full.index(slot), phase)
-            scales, added = (of_rows * of_block)[:, None], ()
-            for i in gl.static_range(len(totals)):
-                product = accumulators.sums[0].index(slot).slice(i * V.part_columns, V.part_columns).load(layout)
-                added += (totals[i] + product * scales,)
-            mbarrier.arrive(accumulators.empty.index(slot))
-            totals = added
-            slot, phase = advance(slot, phase, V.acc_stages)
-        if V.reduces:
-            wait_for_peers(out.workspace, work, 0, V)
-        for i in gl.static_range(len(totals)):
-            turn = finish(out, staging, turn, work, totals[i], 0, i * V.part_columns, V)
-        if V.reduces:
-            settle_flags(out.workspace, work, 0, V)
-        record(out.records, work, start, V)
-        taken += 1
-        work = receive(queue, taken, V)
-    tma.store_wait(0)
-
-
-@gluon.jit
-def epilogue(accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
-    if V.is_scaled:
-        _promote_tiles(accumulators, queue, out, V)
-    else:
-        _store_tiles(accumulators, queue, out, V)
 
 
 @gluon.jit
@@ -159,8 +146,8 @@ def tmem(
     accumulators = Accumulators(sums, acc_full, acc_empty)
     gl.warp_specialize(
         [
-            (epilogue, (accumulators, queue, out, V)),
-            (loader, (a, b, ring, queue, V)),
+            (epilogue, (ring, accumulators, queue, out, V)),
+            (loader, (a, b, out.fused, ring, queue, V)),
             (multiplier, (ring, accumulators, queue, V)),
             (scheduler, (schedule, space, queue, state, V)),
         ],

@@ -7,7 +7,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma
 
 from tilegemm.kernels.dialect import tma_store
-from tilegemm.kernels.fused import Fused, bias_of, scales_of, swiglu
+from tilegemm.kernels.fused import Fused, bias_of, swiglu
 from tilegemm.kernels.operands import as_matrix
 from tilegemm.kernels.ragged import corner
 from tilegemm.kernels.reduction import Workspace, add_peers, leave, loading_runs
@@ -33,15 +33,6 @@ def _part(values: gl.tensor, part: gl.constexpr, parts: gl.constexpr) -> gl.tens
 @gluon.jit
 def _along(values: gl.tensor, axis: gl.constexpr) -> gl.tensor:
     return gl.arange(0, values.shape[axis], gl.SliceLayout(1 - axis, values.type.layout))
-
-
-@gluon.jit
-def load_scales(
-    out: Output, work: Work, sums: gl.tensor, band: gl.constexpr, step: gl.tensor, V: gl.constexpr
-) -> gl.tuple:
-    """Those of a k-step, for each row of the sums and for all of them."""
-    rows = work.begin + work.m * V.tile_m + band * V.band_rows + _along(sums, 0)
-    return scales_of(out.fused, work.group, gl.minimum(rows, out.fused.m // 2 - 1), work.n * V.tile_n, step)
 
 
 @gluon.jit

@@ -42,10 +42,10 @@ def bias_of(fused: Fused, group: tl.tensor, columns: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def scales_of(fused: Fused, group: tl.tensor, rows: tl.tensor, column: tl.tensor, step: tl.tensor) -> tl.tuple:
-    """A k-step's, for these rows of A and the block of B that has this column."""
+def scales_at(fused: Fused, group: tl.tensor, rows: tl.tensor, column: tl.tensor, step: tl.tensor) -> tl.tuple:
+    """Pointers to a k-step's, for these rows of A and the block of B that has this column."""
     block = tl.minimum(column, fused.n // 2 - 1) // SCALE_BLOCK
-    return tl.load(_at(fused.a_scales, group, rows, step)), tl.load(_at(fused.b_scales, group, step, block))
+    return _at(fused.a_scales, group, rows, step), _at(fused.b_scales, group, step, block)
 
 
 @triton.jit

@@ -14,11 +14,12 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from tilegemm.kernels.dialect import barriers
-from tilegemm.kernels.epilogue import Output, finish, load_scales
+from tilegemm.kernels.epilogue import Output, finish
 from tilegemm.kernels.operands import Ring, advance, loader, operands_in, slots_for
 from tilegemm.kernels.queue import Queue, make_queue, receive
 from tilegemm.kernels.record import now, record
 from tilegemm.kernels.reduction import settle_flags, wait_for_peers
+from tilegemm.kernels.scales import read_scales
 from tilegemm.kernels.schedulers.common import scheduler
 from tilegemm.kernels.space import Space, Work
 
@@ -94,15 +95,16 @@ def _issue(ring: Ring, slot: gl.tensor, phase: gl.tensor, work: Work, band: gl.c
 
 @gluon.jit
 def _promote(
-    ring: Ring, slot: gl.tensor, phase: gl.tensor, out: Output, work: Work, band: gl.constexpr, V: gl.constexpr
+    ring: Ring, slot: gl.tensor, phase: gl.tensor, work: Work, band: gl.constexpr, V: gl.constexpr
 ) -> gl.tuple:
     """The mainloop with scales. Each k-step's product is awaited, scaled and added, while the other band's runs."""
     total = _zeros(V.tile_n, V)
-    for step in range(work.k_begin, work.k_end):
-        of_rows, of_block = load_scales(out, work, total, band, step, V)
-        product = _wait(0, _step(ring, slot, phase, (_zeros(V.tile_n, V),), False, band, V))[0]
+    for _ in range(work.k_begin, work.k_end):
+        issued = _step(ring, slot, phase, (_zeros(V.tile_n, V),), False, band, V)
+        scales = read_scales(ring.scales, slot, total, band, V)
+        product = _wait(0, issued)[0]
         mbarrier.arrive(ring.empty.index(slot))
-        total += product * (of_rows * of_block)[:, None]
+        total += product * scales
         slot, phase = advance(slot, phase, V.stages)
     return (total,), slot, phase
 
@@ -122,7 +124,7 @@ def consumer(
                 mbarrier.wait(turns.index(rank), (taken // 2 + rank + 1) & 1)
             start = now(V)
             if V.is_scaled:
-                sums, slot, phase = _promote(ring, slot, phase, out, work, band, V)
+                sums, slot, phase = _promote(ring, slot, phase, work, band, V)
             else:
                 accs, slot, phase = _issue(ring, slot, phase, work, band, V)
                 if V.sides > 1:
@@ -163,7 +165,7 @@ def warpgroups(
         gl.warp_specialize(
             [
                 (consumer, (ring, queue, turns, out, 0, V)),
-                (loader, (a, b, ring, queue, V)),
+                (loader, (a, b, out.fused, ring, queue, V)),
                 (scheduler, (schedule, space, queue, state, V)),
             ],
             [1, 1],
@@ -174,7 +176,7 @@ def warpgroups(
             [
                 (consumer, (ring, queue, turns, out, 0, V)),
                 (consumer, (ring, queue, turns, out, 1, V)),
-                (loader, (a, b, ring, queue, V)),
+                (loader, (a, b, out.fused, ring, queue, V)),
                 (scheduler, (schedule, space, queue, state, V)),
             ],
             [4, 1, 1],
@@ -186,7 +188,7 @@ def warpgroups(
                 (consumer, (ring, queue, turns, out, 0, V)),
                 (consumer, (ring, queue, turns, out, 1, V)),
                 (consumer, (ring, queue, turns, out, 2, V)),
-                (loader, (a, b, ring, queue, V)),
+                (loader, (a, b, out.fused, ring, queue, V)),
                 (scheduler, (schedule, space, queue, state, V)),
             ],
             [4, 4, 1, 1],

@@ -7,8 +7,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma
 
 from tilegemm.kernels.dialect import barriers, instruction, tma_load, wait_for_earlier_kernel
+from tilegemm.kernels.fused import Fused
 from tilegemm.kernels.queue import Queue, receive
 from tilegemm.kernels.ragged import corner
+from tilegemm.kernels.scales import ARRIVALS, copy_scales, scale_slots
 from tilegemm.kernels.space import Work
 
 
@@ -20,6 +22,7 @@ class Ring(NamedTuple):
 
     a: gl.shared_memory_descriptor
     b: gl.tuple
+    scales: gl.tuple
     full: gl.shared_memory_descriptor
     empty: gl.shared_memory_descriptor
     empty_in_all: gl.shared_memory_descriptor
@@ -39,11 +42,12 @@ def slots_for(descriptor: tma.tensor_descriptor, count: gl.constexpr) -> gl.shar
 def make_ring(a: tma.tensor_descriptor, b: gl.tuple, V: gl.constexpr) -> Ring:
     a_slots = slots_for(a, V.stages * V.bands)
     b_slots = [slots_for(each, V.stages) for each in b]
-    operands_full = barriers(V.stages, 1, at_leader=not V.multicasts)
-    operands_empty = barriers(V.stages, V.bands)
+    scales = scale_slots(V) if V.is_scaled else ()
+    operands_full = barriers(V.stages, 1 + ARRIVALS * V.is_scaled, at_leader=not V.multicasts)
+    operands_empty = barriers(V.stages, V.readers)
     empty_in_all = barriers(V.stages, V.bands, at_leader=True) if V.multicasts else operands_empty
     fence_async_shared()  # TMA signals these barriers from the async proxy
-    return Ring(a_slots, b_slots, operands_full, operands_empty, empty_in_all)
+    return Ring(a_slots, b_slots, scales, operands_full, operands_empty, empty_in_all)
 
 
 @gluon.jit
@@ -74,14 +78,15 @@ def operands_in(ring: Ring, slot: gl.tensor, band: gl.constexpr, V: gl.constexpr
 def _load_stage(
     a: tma.tensor_descriptor,
     b: gl.tuple,
+    fused: Fused,
     ring: Ring,
     slot: gl.tensor,
     phase: gl.tensor,
     work: Work,
-    k: gl.tensor,
+    step: gl.tensor,
     V: gl.constexpr,
 ) -> None:
-    full = ring.full.index(slot)
+    full, k = ring.full.index(slot), step * V.tile_k
     mbarrier.wait(ring.empty.index(slot), phase)
     mbarrier.expect(full, V.stage_bytes)
     for band in gl.static_range(V.bands):
@@ -95,10 +100,12 @@ def _load_stage(
             tma_load(b[i], at, full, ring.b[i].index(slot), multicast=True)
         else:
             tma_load(b[i], at, full, ring.b[i].index(slot))
+    if V.is_scaled:
+        copy_scales(fused, ring.scales, slot, full, work, step, V)
 
 
 @gluon.jit
-def loader(a: tma.tensor_descriptor, b: gl.tuple, ring: Ring, queue: Queue, V: gl.constexpr) -> None:
+def loader(a: tma.tensor_descriptor, b: gl.tuple, fused: Fused, ring: Ring, queue: Queue, V: gl.constexpr) -> None:
     """Other roles touch global memory only after they have been given operands, or by way of the scheduler's wait."""
     slot, phase, taken = 0, 1, 0  # a fresh barrier passes a wait for phase 1
     work = receive(queue, taken, V)
@@ -107,7 +114,7 @@ def loader(a: tma.tensor_descriptor, b: gl.tuple, ring: Ring, queue: Queue, V: g
         if V.throttles:
             mbarrier.arrive(queue.credit)
         for step in range(work.k_begin, work.k_end):
-            _load_stage(a, b, ring, slot, phase, work, step * V.tile_k, V)
+            _load_stage(a, b, fused, ring, slot, phase, work, step, V)
             slot, phase = advance(slot, phase, V.stages)
         taken += 1
         work = receive(queue, taken, V)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from tilegemm.kernels.fused import Fused, bias_of, scales_of, swiglu
+from tilegemm.kernels.fused import Fused, bias_of, scales_at, swiglu
 from tilegemm.kernels.space import SEARCH_WIDTH, Space, count_work, work_at
 
 
@@ -63,8 +63,8 @@ def plain_gemm(
         x = tl.load(a + wide_deep[None, :] * a_strides[2], has_row & has_k[None, :], other=0.0)
         y = tl.load(b + wide_deep[:, None] * b_strides[1], has_k[:, None] & has_column, other=0.0)
         if V.is_scaled:
-            of_rows, of_block = scales_of(fused, group, sources, column, step)
-            acc += tl.dot(x, y) * (of_rows * of_block)[:, None]
+            of_rows, of_block = scales_at(fused, group, sources, column, step)
+            acc += tl.dot(x, y) * (tl.load(of_rows) * tl.load(of_block))[:, None]
         else:
             acc = tl.dot(x, y, acc)
     if V.has_bias:

@@ -53,6 +53,11 @@ class Variant:
         return self.tile_m * self.ctas // self.bands
 
     @property
+    def readers(self) -> int:
+        """The roles that free a stage. Beside an MMA warp, the epilogue reads its scales."""
+        return self.bands + bool(self.is_scaled and self.acc_stages)
+
+    @property
     def held_sums(self) -> int:
         """Those in the registers of one role, unless they lie in TMEM."""
         return 0 if self.acc_stages and not self.is_scaled else self.tile_m * self.tile_n // self.bands
@@ -121,4 +126,4 @@ class Constants:
         """Triton's cache goes by this and by the source of device functions, so it has the derived values too."""
         v = self.variant
         derived = v.band_rows, *v.widths, v.group_rows, *v.ranks, v.part_columns, v.staging_buffers, v.stage_bytes
-        return "_".join(map(str, (*astuple(v), *derived, v.held_sums, v.stored_columns)))
+        return "_".join(map(str, (*astuple(v), *derived, v.held_sums, v.stored_columns, v.readers)))

@@ -33,7 +33,7 @@ from tilegemm.target import current_target
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from products import Case
 
-SHAPES, CHOICES = 120, 24  # drawn for a fit, and simulated for each
+SHAPES, CHOICES = 150, 24  # drawn for a fit, and simulated for each
 MAX_FLOPS = 1.2e12  # of a shape that is simulated
 PULL = 0.3  # of each kernel's factor towards 1, and a tenth of it of each rate towards its start
 CONDITIONS = {"launch": "graph", "l2": "cold"}
@@ -44,13 +44,16 @@ TILES = {
         *("128x96x64", "128x64x64", "64x128x128", "64x64x128", "64x32x128", "64x128x64", "64x96x64", "64x64x64"),
     ],
     "ping-pong": ["128x128x64", "64x256x64"],
-    "tmem": ["128x256x64", "128x192x64", "128x160x64", "128x128x64", "128x96x64", "128x64x64", "128x32x128"],
+    "tmem": [
+        *("128x256x64", "128x192x64", "128x160x64", "128x128x64", "128x96x64", "128x64x64", "128x48x128"),
+        *("128x32x128", "64x128x64", "64x64x128", "64x32x128"),
+    ],
 }
 SWAPPED = {
     "cooperative": ["192x128x64", "128x64x64", "64x64x128", "128x32x128", "64x32x128", "128x16x128", "64x16x128"],
-    "tmem": ["128x192x64", "128x128x64", "128x64x64", "128x32x128"],
+    "tmem": ["128x192x64", "128x128x64", "128x64x64", "128x32x128", "128x16x128", "64x32x128", "64x16x128"],
 }
-START = Rates(8e6, 1.3e5, 1e7, 3e6, 3e7, 0.2, 3, 0.3, 5e4, 3e4, 2e6, 1.5, 3e4, 3e4, 0.5, 0.8)
+START = Rates(8e6, 1.3e5, 1e7, 3e6, 3e7, 0.2, 3, 0.3, 5e4, 3e4, 2e6, 1.5, 3e4, 3e4, 0.5, 0.8, 0.4, 0.1)
 
 
 def kernels_of(arch: str) -> list[Kernel]:
@@ -73,6 +76,8 @@ def simulated_rows(gpu: str, seed: int) -> list[tuple[Problem, Choice, int, floa
     rng, flops = random.Random(seed), math.inf
     while flops > MAX_FLOPS / 4:
         m, n, k = (unit * round(2 ** rng.uniform(low, 14) / unit) for unit, low in ((8, 3), (64, 8), (64, 7)))
+        if seed % 5 == 0:  # many short tiles, which the draw above seldom gives
+            m, n, k = max(m, 1024), max(n, 1024), 64 * rng.randint(1, 6)
         flops = 2 * max(m, 128) * n * k
     problem, case, asked = Problem("", 1, m, n, k), Case(m, n, k, layout="nt"), tilegemm.Config()
     with tilesim.simulated_gpu(gpu):

@@ -9,6 +9,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
+from tilegemm.config import STEALING
 from tilegemm.grid import Tile, sides_of
 from tilegemm.problem import Problem, ceil_div
 
@@ -52,6 +53,8 @@ class Rates(NamedTuple):
     added_elements: float  # and of one that is read
     scatter: float  # how many times the bytes that stream-K's clusters load, being at different k
     stall: float  # how much a busy DRAM holds up MMAs that it could keep up with
+    claim_us: float  # the least that a tile takes, if it is stolen or drawn from a counter
+    storing_us: float  # what an epilogue takes beside its elements
 
 
 class Table(NamedTuple):
@@ -96,13 +99,14 @@ def time_us(table: Table, problem: Problem, choice: Choice, workers: int) -> flo
     received = 2 * tile_k * (tile_m + tile_n / (ctas if kernel.pipeline == "tmem" else 1))
     alone = table.factors.get(kernel, 1) * max(mma, received / rates.intake_bytes)
     between = elements / rates.drained_elements if kernel.pipeline == "cooperative" else 0
-    last = elements / rates.stored_elements
+    last = rates.storing_us + elements / rates.stored_elements
+    least = max(last, rates.claim_us if scheduler in ("atomic", *STEALING) else 0)
 
     def wave(clusters: float, count: float) -> float:
         step = _both(
             alone + rates.sag * mma * mma / alone * fill * clusters / workers, clusters * loaded / rates.l2_bytes
         )
-        return max(count * step + between, last)
+        return max(count * step + between, least)
 
     (waves, rest), piece = divmod(tiles, workers // splits), ceil_div(steps, splits)
     running = waves * wave(workers, piece) + (wave(rest * splits, piece) if rest else 0)

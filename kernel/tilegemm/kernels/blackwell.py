@@ -70,9 +70,10 @@ def _promoted(ring: Ring, accumulators: Accumulators, done: gl.tensor, work: Wor
     `done` counts the k-steps of earlier tiles.
     """
     layout: gl.constexpr = tmem_registers(accumulators.sums[0].index(0).slice(0, V.part_columns).type, gl.num_warps())
-    totals = ()
-    for _ in gl.static_range(0, V.tile_n, V.part_columns):
-        totals += (gl.zeros([V.band_rows, V.part_columns], gl.float32, layout),)
+    zeros = gl.zeros([V.band_rows, V.part_columns], gl.float32, layout)
+    totals = (zeros,)
+    for _ in gl.static_range(V.part_columns, V.tile_n, V.part_columns):
+        totals += (zeros,)
     for step in range(done, done + work.k_end - work.k_begin):
         slot, acc_slot, added = step % V.stages, step % V.acc_stages, ()
         mbarrier.wait(ring.full.index(slot), step // V.stages & 1)

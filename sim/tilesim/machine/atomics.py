@@ -14,7 +14,7 @@ class CounterOp(TimedOp):
     """Gives the counter's old value, and stores `updated(old)` unless that is `None`."""
 
     reads = acquires = releases = True
-    is_further_lane = False  # of the same instruction as the role's last op, whose round trip it shares
+    takes_no_time = False  # a further lane of the role's last op, or a relaxed one whose result nothing awaits
     spins = True  # whether a role that is stuck here is busy, which makes its hang a livelock
 
     def __init__(self, counter: Counter, value: int, *, relaxed: bool = False) -> None:

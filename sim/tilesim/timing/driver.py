@@ -168,7 +168,7 @@ class TimingDriver(Engine):
             self.pause(role, now + self._poll_cycles, "loads")
         elif isinstance(op, AllocTmem | FreeTmem):  # the allocator is the SM's own
             self.pause(role, now + gpu.barrier_cycles, "scheduler")
-        elif isinstance(op, CounterOp) and op.is_further_lane:
+        elif isinstance(op, CounterOp) and op.takes_no_time:
             self.pause(role, now, "epilogue")
         elif isinstance(op, CounterOp) and grid.launch.has_workspace:
             self.pause(role, now + gpu.atomic_cycles + (0 if op.relaxed else gpu.fence_cycles), "epilogue")

@@ -181,7 +181,7 @@ def _word_by_word(w: Program, atomic: Atomic, lanes: Lanes, operands: list[Array
         words, word_of = (words, np.arange(len(words))) if atomic.update else np.unique(words, return_inverse=True)
         for i, idx in enumerate(words.tolist()):
             op = WordOp(w, atomic, lanes, allocation, idx, [array[i : i + 1] for array in chosen])
-            op.is_further_lane, is_first = not is_first, False
+            op.takes_no_time, is_first = not is_first or (op.relaxed and not atomic.is_used), False
             seen.append((yield from _poll(w, op, turn if len(words) == len(pieces) == 1 else None)))
         old[where] = np.array(seen, old.dtype)[word_of].reshape(np.shape(indices))
     return old

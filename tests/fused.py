@@ -15,6 +15,7 @@ CASES = {
     "batch-plain": ("b200", "batch", "bias fp32", {"pipeline": "plain"}),
     "batch-scaled": ("h100", "batch", "scales fp32", {"tile": "64x32x128", "splits": 2}),
     "dense-scaled": ("b200", "dense", "scales", {}),
+    "low-scaled": ("b200", "dense", "scales", {"tile": "64x32x128", "stages": 2, "scheduler": "stream-k"}),
     "dense-gathered": ("b200", "dense", "rows swiglu", {}),
     "wide": ("h100", "dense", "bias swiglu", {"tile": "128x192x64"}),
     "wide-blackwell": ("b200", "batch", "bias swiglu fp32", {"tile": "128x192x64", "scheduler": "atomic"}),

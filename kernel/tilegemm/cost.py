@@ -54,7 +54,7 @@ class Rates(NamedTuple):
     scatter: float  # how many times the bytes that stream-K's clusters load, being at different k
     stall: float  # how much a busy DRAM holds up MMAs that it could keep up with
     claim_us: float  # the least that a tile takes, if it is stolen or drawn from a counter
-    storing_us: float  # what an epilogue takes beside its elements
+    tile_us: float  # what the tensor core loses at each tile, however small
 
 
 class Table(NamedTuple):
@@ -98,15 +98,15 @@ def time_us(table: Table, problem: Problem, choice: Choice, workers: int) -> flo
     mma = 2 * elements * tile_k / rates.flops
     received = 2 * tile_k * (tile_m + tile_n / (ctas if kernel.pipeline == "tmem" else 1))
     alone = table.factors.get(kernel, 1) * max(mma, received / rates.intake_bytes)
-    between = elements / rates.drained_elements if kernel.pipeline == "cooperative" else 0
-    last = rates.storing_us + elements / rates.stored_elements
+    between = rates.tile_us + (elements / rates.drained_elements if kernel.pipeline == "cooperative" else 0)
+    last = elements / rates.stored_elements
     least = max(last, rates.claim_us if scheduler in ("atomic", *STEALING) else 0)
 
     def wave(clusters: float, count: float) -> float:
         step = _both(
             alone + rates.sag * mma * mma / alone * fill * clusters / workers, clusters * loaded / rates.l2_bytes
         )
-        return max(count * step + between, least)
+        return _both(count * step + between, least)
 
     (waves, rest), piece = divmod(tiles, workers // splits), ceil_div(steps, splits)
     running = waves * wave(workers, piece) + (wave(rest * splits, piece) if rest else 0)

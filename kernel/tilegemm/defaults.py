@@ -12,6 +12,7 @@ from tilegemm.target import Target
 
 MAX_SPLITS = 16
 MIN_SPLIT_STEPS = 4
+STREAM_K_MARGIN = 1.06  # it can lose far more L2 hits than the model sees, so it must promise this much
 SWIZZLES = (8, 4, 2, 1)
 
 
@@ -49,10 +50,12 @@ def kernels(problem: Problem, target: Target, asked: Config, ctas: int | None) -
 def ranked(problem: Problem, target: Target, asked: Config, among: Sequence[Kernel]) -> list[Choice]:
     """Fastest first."""
     table = cost.table_for(target.pipeline)
-    return sorted(
-        (choice for kernel in among for choice in _choices(problem, target, asked, kernel)),
-        key=lambda choice: cost.time_us(table, problem, choice, workers_of(target, asked, choice.kernel.ctas)),
-    )
+
+    def likely_us(choice: Choice) -> float:
+        time_us = cost.time_us(table, problem, choice, workers_of(target, asked, choice.kernel.ctas))
+        return time_us * (STREAM_K_MARGIN if choice.scheduler == "stream-k" else 1)
+
+    return sorted((choice for kernel in among for choice in _choices(problem, target, asked, kernel)), key=likely_us)
 
 
 def _choices(problem: Problem, target: Target, asked: Config, kernel: Kernel) -> Iterator[Choice]:

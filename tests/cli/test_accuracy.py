@@ -104,7 +104,7 @@ def test_calibrate_writes_a_description_that_gpu_takes(cli):
     ("words", "message"),
     [
         ("predict none.csv", "cannot read none.csv"),
-        ("predict t.csv --out t.csv", "is the table that is being read"),
+        ("predict t.csv --out t.csv", "is an input that is being read"),
         ("predict t.csv --out .", "not an ordinary file"),
         ("predict t.csv --gpu h10", "did you mean 'h100'"),
         ("predict t.csv --scheduler clc", "needs Blackwell"),

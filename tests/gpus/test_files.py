@@ -43,7 +43,7 @@ def test_a_file_inherits_from_its_base(tmp_path):
     [
         ('base = "h100"\nboost_mz = 1', "did you mean 'boost_mhz'"),
         ('base = "h100"\nboost_mhz = -1', "boost_mhz = -1"),
-        ('base = "h100"\nboost_mhz = nan', "finite"),
+        ('base = "h100"\nboost_mhz = nan', "nan is impossible"),
         ('base = "mine.toml"', "its own base"),
         ("boost_mhz = 1500", "add base"),
         ("format = 99", "format 99"),
@@ -86,3 +86,33 @@ def test_the_manual_has_every_figure_with_its_bounds():
     assert set(FIGURES) <= set(lines)
     for key, (low, high) in ALL_BOUNDS.items():
         assert f"| {low:,g} to {high:,g} " in lines[key]
+
+
+@pytest.mark.parametrize(
+    ("line", "unit"),
+    [
+        ("boost_mhz = 1.98", "MHz"),
+        ("dram_peak_tbps = { value = 3350 }", "TB/s"),
+        ("l2_mb = 52428800", "MB"),
+        ("smem_per_sm_kib = 233472", "KiB"),
+        ("dram_efficiency = 89", "not percent"),
+        ("stream_launch_us = 3700", "microseconds"),
+    ],
+)
+def test_a_figure_in_the_wrong_unit_is_refused(tmp_path, line, unit):
+    (tmp_path / "card.toml").write_text(f'base = "h100"\n{line}\n')
+    with pytest.raises(tilesim.InputError, match=f"{line.split()[0]} = .* is impossible.*{unit}"):
+        tilesim.load_gpu(tmp_path / "card.toml")
+
+
+@pytest.mark.parametrize("change", [{"boost_mhz": 1.98}, {"l2_mb": "large"}, {"boost": 1000}])
+def test_a_bad_replacement_is_an_input_error(change):
+    with pytest.raises(tilesim.InputError, match=next(iter(change))):
+        tilesim.load_gpu("h100").replace(**change)
+
+
+def test_cards_go_by_their_usual_names():
+    cards = {"NVIDIA H100 80GB HBM3": "h100", "h100_sxm5": "h100", "H100 80 GB HBM2e": "h100-hbm2e", "HGX B200": "b200"}
+    assert {card: tilesim.load_gpu(card).name for card in cards} == cards
+    with pytest.raises(tilesim.InputError, match="other SMs"):
+        tilesim.load_gpu("NVIDIA H100 PCIe")

@@ -1,5 +1,8 @@
 """Batches, bias, SwiGLU, fp32 output, gathered rows and block scales, against float64 and under the checker."""
 
+import itertools
+import re
+
 import pytest
 import torch
 
@@ -7,6 +10,7 @@ import tilegemm
 import tilesim
 from fused import CASES, arguments, assert_right, expected, multiply
 from helpers import mostly_long
+from tilegemm import config, launch, problem
 from ttgir.gemms import after_3_6
 
 
@@ -18,10 +22,10 @@ from ttgir.gemms import after_3_6
     ],
 )
 def test_values(name):
-    gpu, kind, fused, config = CASES[name]
+    gpu, kind, fused, fields = CASES[name]
     given, extras = arguments(kind, fused)
     with tilesim.simulated_gpu(gpu, check=True, schedules=2, num_sms=4) as simulated:
-        out = multiply(given, **extras, **config)
+        out = multiply(given, **extras, **fields)
     assert_right(out, given, extras)
     assert not any("spills" in note for note in simulated.launches[0].notes)
 
@@ -37,6 +41,41 @@ def test_gradients(kind, fused):
         found = torch.autograd.grad(multiply(given, **extras).float().sum(), leaves)
     for gradient, wanted in zip(found, torch.autograd.grad(right.sum(), leaves), strict=True):
         torch.testing.assert_close(gradient, wanted, rtol=0.03, atol=0.02 * wanted.abs().max().item())
+
+
+@pytest.mark.long
+def test_the_scaled_kernel_keeps_pace_with_its_twin():
+    (m, n, k), fp8 = (2048, 3072, 4096), torch.float8_e4m3fn
+    given = torch.empty(m, k, dtype=fp8), torch.empty(n, k, dtype=fp8).T
+    scales = {"a_scales": torch.ones(k // 128, m).T, "b_scales": torch.ones(k // 128, n // 128)}
+    with tilesim.simulated_gpu("h100", arithmetic=False) as gpu:
+        planned = tilegemm.plan(*given, **scales)
+        tilegemm.matmul(*given, **scales)
+    twin = tilesim.simulate(m=m, n=n, k=k, dtype="fp8-block", epilogue="staged", **planned.columns())
+    assert gpu.launches[0].time_us == pytest.approx(twin.time_us, rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:no kernel was launched")
+def test_the_scaled_kernel_waits_for_its_loads_from_tmem_before_it_frees_them():
+    """Triton 3.9 has been seen to merge such loads across a barrier's wait."""
+    given, extras = arguments(*CASES["moe-up-blackwell"][1:3])
+    with tilesim.simulated_gpu("b200"):
+        extras = problem.Extras(**extras)
+        sizes = problem.problem_of(*given, extras)
+        out, asked = sizes.new_out(given[0]), config.encode(None, CASES["moe-up-blackwell"][3])
+        launcher = launch.launcher_for(sizes, *given[:2], out, asked, extras=extras)
+        kernel = launcher.compile(launcher.arguments(*given[:2], out, given[2], None, extras))
+    steps = re.findall(r"tcgen05\.ld|tcgen05\.wait::ld|mbarrier\.arrive\.|mbarrier\.try_wait", kernel.asm["ptx"])
+    after_loads = {after for step, after in itertools.pairwise(steps) if step == "tcgen05.ld"}
+    assert kernel.asm["ttgir"].count("ttng.tmem_load") == 4 and after_loads - {"tcgen05.ld"} == {"tcgen05.wait::ld"}
+
+
+@pytest.mark.long
+def test_torch_compile_keeps_a_fused_call_in_one_graph():
+    given, extras = arguments("groups", "bias swiglu rows")
+    with tilesim.simulated_gpu("h100", patch_torch=False):
+        out = torch.compile(multiply, fullgraph=True, backend="aot_eager")(given, **extras)
+    assert_right(out, given, extras)
 
 
 @pytest.mark.filterwarnings("ignore:no kernel was launched")

@@ -27,7 +27,7 @@ CHECKED = [
     Variant("h100", "split-k", "", "nt", "64x16x128", more=(("stages", 2), *SWAPPED)),
     Variant("h100", "atomic", "k", "tn", "128x64x32", more=(("clc_stages", 1), ("clc_throttle", False), *PING_PONG)),
     Variant("h100", "static", "m", "nt", ctas=2),
-    Variant("b200", "clc-exit", "m", "nn", "128x32x64", more=SWAPPED),
+    Variant("b200", "clc-exit", "m", "nn", "64x16x64", more=SWAPPED),
     Variant("b200", "clc-drain", "m", "nt", ctas=2),
 ]
 TIMED = [USUAL, STREAM_K, TMEM_SPLIT_K._replace(tile="128x256x64"), PAIRED_CLC]

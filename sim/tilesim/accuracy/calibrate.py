@@ -13,11 +13,11 @@ from tilesim.accuracy.results import Calibration, Fitted, Score
 from tilesim.designs.build import resolve
 from tilesim.errors import InputError, unknown
 from tilesim.estimate.scope import why_no_estimate
-from tilesim.files import PathLike, check_output, write_text
+from tilesim.files import PathLike, check_output, is_dash, write_text
 from tilesim.gpus import Gpu, Source, load_gpu
 from tilesim.gpus.bounds import ALL_BOUNDS, DATASHEET_BOUNDS, MAX_FITTED
 from tilesim.gpus.files import description_text
-from tilesim.tables.table import TableSource
+from tilesim.tables.sources import TableSource
 from tilesim.workers import Progress
 
 
@@ -49,7 +49,7 @@ def calibrate(
         _check_constants(constants)
     if not tables:
         raise InputError("calibrate needs at least one table")
-    if out is not None and Path(out).suffix.lower() != ".toml":
+    if out is not None and not is_dash(out) and Path(out).suffix.lower() != ".toml":
         raise InputError(f"cannot write {out}: a description's name must end in .toml")
     check_output(out, *tables)
     base, notes, rows = load_gpu(gpu), list[str](), dict[str, list[Measured]]()
@@ -58,7 +58,7 @@ def calibrate(
         found, said = measured_rows(table, time_column, time_unit, skip_bad)
         rows.setdefault(table.name, []).extend(found)
         notes += said
-    name = f"{base.name}-calibrated" if out is None else Path(out).stem
+    name = f"{base.name}-calibrated" if out is None or is_dash(out) else Path(out).stem
     calibration = _calibration(name, base, rows, Settings(constants, hold_out, sample, seed, jobs, progress), notes)
     if out is not None:
         write_text(out, description_text(calibration.gpu))

@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tilesim.accuracy.results import Prediction, Predictions
-from tilesim.accuracy.tables import predictions_text
+from tilesim.accuracy.tables import predictions_text, rows_text
 from tilesim.accuracy.user_kernel import KernelSource, UserKernel
 from tilesim.compiled.device.session import CONDITIONS
 from tilesim.designs.build import resolve
@@ -21,9 +21,12 @@ from tilesim.picks.pick import fastest, require_kernel, suited
 from tilesim.results.run import Result
 from tilesim.run.simulate import check_recipe
 from tilesim.tables.columns import key_of
-from tilesim.tables.table import Row, Table, TableSource, read_table, unused_note
+from tilesim.tables.sources import TableSource
+from tilesim.tables.table import Row, Table, read_table, unused_note
 from tilesim.work.options import Options, canonical_key, parse_options
 from tilesim.workers import Progress, map_rows
+
+SHOWN_REASONS = 5
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,19 @@ def notes_on_runs(predictions: Sequence[Prediction]) -> list[str]:
 
 
 def _passed_over(skipped: Sequence[Prediction], total: int) -> list[str]:
+    reasons = by_reason((row.place, row.reason) for row in skipped)
     if len(skipped) == total:
-        raise InputError(f"no row can run; {skipped[0].place}: {skipped[0].reason}")
-    return [f"passed over {len(skipped):,} rows that cannot run; {row.place}: {row.reason}" for row in skipped[:1]]
+        raise InputError("no row can run:\n" + "\n".join(reasons))
+    return [f"passed over {line}" for line in reasons]
+
+
+def by_reason(rows: Iterable[tuple[str, str]]) -> list[str]:
+    """A line for each of the first few reasons, from each row's place and reason."""
+    places: dict[str, list[str]] = {}
+    for place, reason in rows:
+        places.setdefault(reason, []).append(place)
+    lines = [
+        f"{each[0]}{f' and {len(each) - 1:,} more' * (len(each) > 1)}: {reason}" for reason, each in places.items()
+    ]
+    rest = sum(map(len, list(places.values())[SHOWN_REASONS:]))
+    return lines[:SHOWN_REASONS] + [f"{rows_text(rest)} for other reasons"] * bool(rest)

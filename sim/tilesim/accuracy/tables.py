@@ -21,8 +21,12 @@ SHOWN_GROUPS = 6
 Cells = dict[str, str]
 
 
+def rows_text(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
+
+
 def headline(validation: Validation) -> str:
-    return f"mean error {validation.mape:.1f}% on {validation.rows:,} rows"
+    return f"mean error {validation.mape:.1f}% on {rows_text(validation.rows)}"
 
 
 def _error_cells(name: str, errors: Errors, roofline: Errors | None) -> Cells:

@@ -11,7 +11,7 @@ from tilesim.accuracy.user_kernel import KernelSource
 from tilesim.errors import InputError
 from tilesim.gpus import load_gpu
 from tilesim.results.run import Result
-from tilesim.tables.table import TableSource
+from tilesim.tables.sources import TableSource
 from tilesim.timing.costs import launch_cost_us
 from tilesim.timing.limits import SATURATED
 from tilesim.work.problem import Problem, problem_of

@@ -1,7 +1,6 @@
 """`tilesim predict`, `validate` and `calibrate`."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +11,25 @@ import typer
 import tilesim
 from tilesim.accuracy.tables import predictions_text, show_calibration, show_validation
 from tilesim.cli.flags import JsonFlag, LibraryFlag, TableFlags, one_scheduler, option, with_parameters
-from tilesim.cli.output import VIOLATION, print_json, print_result, progress_bar, stdout, tell, tell_notes
+from tilesim.cli.output import (
+    VIOLATION,
+    print_json,
+    print_result,
+    progress_bar,
+    results_stream,
+    stdout,
+    tell,
+    tell_notes,
+    tell_written,
+)
 from tilesim.cli.report import command_line
 from tilesim.errors import InputError
-from tilesim.files import check_image_path, check_output, write_text
+from tilesim.files import check_image_path, write_text
 from tilesim.machine.violation import Violation
 from tilesim.plotting.text import printable
 from tilesim.work.options import canonical_key
 
-_TABLE = "A CSV or Parquet file, or aiconfigurator:GPU for NVIDIA's library timings."
+_TABLE = "A table or log, - for stdin, or aiconfigurator:GPU for NVIDIA's library timings."
 TableArgument = Annotated[str, typer.Argument(metavar="TABLE", help=_TABLE, show_default=False)]
 KernelFlag = Annotated[
     str | None, option("Time the Triton kernel that this function launches, given a row's columns.", "FILE.py:FUNC")
@@ -31,7 +40,7 @@ KernelFlag = Annotated[
 class MeasuredFlags(TableFlags):
     seed: Annotated[int, option("The seed of the sample.", "N")] = 0
     time_column: Annotated[
-        str | None, option("The column of measured times, if not latency_us.", "NAME", panel="Table")
+        str | None, option("The column of measured times, where its name is not a known one.", "NAME", panel="Table")
     ] = None
     time_unit: Annotated[
         str | None, option("ns, us, ms, s, gflops or tflops, if its name does not say.", "UNIT", panel="Table")
@@ -68,9 +77,9 @@ def predict(
         print_json([prediction.to_dict() for prediction in predictions])
     elif out is None:
         text = predictions_text(predictions)
-        sys.stdout.buffer.write((printable(text) if stdout().is_terminal else text).encode())
+        results_stream().buffer.write((printable(text) if stdout().is_terminal else text).encode())
     if out is not None:
-        tell(f"Wrote {len(predictions):,} rows to {out}")
+        tell_written(out, f"{len(predictions):,} rows")
 
 
 @with_parameters()
@@ -94,8 +103,6 @@ def validate(
     check_image_path(plot)
     if along and not (plot or report):
         raise InputError("--along needs --plot FILE or --report FILE")
-    for path in (plot, report, out):
-        check_output(path, table)
     columns = None if along is None else [key for key in along.split(",") if key not in ("none", "")]
     for key in columns if columns and not kernel else ():
         canonical_key(key)
@@ -110,7 +117,7 @@ def validate(
     if report:
         tilesim.write_report(validation, report, along=columns, command=command_line())
     for path in filter(None, (out, plot, report)):
-        tell(f"Wrote {path}")
+        tell_written(path)
 
 
 @with_parameters(omit={"gpu"})
@@ -133,4 +140,7 @@ def calibrate(
         )
     tell_notes(calibration.notes)
     print_result(calibration, show_calibration, json)
-    tell(f"Wrote {out}; use it with --gpu {out}" if out else "Nothing was written; --out FILE.toml keeps the result.")
+    if out:
+        tell_written(out, hint=f"; use it with --gpu {out}")
+    else:
+        tell("Nothing was written; --out FILE.toml keeps the result.")

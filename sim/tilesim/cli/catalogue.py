@@ -8,6 +8,7 @@ import typer
 
 from tilesim.cli.flags import JsonFlag, option
 from tilesim.cli.output import print_json, stdout
+from tilesim.files import is_dash
 from tilesim.gpus import GPU_NAMES, load_gpu
 from tilesim.plotting.terminal import say
 from tilesim.run.starter import write_starter
@@ -22,6 +23,8 @@ def new(
 ) -> None:
     """Write a scheduler that runs, for you to edit."""
     spec = write_starter(file, built_in, force, kernel)
+    if is_dash(file):
+        return
     schedulers = shlex.quote(f"{built_in or 'static'},{spec}")
     say(
         stdout(),

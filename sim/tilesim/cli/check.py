@@ -14,7 +14,7 @@ from tilesim.check.check import DEFAULT_CASES, DEFAULT_MAX_CLUSTERS, DEFAULT_MAX
 from tilesim.check.tables import show_verdict
 from tilesim.checking.cases.space import TIMING_ONLY
 from tilesim.cli.flags import AllowFlag, JsonFlag, ScenarioArgument, option, with_parameters
-from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress, tell
+from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress, tell, tell_written
 from tilesim.cli.report import ReportFlag, check_report, reporting
 from tilesim.errors import InputError
 from tilesim.files import check_image_path
@@ -75,7 +75,7 @@ def check(
     print_result(result, show_verdict, json)
     if plot and result.finding:
         tilesim.plot_violation(result, plot)
-        tell(f"Wrote {plot}")
+        tell_written(plot)
     elif plot:
         tell("There is no violation to plot.", "dim")
     if report:

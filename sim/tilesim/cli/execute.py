@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import shlex
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from tilesim.cli.flags import AllowFlag, JsonFlag, option, with_parameters
-from tilesim.cli.output import BAD_INPUT, INCOMPLETE, VIOLATION, now_and_then, print_json, stdout, tell
+from tilesim.cli.output import BAD_INPUT, INCOMPLETE, VIOLATION, now_and_then, print_json, results_stream, stdout, tell
 from tilesim.cli.report import reporting
 from tilesim.cli.run import TimelineFiles, WhatIfFlag
 from tilesim.compiled.device.session import CONDITIONS, DEFAULT_SCHEDULES, NothingLaunched, SimulatedGpu, simulated_gpu
@@ -74,10 +75,12 @@ def execute(
     except ValueError as error:
         raise InputError(f"--nvcc {nvcc!r}: {error}") from None
 
+    is_quiet = json or results_stream() is sys.stderr
+
     def run(gpu: SimulatedGpu) -> BaseException | None:
         if is_script:
-            return run_script(script, arguments or [], is_quiet=json)
-        if (status := gpu.run_program(script, arguments or [], flags, json)) and gpu.launches:
+            return run_script(script, arguments or [], sys.stderr if is_quiet else results_stream())
+        if (status := gpu.run_program(script, arguments or [], flags, is_quiet)) and gpu.launches:
             tell(f"{script} exited with {status}. If it checks its results: none were computed.", "yellow")
         return None if gpu.launches else SystemExit(status)
 

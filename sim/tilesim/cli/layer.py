@@ -7,7 +7,7 @@ import typer
 
 import tilesim
 from tilesim.cli.flags import JsonFlag, LibraryFlag, one_scheduler, option, with_parameters
-from tilesim.cli.output import exiting_on_violation, print_result, progress_bar, tell
+from tilesim.cli.output import exiting_on_violation, print_result, progress_bar, tell_written
 from tilesim.layer.gemms import NOT_FOR_A_LAYER
 from tilesim.layer.tables import show_layer
 
@@ -33,4 +33,4 @@ def layer(
         table = tilesim.layer(config, tokens, library=library, out=out, jobs=jobs, progress=update, **keywords)
     print_result(table, show_layer, json)
     if out is not None:
-        tell(f"Wrote {len(table.gemms)} rows to {out}")
+        tell_written(out, f"{len(table.gemms)} rows")

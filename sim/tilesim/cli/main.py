@@ -7,23 +7,23 @@ from typing import Annotated
 import typer
 
 from tilesim.cli import accuracy, catalogue, check, execute, layer, report, run, sweep
-from tilesim.cli.output import BAD_INPUT, tell
+from tilesim.cli.output import BAD_INPUT, abandon_stdout, guarded, tell
 from tilesim.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(run.run)
-app.command()(run.compare)
-app.command(cls=sweep.SweepCommand)(sweep.sweep)
-app.command()(check.check)
-app.command()(accuracy.predict)
-app.command()(layer.layer)
-app.command()(accuracy.validate)
-app.command()(accuracy.calibrate)
-app.command()(run.timeline)
-app.command("exec")(execute.execute)
-app.command()(execute.ptx)
-app.command()(catalogue.new)
-app.command()(catalogue.gpus)
+app.command()(guarded(run.run))
+app.command()(guarded(run.compare))
+app.command(cls=sweep.SweepCommand)(guarded(sweep.sweep))
+app.command()(guarded(check.check))
+app.command()(guarded(accuracy.predict))
+app.command()(guarded(layer.layer))
+app.command()(guarded(accuracy.validate))
+app.command()(guarded(accuracy.calibrate))
+app.command()(guarded(run.timeline))
+app.command("exec")(guarded(execute.execute))
+app.command()(guarded(execute.ptx))
+app.command()(guarded(catalogue.new))
+app.command()(guarded(catalogue.gpus))
 
 
 def _print_version(asked: bool) -> None:
@@ -42,7 +42,14 @@ def tilesim(
 def main(arguments: list[str] | None = None) -> None:
     report.ARGUMENTS[:] = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="tilesim")
+        try:
+            app(arguments, prog_name="tilesim")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:
+        abandon_stdout()
+        tell(f"error: {error.filename or 'cannot write the output'}: {error.strerror or error}", "red")
+        sys.exit(BAD_INPUT)
     except InputError as error:
         tell(f"error: {error}", "red")
         sys.exit(BAD_INPUT)

@@ -2,21 +2,28 @@
 
 import contextlib
 import datetime
+import functools
 import json
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TextIO, TypeVar
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
+from tilesim.errors import InputError
+from tilesim.files import PathLike, is_dash, writing_to
 from tilesim.machine.violation import Violation
 from tilesim.plotting.terminal import say
 from tilesim.plotting.text import printable
 
 VIOLATION, BAD_INPUT, INCOMPLETE = 1, 2, 3
+BROKEN_PIPE = 141  # as a shell reports SIGPIPE
+OUTPUT_FLAGS = ("out", "plot", "trace", "report", "save")
 LOG_SECONDS = 10  # between progress lines, where stderr is not a terminal
 PACE_SECONDS = 600  # over which the time left is reckoned
 
@@ -28,8 +35,56 @@ class _Reportable(Protocol):
 T = TypeVar("T", bound=_Reportable)
 
 
+_results: list[TextIO] = []
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with the status of a violation."""
+        raise BrokenPipeError
+
+
+def results_stream() -> TextIO:
+    return _results[-1] if _results else sys.stdout
+
+
 def stdout() -> Console:
-    return Console(highlight=False)
+    return _Console(file=results_stream(), highlight=False)
+
+
+def guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Keeps stdout for the command's results, or for the file that is `-`. Whatever else is printed goes to stderr."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        outputs = [arguments[name] for name in OUTPUT_FLAGS if arguments.get(name)]
+        is_piped = any(map(is_dash, outputs))
+        if is_piped and arguments.get("json"):
+            raise InputError("--json and the file - would share stdout; give the file a name")
+        _results.append(sys.stderr if is_piped else sys.stdout)
+        try:
+            try:
+                with writing_to(outputs), contextlib.redirect_stdout(sys.stderr):
+                    command(**arguments)
+            finally:
+                _results.pop()
+                sys.stdout.flush()
+        except BrokenPipeError:  # its reader has had enough, as `head` does
+            abandon_stdout()
+            raise typer.Exit(BROKEN_PIPE) from None
+
+    return run
+
+
+def abandon_stdout() -> None:
+    """Python would try to write what is left as it exits, and complain."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def tell_written(path: PathLike, what: str = "", hint: str = "") -> None:
+    if not is_dash(path):
+        tell(f"Wrote {f'{what} to ' * bool(what)}{path}{hint}")
 
 
 def tell(message: object, style: str = "") -> None:
@@ -38,11 +93,11 @@ def tell(message: object, style: str = "") -> None:
 
 def tell_notes(notes: Sequence[str]) -> None:
     for note in dict.fromkeys(notes):
-        tell(f"note: {note}", "dim")
+        tell(f"note: {note}", "yellow" if note.startswith("doubtful") else "dim")
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2), file=results_stream())
 
 
 def print_result(result: T, show: Callable[[Console, T], None], as_json: bool) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 from tilesim.cli.flags import option
-from tilesim.cli.output import tell
+from tilesim.cli.output import tell_written
 from tilesim.errors import InputError
-from tilesim.files import check_output
+from tilesim.files import is_dash
 from tilesim.gpus import GPU_NAMES, load_gpu
 from tilesim.plotting.page import Page
 
@@ -23,9 +23,8 @@ def command_line() -> str:
 
 
 def check_report(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".html", ".htm"):
+    if path and not is_dash(path) and path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot write a report to {path}: its name must end in .html")
-    check_output(path)
 
 
 @contextlib.contextmanager
@@ -36,10 +35,12 @@ def reporting(path: Path, title: str, gpus: Iterable[str] = ()) -> Iterator[Page
         about = ""
         if name in GPU_NAMES:
             gpu = load_gpu(name)
-            about = (
-                f", as shipped, has {gpu.num_sms} SMs and a mean error of {gpu.error_percent:g}% on dense 16-bit GEMMs"
-            )
+            about = f", as shipped, has {gpu.num_sms} SMs"
+            if gpu.error_percent:
+                about += f". Its figures have a mean error of {gpu.error_percent:g}% on dense 16-bit GEMMs"
+                *_, scored = (each for each in (name, *gpu.bases) if load_gpu(each).error_percent == gpu.error_percent)
+                about += f", as scored for {scored}" * (scored != name)
         page.text(f"{SIMULATED} The GPU is {name}{', which' * bool(about)}{about}.", "dim")
     yield page
     page.write(path)
-    tell(f"Wrote {path}")
+    tell_written(path)

@@ -9,7 +9,16 @@ import typer
 
 import tilesim
 from tilesim.cli.flags import JsonFlag, ScenarioArgument, option, with_parameters
-from tilesim.cli.output import VIOLATION, exiting_on_violation, print_json, print_result, progress, stdout, tell
+from tilesim.cli.output import (
+    VIOLATION,
+    exiting_on_violation,
+    print_json,
+    print_result,
+    progress,
+    stdout,
+    tell,
+    tell_written,
+)
 from tilesim.cli.report import ReportFlag, check_report, reporting
 from tilesim.errors import InputError, unknown
 from tilesim.files import check_image_path
@@ -72,10 +81,10 @@ class TimelineFiles:
     def write(self, results: Sequence[Result]) -> None:
         if results and self.plot:
             tilesim.plot(results, self.plot, window=self.window_us, colour_by=self.colour_by)
-            tell(f"Wrote {self.plot}")
+            tell_written(self.plot)
         if results and self.trace:
             tilesim.write_trace(results, self.trace)
-            tell(f"Wrote {self.trace}; open it in Perfetto")
+            tell_written(self.trace, hint="; open it in Perfetto")
 
 
 def _parse_window(text: str) -> tuple[float, float]:
@@ -173,4 +182,4 @@ def timeline(
         tell(f"The card has {first.trace.num_sms} SMs and the simulation {simulated_sms}; give its gpu.toml to --gpu.")
     if plot:
         tilesim.plot_measured(first, plot, window=files.window_us)
-        tell(f"Wrote {plot} for {first.trace.name}" + "; --case chooses another" * (len(pairs) > 1))
+        tell_written(plot, hint=f" for {first.trace.name}" + "; --case chooses another" * (len(pairs) > 1))

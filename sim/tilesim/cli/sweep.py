@@ -11,10 +11,10 @@ from typer.core import TyperCommand
 
 import tilesim
 from tilesim.cli.flags import JsonFlag, TableFlags, option, with_parameters
-from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress_bar, tell, tell_notes
+from tilesim.cli.output import INCOMPLETE, VIOLATION, print_result, progress_bar, tell, tell_notes, tell_written
 from tilesim.cli.report import ReportFlag, check_report, reporting
 from tilesim.errors import InputError
-from tilesim.files import check_image_path, check_output
+from tilesim.files import check_image_path
 from tilesim.plotting.terminal import say
 from tilesim.sweep.journal import is_sweep_file
 from tilesim.sweep.names import canonical_name
@@ -76,10 +76,8 @@ def sweep(
     Any parameter takes a list (2,3,5) or a range (2:6, 256:4096:256, 256:16384:x2). `--scheduler all` and
     `--tile common` are lists too. Run the same command again to go on after an interruption.
     """
-    if plot:
-        check_image_path(plot)
-        check_output(plot)
-    elif (plot_kind or x or y or by) and not report:
+    check_image_path(plot)
+    if (plot_kind or x or y or by) and not (plot or report):
         raise InputError("--plot-kind, --x, --y and --by need --plot FILE")
     check_plot_kind(plot_kind)
     check_report(report)
@@ -112,11 +110,11 @@ def sweep(
             raise typer.Exit(INCOMPLETE) from None
     tell_notes(results.notes)
     print_result(results, functools.partial(show_sweep, top=top), json)
-    if not show:
-        tell(f"Wrote {len(results):,} rows to {results.path}")
+    if results.path and not show:
+        tell_written(results.path, f"{len(results):,} rows")
     if plot:
         tilesim.plot_sweep(results, plot, kind=plot_kind, x=x, y=y, by=by)
-        tell(f"Wrote {plot}")
+        tell_written(plot)
     if report:
         named = (results.fixed | each.problem | each.winner.config for each in results.best)
         gpus = [str(each["gpu"]) for each in named if "gpu" in each]

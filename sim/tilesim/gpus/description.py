@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from tilesim.errors import from_validation, unknown
 
 Count = Annotated[int, Field(gt=0, le=1 << 20)]
 Rate = Annotated[float, Field(ge=1e-3, le=1e9)]
@@ -95,7 +97,7 @@ class Gpu(BaseModel):
     cluster_setup_cycles: Cost = Field(description="what a cluster of several CTAs adds to that")
     cta_gap_cycles: Cost = Field(description="from a CTA's last op to the next launch in its place")
 
-    boost_mhz: Rate = Field(description="SM clock with little load")
+    boost_mhz: float = Field(ge=100, le=1e9, description="SM clock with little load, in MHz")
     clock_sag: float = Field(ge=0, le=1, description="how much longer a cycle lasts with every tensor core busy")
     sag_onset: float = Field(0, ge=0, le=0.9, description="load at which sag starts; busy tensor cores are 1")
     dram_power: float = Field(0, ge=0, le=2, description="the load that DRAM adds at its full rate")
@@ -131,9 +133,14 @@ class Gpu(BaseModel):
 
     def replace(self, **figures: object) -> "Gpu":
         """A copy with other figures, validated."""
+        for key in figures.keys() - type(self).model_fields.keys():
+            raise unknown("figure", key, FIGURES)
         figures = sized_to_l2(dict(self), figures)
         sources = self.sources | {key: Source() for key in figures if key in FIGURES}
-        return Gpu.model_validate({**dict(self), "sources": sources, **figures})
+        try:
+            return Gpu.model_validate({**dict(self), "sources": sources, **figures})
+        except ValidationError as error:
+            raise from_validation(error) from None
 
 
 def sized_to_l2(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

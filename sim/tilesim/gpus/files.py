@@ -2,18 +2,21 @@
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 from pydantic import ValidationError
 
-from tilesim.errors import InputError, from_validation, unknown
-from tilesim.files import read_toml
+from tilesim.errors import InputError, from_validation, prefixed, unknown
+from tilesim.files import parse_toml, read_text
 from tilesim.gpus.description import FIGURES, Gpu, Source, sized_to_l2
+from tilesim.gpus.units import check_units
 
 GPU_NAMES = ("h100", "h100-hbm2e", "h200", "b200", "gb200", "b300", "gb300")
 FORMAT = 1
+_NO_PART_OF_A_NAME = re.compile(r"nvidia|[dh]gx|sxm\d?|hbm3e?|\d+gb?|nvl\d\d|ac|tensor|core|gpu")
 
 
 def load_gpu(gpu: str | os.PathLike[str] | Gpu) -> Gpu:
@@ -42,27 +45,38 @@ def forget_shipped() -> None:
     _shipped.cache_clear()
 
 
+def shipped_name(card: str) -> str | None:
+    """The description of a card by its usual names, such as `NVIDIA H100 80GB HBM3`. An H800 computes as an H100."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"(?<=\d) (?=gb\b)", "", card.lower()))
+    name = "-".join(word for word in words if not _NO_PART_OF_A_NAME.fullmatch(word)).replace("h800", "h100")
+    return name if name in GPU_NAMES else None
+
+
 def names_a_file(gpu: str) -> bool:
     return gpu.lower().endswith(".toml") or os.sep in gpu or "/" in gpu
 
 
 def _load(name: str, folder: Path, children: tuple[Path, ...]) -> Gpu:
-    if name.strip().lower() in GPU_NAMES:
-        return _shipped(name.strip().lower())
-    if not names_a_file(name):
-        raise unknown("gpu", name, GPU_NAMES)
-    return _read(folder / Path(name).expanduser(), children)
+    if names_a_file(name):
+        path = folder / Path(name).expanduser()
+        return _read(path, read_text(path), children)
+    if shipped := shipped_name(name):
+        return _shipped(shipped)
+    if re.search(r"(?i)[hb]\d00.*(pcie|nvl\b)", name):
+        raise InputError(f"gpu {name!r} has other SMs, clocks or memory than the SXM card; describe it in a TOML file")
+    raise unknown("gpu", name, GPU_NAMES)
 
 
 @functools.cache
 def _shipped(name: str) -> Gpu:
-    return _read(Path(__file__).with_name(f"{name}.toml"), ())
+    path = Path(__file__).with_name(f"{name}.toml")
+    return _read(path, path.read_text(encoding="utf-8"), ())
 
 
-def _read(path: Path, children: tuple[Path, ...]) -> Gpu:
+def _read(path: Path, text: str, children: tuple[Path, ...]) -> Gpu:
     if path.resolve() in children:
         raise InputError(f"{path} is its own base")
-    table = read_toml(path, FORMAT)
+    table = parse_toml(path, text, FORMAT)
     fields: dict[str, Any] = {"sources": {}}
     base = None
     if "base" in table:
@@ -80,6 +94,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> Gpu:
             fields["sources"][key] = tagged
         else:
             raise InputError(f"{path}: {unknown('key', key, (*FIGURES, 'name', 'arch', 'base'))}")
+    with prefixed(path):
+        check_units({key: fields[key] for key in table}, dict(base or {}))
     if base:
         fields |= sized_to_l2(dict(base), {key: fields[key] for key in table})
     try:

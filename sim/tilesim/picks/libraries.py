@@ -143,16 +143,23 @@ class Cutlass(Library):
 
 
 class Tilegemm(Library):
-    name, dtypes, fuses, gathers, has_slices = "tilegemm", ("bf16", "fp16"), ("bias",), False, False
+    name, dtypes, fuses, gathers, has_slices = "tilegemm", ("bf16", "fp16", "fp8-block"), ("bias",), False, False
     splitting = {"scheduler": "split-k", "split_order": "by-tile", "reduction": "parallel"}  # noqa: RUF012
     schedulers = ({"scheduler": "stream-k", "reduction": "parallel"},)
 
+    def takes(self, dtype: str, gpu: Gpu) -> bool:
+        """Its Blackwell kernel for `fp8-block` promotes out of TMEM, which no pipeline here does."""
+        return dtype in self.dtypes and not (dtype == "fp8-block" and gpu.is_blackwell)
+
     def kernels(self, kind: Kind) -> Iterator[Parameters]:
         """A width that is no power of two is two MMAs side by side."""
-        if kind.is_blackwell:
-            kernels = _tiles(kind, _PAIRS, [128], (32, 64, 96, 128, 160, 192, 256))
+        widths = 8, 16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256
+        if kind.dtype == "fp8-block":
+            layouts = [] if kind.is_swapped else [{"cluster": "1x1", "pipeline": "cooperative", "epilogue": "staged"}]
+            kernels = _tiles(kind, layouts, (64, 128), (16, 32, 64, 128))
+        elif kind.is_blackwell:
+            kernels = _tiles(kind, _PAIRS, (64, 128), widths[1:])
         else:
-            widths = 8, 16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256
             kernels = _tiles(kind, _hopper("cooperative", "1x1", "2x1"), (64, 128, 192, 256), widths)
             kernels += _tiles(kind, _hopper("ping-pong", "1x1", "2x1"), (64, 128), widths)
         for kernel in kernels:

@@ -19,7 +19,7 @@ def finish_figure(figure: Figure, path: PathLike | None) -> Figure:
     if path is not None:
         check_image_path(path)
         with replacing(path) as draft:
-            figure.savefig(draft, dpi=DPI, format=Path(path).suffix[1:].lower())
+            figure.savefig(draft, dpi=DPI, format=Path(path).suffix[1:].lower() or "png")
     vars(figure)["_repr_png_"] = functools.partial(png_of, figure, NOTEBOOK_DPI)
     return figure
 

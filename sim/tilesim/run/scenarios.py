@@ -18,7 +18,7 @@ from tilesim.results.run import Result, headline
 from tilesim.results.tabular import Tabular, html_note, html_table
 from tilesim.run.caveats import caveats
 from tilesim.run.chain import Link, check_chain, simulate_chain
-from tilesim.run.simulate import check_recipe
+from tilesim.run.simulate import check_recipe, without_percents
 from tilesim.run.simulate import simulate as simulate_recipe
 from tilesim.run.what_if import with_what_ifs
 from tilesim.tables.scenario import Case, Scenario, kernels_of, read_scenario
@@ -187,6 +187,7 @@ def _links(case: Case, scheduler: object) -> list[Link]:
 
 
 def _time(case: Case, links: list[Link], recording: Recording | None) -> Result:
+    links = [(label, without_percents(recipe)) for label, recipe in links]
     result = simulate_chain(links, recording) if case.kernels else simulate_recipe(links[0][1], recording)
     return dataclasses.replace(result, case=case.label)
 

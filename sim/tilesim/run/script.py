@@ -5,15 +5,16 @@ import runpy
 import sys
 import traceback
 from pathlib import Path
+from typing import TextIO
 
 
-def run_script(script: Path, arguments: list[str], is_quiet: bool) -> BaseException | None:
-    """Runs it as `python SCRIPT ARGS` would, and gives what it raised. If `is_quiet`, it prints to stderr."""
+def run_script(script: Path, arguments: list[str], stdout: TextIO) -> BaseException | None:
+    """Runs it as `python SCRIPT ARGS` would, and gives what it raised."""
     argv, path = sys.argv, sys.path[:]
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     try:
-        with contextlib.redirect_stdout(sys.stderr if is_quiet else sys.stdout):
+        with contextlib.redirect_stdout(stdout):
             runpy.run_path(str(script), run_name="__main__")
     except (Exception, SystemExit) as error:
         return error

@@ -6,7 +6,7 @@ import functools
 from tilesim.checking.adversary import Adversary
 from tilesim.checking.choices import Scripted
 from tilesim.checking.explain import blame_residency
-from tilesim.designs.build import Recipe
+from tilesim.designs.build import Recipe, resolve
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.designs.kernel import Kernel
 from tilesim.designs.reduction import adding_slices
@@ -35,6 +35,7 @@ MAX_K_STEPS = 65_536
 
 def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
     """Times the design, or raises the `Violation` that it runs into."""
+    recipe = without_percents(recipe)
     options = recipe.options
     if recording and recording.zoom_sm is not None and not 0 <= recording.zoom_sm < recipe.gpu.num_sms:
         raise InputError(f"there is no SM {recording.zoom_sm}: {recipe.gpu.name} has 0 to {recipe.gpu.num_sms - 1}")
@@ -45,6 +46,16 @@ def simulate(recipe: Recipe, recording: Recording | None = None) -> Result:
     if recording and recording.all_roles and options.detail == "slot" and "detail" in options.model_fields_set:
         recording = Recording(recording.zoom_sm or 0, True)  # asking for slots by name shows one SM's
     return falling_back(recipe, lambda recipe: _run(recipe, recording))
+
+
+def without_percents(recipe: Recipe) -> Recipe:
+    """They are shares of the closed form's time under the static scheduler, so all schedulers meet one obstacle."""
+    if not (percents := recipe.options.percents):
+        return recipe
+    alone = {"busy_sms": 0, "busy_from_us": 0, "busy_for_us": None, "scheduler": "static", "detail": "estimate"}
+    alone_us = estimate(resolve(recipe.options.model_copy(update=alone))).time_us
+    times = {name: percent / 100 * alone_us for name, percent in percents.items()}
+    return dataclasses.replace(recipe, options=recipe.options.model_copy(update=times))
 
 
 def _run(recipe: Recipe, recording: Recording | None) -> Result:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError, unknown
-from tilesim.files import write_text
+from tilesim.files import is_dash, write_text
 
 STARTER = '''"""A tile scheduler to edit: each cluster of a persistent grid takes one contiguous run of tiles.
 
@@ -102,7 +102,7 @@ def write_starter(path: Path, built_in: str | None, overwrite: bool, with_kernel
     """Writes the starter, or a copy of a built-in scheduler, and gives its `FILE.py:NAME`."""
     if built_in and with_kernel:
         raise InputError("--kernel writes a starter of its own, so it takes no --from")
-    if path.suffix != ".py":
+    if path.suffix != ".py" and not is_dash(path):
         raise InputError(f"{path} must end in .py")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another name, or pass --force to replace it")

@@ -9,10 +9,8 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pydantic import ValidationError
-
 from tilesim.designs.build import resolve
-from tilesim.errors import DesignError, InputError, from_validation
+from tilesim.errors import DesignError, InputError
 from tilesim.gpus import Gpu
 from tilesim.machine.violation import Violation
 from tilesim.run.measured_regimes import never_measured
@@ -20,7 +18,7 @@ from tilesim.run.simulate import simulate
 from tilesim.sweep.grid import Cells
 from tilesim.sweep.inventory import Inventory, model_id
 from tilesim.sweep.journal import FAILED, OK, RESULTS, SKIPPED, USED, VIOLATION
-from tilesim.sweep.names import GPU_FIGURES, SHARES, text_of
+from tilesim.sweep.names import GPU_FIGURES, text_of
 from tilesim.work.options import Options, parse_options
 
 BATCH_SECONDS = 0.5
@@ -69,10 +67,6 @@ class Evaluator:
         given |= {name: self.inventory.design(cells[name]) for name in ("scheduler", "pipeline") if name in cells}
         gpu = self._gpu(cells)
         given["gpu"] = gpu
-        if shares := {name: float(cells[name][:-1]) / 100 for name in SHARES if cells.get(name, "").endswith("%")}:
-            alone = dict.fromkeys(("busy_sms", *SHARES)) | {"scheduler": "static", "detail": "estimate"}
-            alone_us = simulate(resolve(parse_options(given | alone))).time_us
-            given |= {name: share * alone_us for name, share in shares.items()}
         result = simulate(recipe := resolve(parse_options(given)))
         used = result.config | {"clock_mhz": result.clock_mhz, "detail": result.detail}
         found = {name: getattr(result, name) for name in RESULTS} | {f"used_{name}": used.get(name) for name in USED}
@@ -84,10 +78,7 @@ class Evaluator:
         figures = {
             name: cells[name].split() if name == "gpc_sms" else cells[name] for name in GPU_FIGURES if name in cells
         }
-        try:
-            return gpu.replace(**figures) if figures else gpu
-        except ValidationError as error:
-            raise from_validation(error) from None
+        return gpu.replace(**figures) if figures else gpu
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ The last column names the format and the sweep. A line that lacks it was cut sho
 import contextlib
 import csv
 import itertools
+import json
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from tilesim.errors import InputError, prefixed
-from tilesim.files import check_format, encoding_of, replacing
+from tilesim.files import check_format, replacing
 from tilesim.tables.numbers import parse_number, plain
 from tilesim.tables.sheet import csv_line, unescape_formula
 
@@ -74,7 +75,7 @@ def read_rows(path: Path) -> Iterator[Row]:
 def _opened(path: Path) -> Iterator[IO[str]]:
     try:
         with path.open("rb") as raw:
-            encoding = encoding_of(raw.read(2))
+            encoding = json.detect_encoding(raw.read(4))  # by its byte-order mark; the file may not fit in memory
         with path.open(encoding=encoding, errors="replace") as file:
             yield file
     except OSError as error:

@@ -5,7 +5,7 @@ import re
 from tilesim.errors import InputError, unknown
 from tilesim.gpus.description import FIGURES
 from tilesim.work.moe import Layer, parse_layer
-from tilesim.work.options import Options, parse_options
+from tilesim.work.options import SHARES, Options, parse_options
 
 _PARAMETERS = tuple(Options.model_fields)
 # What an engineer chooses. Every other name is part of the problem that the choices compete on.
@@ -14,7 +14,6 @@ LAYER = tuple(Layer.model_fields)
 DRAWN = ("tokens", "experts", "top_k", "skew", "seed", "routings")  # what routings are drawn from
 GPU_FIGURES = tuple(name for name in FIGURES if name not in ("error_percent", *_PARAMETERS))
 SIZES = ("m", "n", "k", "groups")
-SHARES = ("busy_from_us", "busy_for_us")  # which may be in percent of the kernel's time alone
 NAMES = (*_PARAMETERS, *LAYER, *GPU_FIGURES)
 FACTOR = re.compile(r"[x*](\d+\.?\d*|\.\d+)|(\d+\.?\d*|\.\d+)x")
 _ALIASES = {"ep": "expert_parallel", "topk": "top_k"}

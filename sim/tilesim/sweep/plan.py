@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
-from tilesim.sweep.grid import Axis, Cells, Chain, Grid, Product, dropping, names_in
+from tilesim.sweep.grid import Axis, Cells, Chain, Grid, Product, Unparsed, dropping, names_in
 from tilesim.sweep.inventory import digest
 from tilesim.sweep.names import CHOICES, DRAWN, GPU_FIGURES, LAYER, NAMES, SIZES, text_of
 from tilesim.sweep.request import Request
@@ -30,12 +30,10 @@ _ORDER = ("name", "gpu", *LAYER, "routing", "gemm", *(name for name in NAMES if 
 class Plan:
     def __init__(self, request: Request) -> None:
         self.inventory = request.inventory
-        blocks = [_arranged(block) for block in request.blocks]
+        _check_size([_arranged(block) for block in request.blocks])
+        blocks = [_arranged(block) for block in request.parsed_blocks()]
         self._grid = Chain([_grid_of(block) for block in blocks])
         self.size = self._grid.size
-        if self.size > MAX_CASES:
-            longest = " x ".join(f"{axis.size:,} {'+'.join(axis.names)}" for axis in blocks[0] if axis.size > 1)
-            raise InputError(f"{self.size:,} cases ({longest}) are over the limit of {MAX_CASES:,}")
         self._given = {name for block in blocks for name in names_in(block)}
         used = {"gpu", "dtype", "scheduler", "detail"} | self._given
         if "gemm" in used:
@@ -67,6 +65,12 @@ class Plan:
             return cells | _layer_gemm(cells), ""
         except InputError as error:
             return cells, str(error)
+
+
+def _check_size(blocks: Sequence[Sequence[Axis]]) -> None:
+    if (size := sum(_grid_of(block).size for block in blocks)) > MAX_CASES:
+        longest = " x ".join(f"{axis.size:,} {'+'.join(axis.names)}" for axis in blocks[0] if axis.size > 1)
+        raise InputError(f"{size:,} cases ({longest}) are over the limit of {MAX_CASES:,}")
 
 
 def _applies(name: str, scheduler: str) -> bool:
@@ -133,7 +137,8 @@ def _layer_axes(axes: Sequence[Axis]) -> list[Axis]:
         routings = Axis(("routing",), tuple((str(i),) for i in range(layer.routings)))
     else:
         raise InputError("give an MoE layer either tokens and experts to draw routings from, or groups of your own")
-    if any("" in axis.column(name) for axis in (*axes, routings) for name in axis.names if name in (*LAYER, "groups")):
+    parsed = [axis for axis in (*axes, routings) if not isinstance(axis.values, Unparsed)]
+    if any("" in axis.column(name) for axis in parsed for name in axis.names if name in (*LAYER, "groups")):
         raise InputError("every case of an MoE layer needs a value for each of the layer's parameters")
     return [*axes, routings, Axis(("gemm",), tuple((name,) for name in layer.gemm_names()))]
 

@@ -22,7 +22,7 @@ _LISTS = ("groups", "gpc_sms")  # one value of these has commas of its own
 def values_of(name: str, given: object) -> list[object]:
     """The separate values in `given`, still to be parsed as values of the parameter `name`."""
     with prefixed(name):
-        values = list(itertools.islice(_values(name, given), MAX_VALUES + 1))
+        values = list(itertools.islice(itertools.chain.from_iterable(_runs(name, given)), MAX_VALUES + 1))
         if not values:
             raise InputError("it has no values")
         _check_count(len(values))
@@ -34,27 +34,30 @@ def _check_count(count: int) -> None:
         raise InputError(f"it has over the limit of {MAX_VALUES:,} values")
 
 
-def _values(name: str, given: object) -> Iterator[object]:
+def _runs(name: str, given: object) -> Iterator[Iterable[object]]:
+    """In runs, since a million values would take a while to pass one by one."""
     given = os.fspath(given) if isinstance(given, os.PathLike) else getattr(given, "tolist", lambda: given)()
     if isinstance(given, str):
         yield from _from_text(name, given)
     elif not isinstance(given, Iterable) or hasattr(given, "model_dump"):
+        yield [given]
+    elif isinstance(given, range) and name not in (*_EXTENTS, *_LISTS):
         yield given
     else:
         items = list(itertools.islice(given, MAX_VALUES + 1))
         if items and name in (*_EXTENTS, *_LISTS) and all(isinstance(item, numbers.Real) for item in items):
-            yield items
+            yield [items]
         else:
-            yield from (value for item in items for value in _values(name, item))
+            yield from (run for item in items for run in _runs(name, item))
 
 
-def _from_text(name: str, text: str) -> Iterator[object]:
+def _from_text(name: str, text: str) -> Iterator[Iterable[object]]:
     if name in _LISTS:
-        yield from (part for part in text.split(";") if part.strip())
+        yield (part for part in text.split(";") if part.strip())
     elif name in ("scheduler", "pipeline"):
-        yield from split_names(text)
+        yield split_names(text)
     elif name == "gpu":
-        yield from [text] if os.path.isfile(text) else filter(None, map(str.strip, text.split(",")))
+        yield [text] if os.path.isfile(text) else filter(None, map(str.strip, text.split(",")))
     elif re.search(r"\d,0\d\d\b", text):
         raise InputError(f"{text[:60]!r} has a thousands separator, but here a comma separates values")
     elif name == "shape" and re.fullmatch(r" *\d+([ ,]+\d+){2} *", text):
@@ -63,16 +66,16 @@ def _from_text(name: str, text: str) -> Iterator[object]:
         tight = re.sub(r"\s*:\s*", ":", text.lower().replace("\u00d7", "x"))
         tight = re.sub(r"\s*x\s*", "x", tight) if name in _EXTENTS else tight
         for word in re.findall(r"[^,;\s\[\]]+", tight):
-            yield from _extents(name, word) if name in _EXTENTS else _numbers(word)
+            yield _extents(name, word) if name in _EXTENTS else _numbers(word)
 
 
 def _extents(name: str, word: str) -> Iterator[object]:
     """Each extent may be a range. A shape of one size or range is square."""
-    sides = [_numbers(side) for side in re.split(r"(?<!:)x", word)]
+    sides = [list(map(str, _numbers(side))) for side in re.split(r"(?<!:)x", word)]
     _check_count(math.prod(map(len, sides)))
     if name == "shape" and len(sides) == 1 and word[0].isdigit():
         return (f"{size}x{size}x{size}" for size in sides[0])
-    return ("x".join(map(str, sizes)) for sizes in itertools.product(*sides))
+    return map("x".join, itertools.product(*sides))
 
 
 def _numbers(word: str) -> list[object]:
@@ -96,7 +99,8 @@ def _numbers(word: str) -> list[object]:
     _check_count(count)
     if first.denominator == step.denominator == 1:
         return list(range(int(first), int(last) + 1, int(step)))
-    return [float(first + i * step) for i in range(count)]
+    unit = first.denominator * step.denominator
+    return [each / unit for each in range(int(first * unit), int(last * unit) + 1, int(step * unit))]
 
 
 def _geometric(word: str, first: Fraction, last: Fraction, factor: Fraction) -> list[object]:

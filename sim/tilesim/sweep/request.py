@@ -1,21 +1,24 @@
 """From a scenario, a table and flags to the axes of a sweep. Bad values are refused here, before anything runs."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilesim.designs.catalogue import SCHEDULERS
 from tilesim.errors import InputError, prefixed
-from tilesim.sweep.grid import Axis, Cells, dropping, names_in
+from tilesim.sweep.grid import Axis, Cells, Unparsed, dropping, names_in
 from tilesim.sweep.inventory import Inventory
 from tilesim.sweep.names import DRAWN, LAYER, SIZES, canonical_name, cell_of
 from tilesim.sweep.ranges import values_of
 from tilesim.tables import aiconfigurator
 from tilesim.tables.columns import LABELS, key_of
 from tilesim.tables.scenario import located, read_tables
-from tilesim.tables.table import Table, TableSource, read_table
+from tilesim.tables.sources import TableSource
+from tilesim.tables.table import Table, read_table
 
 COMMON_TILES = ("64x64", "64x128", "64x256", "128x64", "128x128", "128x192", "128x256", "256x128")
+MANY_VALUES = 256
 _GROUPED = ("groups", "capacity", "padding", "group_axis")
 
 
@@ -27,6 +30,10 @@ class Request:
     blocks: list[list[Axis]] = field(default_factory=list)
     inventory: Inventory = field(default_factory=Inventory)
     notes: list[str] = field(default_factory=list)
+
+    def parsed_blocks(self) -> list[list[Axis]]:
+        parsed = functools.cache(Axis.parsed)
+        return _distinct(map(parsed, block) for block in self.blocks)
 
 
 def read_request(
@@ -57,9 +64,12 @@ def read_request(
         sizes = [Axis(tuple(set(rows.names) & set(SIZES)), ())]
         cases = [dropping(case, _replaced(case, sizes)) for case in cases]
         cases = [[*dropping([rows], names_in(case)), *case] for case in cases]
-    blocks = (_overlay(case, flags) for case in cases)
-    request.blocks = list(map(list, dict.fromkeys(map(tuple, blocks))))
+    request.blocks = _distinct(_overlay(case, flags) for case in cases)
     return request
+
+
+def _distinct(blocks: Iterable[Iterable[Axis]]) -> list[list[Axis]]:
+    return list(map(list, dict.fromkeys(map(tuple, blocks))))
 
 
 def _overlay(base: Sequence[Axis], changes: Sequence[Axis]) -> list[Axis]:
@@ -86,18 +96,25 @@ def _axes(given: Mapping[str, object], folder: Path | None, inventory: Inventory
             continue
         names = tuple(canonical_name(name) for name in key.split("+"))
         values = [value] if names == ("passes",) else _named_sets(names[0], values_of(names[0], value))
-        rows = (
-            _cells({name: located(name, each, folder) if folder else each for name in names}, inventory)
-            for each in values
-        )
-        axes.append(_axis(rows, [part for name in names for part in ("mnk" if name == "shape" else [name])]))
+        columns = tuple(part for name in names for part in ("mnk" if name == "shape" else [name]))
+        axis = Axis(columns, Unparsed(values, functools.partial(_parse, names, columns, folder, inventory)))
+        axes.append(axis if len(values) > MANY_VALUES else axis.parsed())
     names = tuple(name for axis in axes for name in axis.names)
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{twice[0]} is given twice" + ", also as part of shape" * (twice[0] in tuple("mnk")))
     return axes
 
 
-def _named_sets(name: str, values: Iterable[object]) -> list[object]:
+def _parse(
+    names: Sequence[str], columns: Sequence[str], folder: Path | None, inventory: Inventory, value: object
+) -> tuple[str, ...]:
+    cells = _cells({name: located(name, value, folder) if folder else value for name in names}, inventory)
+    return tuple(cells.get(name, "") for name in columns)
+
+
+def _named_sets(name: str, values: list[object]) -> list[object]:
+    if name not in ("scheduler", "tile"):
+        return values
     sets: dict[tuple[str, object], Iterable[object]] = {
         ("scheduler", "all"): SCHEDULERS,
         ("tile", "common"): COMMON_TILES,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilesim.errors import InputError
-from tilesim.files import PathLike, check_output
+from tilesim.files import PathLike, check_input, check_output, is_dash
 from tilesim.sweep.cluster import DaskWorkers
 from tilesim.sweep.evaluate import Evaluator, untimed
 from tilesim.sweep.grid import Cells
@@ -20,7 +20,7 @@ from tilesim.sweep.journal import FAILED, OK, SKIPPED, Journal, is_sweep_file, r
 from tilesim.sweep.plan import Plan
 from tilesim.sweep.ranking import Sweep, check_rank_by
 from tilesim.sweep.request import read_request
-from tilesim.tables.table import TableSource
+from tilesim.tables.sources import TableSource
 from tilesim.workers import Pool, Progress
 
 CASE_SECONDS = 600.0
@@ -71,7 +71,7 @@ def sweep(
     evaluator = Evaluator(plan.inventory, case_seconds)
 
     with contextlib.ExitStack() as stack:
-        kept = None if out is None else Path(os.fspath(out).replace("{id}", plan.id[:8]))
+        kept = None if out is None or is_dash(out) else Path(os.fspath(out).replace("{id}", plan.id[:8]))
         check_output(kept, table, scenario)
         workers = Pool(evaluator.run_some, jobs) if dask is None else DaskWorkers(evaluator, dask)
         stack.callback(workers.close)
@@ -88,8 +88,8 @@ def sweep(
             state = f"{kept} holds {journal.count:,} of the {plan.size:,} cases, and the same sweep goes on from there"
             raise (Unfinished(f"{error}\n{state}") if isinstance(error, InputError) else Interrupted(state)) from None
         found = Sweep(read_rows(path), rank_by, kept)
-        if kept:
-            write_rows(kept, journal.header, found.text_rows())
+        if out is not None:
+            write_rows(kept or Path(out), journal.header, found.text_rows())
 
     if not found.counts[OK] and found.counts[SKIPPED] == len(found):
         raise InputError("no case can run:\n" + "\n".join(f"{r.count:,} x {r.text}" for r in found.reasons))
@@ -103,6 +103,7 @@ def sweep(
 
 def load_sweep(path: PathLike, *, rank_by: str = "mean") -> Sweep:
     """The results in a sweep's file, whether it has ended or not. Nothing is run."""
+    check_input(path)
     return Sweep(read_rows(Path(path)), rank_by, Path(path))
 
 

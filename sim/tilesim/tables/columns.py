@@ -1,12 +1,14 @@
 """What a table's column names mean, whatever their case and spacing."""
 
 import re
-from collections.abc import Sequence
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from tilesim.errors import InputError, unknown
 from tilesim.work.options import Options
+
+
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def _has_type(annotation: object, kinds: tuple[object, ...]) -> bool:
@@ -22,6 +24,7 @@ WHOLE, REAL, WORDS = (
 )
 ALIASES = {
     "mxnxk": "shape",
+    "problem_size": "shape",
     "batch_size": "batch",
     "batch_count": "batch",
     "group_sizes": "groups",
@@ -32,10 +35,22 @@ ALIASES = {
     "token_counts": "groups",
 }
 LABELS = ("name", "layer", "label", "op")  # columns that say what a row is
-US_PER_UNIT = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
-FLOPS_PER_US = {"gflops": 1e3, "tflops": 1e6}
-UNITS = (*US_PER_UNIT, *FLOPS_PER_US)
-_TIME_WORDS = ("latency", "time", "runtime", "duration", "measured")
+# The columns of a routing. Lines that agree in its places belong to one GEMM.
+EXPERT = frozenset(("expert", "expert_id", "expert_idx", "expert_index", "expert_no"))
+COUNT = words_in(
+    "count counts n_tokens ntokens tokens_routed routed_tokens expert_count expert_counts expert_tokens expert_load "
+    "load hits freq frequency logical_count num_tokens_per_expert expert_token_counts m_splits m_sizes"
+)
+TOKEN = frozenset(("token", "token_id", "token_idx", "token_index", "token_pos", "position", "pos"))
+TOP_K_IDS = words_in(
+    "topk_ids topk_idx topk_indices top_k_ids top_k_indices topk_experts top_k_experts top_experts expert_ids "
+    "expert_indices selected_experts routed_experts experts"
+)
+ROUTING_PLACES = frozenset(
+    name + ending
+    for name in ("layer", "moe_layer", "step", "iter", "iteration", "rank", "routing", "name", "model")
+    for ending in ("", "_id", "_idx", "_index", "_name")
+) | {"batch_id", "batch_idx"}
 _PARAMETERS = {name.replace("_", ""): name for name in Options.model_fields}
 _PARAMETERS |= {alias.replace("_", ""): name for alias, name in ALIASES.items()}
 
@@ -43,7 +58,8 @@ _PARAMETERS |= {alias.replace("_", ""): name for alias, name in ALIASES.items()}
 def key_of(name: str) -> str:
     """`Latency (µs)` gives `latency_us`."""
     text = re.sub("[\u00b5\u03bc]", "u", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()).replace("\u00d7", "x")
-    return re.sub(r"[\W_]+", "_", re.sub(r"flop/s", "flops", text)).strip("_")
+    text = re.sub(r"ops?(/|_per_| per )s(ec|econd)?\b", "ops", text).replace("/", "_per_")
+    return re.sub(r"[\W_]+", "_", text).strip("_")
 
 
 def parameter_of(name: str) -> str | None:
@@ -55,47 +71,19 @@ def is_output(name: str) -> bool:
     return key_of(name).startswith(("predicted_", "picked_"))
 
 
-def unit_of(name: str) -> str | None:
-    key = key_of(name)
-    ending = "us" if key in ("latencyus", "timeus") else key.rpartition("_")[2]
-    return ending if ending in UNITS and not parameter_of(name) else None
+def is_top_k(key: str) -> bool:
+    """Whether it is one of the columns that each hold an id of a token's experts."""
+    return bool(re.fullmatch(r"(top_?k?(_ids?|_idx)?|expert_id)_?\d+(_expert|_id)?", key))
 
 
-def is_expert(name: str) -> bool:
-    return key_of(name) in ("expert", "expert_id", "expert_idx", "expert_index")
+def axes_of(name: str) -> list[str] | None:
+    """Of a column that holds several sizes, such as `(M, N, K)` or `BxMxKxN`."""
+    letters = re.sub(r"^(shape|size|problem)|[x_]", "", key_of(name))
+    if sorted(letters) not in (sorted("mnk"), sorted("bmnk")):
+        return None
+    return [letter.replace("b", "batch") for letter in letters]
 
 
 def is_total(cell: str) -> bool:
     """Whether it labels a line that sums up the others."""
     return bool(re.match(r"((grand )?totals?|sum|summe|gesamt|mean|average)\b", cell.lower()))
-
-
-def is_known(name: str) -> bool:
-    return bool(parameter_of(name)) or key_of(name).partition("_")[0] in _TIME_WORDS
-
-
-def find_times(header: Sequence[str], column: str | None, unit: str | None) -> tuple[int, str]:
-    """The column of measured times, or of rates, and its unit."""
-    if unit is not None and (unit := key_of(unit)) not in UNITS:
-        raise unknown("time unit", unit, UNITS)
-    keys = [key_of(name) for name in header]
-    others = [i for i, name in enumerate(header) if name and not parameter_of(name) and not is_output(name)]
-    if {"cases", "sweep"} <= set(keys):  # a sweep's own times are simulated
-        others = [i for i in others if keys[i] not in ("time_us", "tflops", "busy_wait_us")]
-    if column is not None:
-        found = [i for i, key in enumerate(keys) if key == key_of(column)]
-        found = found or [i for i in others if keys[i].rpartition("_")[0] == key_of(column) and unit_of(header[i])]
-        if not found:
-            raise unknown("column", column, header)
-    else:
-        timed = [i for i in others if unit_of(header[i]) in US_PER_UNIT]
-        found = [i for i in others if keys[i] == "latency_us"] or timed or [i for i in others if is_known(header[i])]
-        found = found or [i for i in others if unit_of(header[i])]
-    if len(found) != 1:
-        choices = ", ".join(repr(header[i]) for i in found or others)
-        way = f"choose from {choices} with --time-column" if choices else "add a column latency_us"
-        raise InputError(f"{'several columns hold' if found else 'no column is known to hold'} measured times; {way}")
-    unit = unit or unit_of(header[found[0]])
-    if unit is None:
-        raise InputError(f"column {header[found[0]]!r} names no unit; give --time-unit, one of {', '.join(UNITS)}")
-    return found[0], unit

@@ -9,7 +9,14 @@ from tilesim.errors import InputError
 _SPACED = re.compile(r"[+-]?\d{1,3}([ '\u00a0\u2009\u202f\u2019_]\d{3})+([.,]\d*)?")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?") for mark, other in (".,", ",.")}
+_SPACES = " '\u00a0\u2009\u202f\u2019"  # between thousands
+_NUMBER = re.compile(rf"\d{{1,3}}(,\d{{3}})+(\.\d+)?|\d[\d.{_SPACES}]*(,\d+)?([eE][+-]?\d+)?")
+SHAPE = re.compile(rf"\d[\d.,{_SPACES}]*([xX\u00d7] *\d[\d.,{_SPACES}]*){{2}}")
 _OTHER = {".": ",", ",": "."}
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def _read(text: str, mark: str) -> float | None:

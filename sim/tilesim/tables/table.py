@@ -9,15 +9,17 @@ from pathlib import Path
 
 from tilesim.errors import InputError, prefixed, unknown
 from tilesim.gpus import Gpu
-from tilesim.tables import aiconfigurator, columns, cutlass
+from tilesim.gpus.files import names_a_file, shipped_name
+from tilesim.tables import columns, cutlass, other_names, times
 from tilesim.tables.lists import name_columns
-from tilesim.tables.numbers import decimal_mark, parse_number, plain
+from tilesim.tables.numbers import SHAPE, decimal_mark, parse_number, plain
 from tilesim.tables.scenario import located
-from tilesim.tables.sheet import SHAPE, Sheet, read_sheet
-from tilesim.work.options import overlay, parse_options
+from tilesim.tables.sheet import NotModelled, Sheet
+from tilesim.tables.sources import TableSource, sheet_from
+from tilesim.work.dtypes import dtype_named
+from tilesim.work.options import SHARES, overlay, parse_options
 from tilesim.work.problem import problem_of
 
-TableSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "auto")
 # Many tables have columns of these names that mean something else. They are parameters only if they hold these words.
 _OWN_WORDS = {"engine": ("core", "simpy"), "layout": ("kk", "kn", "mk", "mn"), "loads": ("pointers", "tma")}
@@ -26,7 +28,10 @@ _SIZES = ("m", "n", "k", "shape", "groups")
 
 @dataclass(frozen=True)
 class Row:
-    """`place` names it in messages. `fault` says why it gives no parameters, and `failure` why it has no time."""
+    """`place` names it in messages. `fault` says why it gives no parameters, and `failure` why it has no time.
+
+    One with a `failure` is no slip of the user's, so it is passed over unasked.
+    """
 
     place: str
     cells: list[str]
@@ -49,6 +54,13 @@ class Table:
     def keeping(self, rows: Iterable[Row], note: str = "") -> "Table":
         return replace(self, rows=list(rows), notes=self.notes + [note] * bool(note))
 
+    def using(self, title: str) -> "Table":
+        """With a column no longer named as one that means nothing."""
+        unused, said = [each for each in self.unused if each != title], unused_note(self.unused)
+        return replace(
+            self, notes=[note for note in self.notes if note not in said] + unused_note(unused), unused=unused
+        )
+
     def where(self, conditions: Mapping[str, object]) -> "Table":
         """The rows that have, in each of these columns, the value or one of the values between commas."""
         rows, keys = self.rows, [columns.key_of(name) for name in self.header]
@@ -56,7 +68,7 @@ class Table:
             if columns.key_of(name) not in keys:
                 raise unknown("column", name, self.header)
             i, values = keys.index(columns.key_of(name)), [part.strip().lower() for part in str(wanted).split(",")]
-            rows = [row for row in rows if row.cells[i].lower() in values]
+            rows = [row for row in rows if {row.cells[i].lower(), row.parameters.get(keys[i])} & set(values)]
             if not rows:
                 raise InputError(f"{self.name} has no row left with {name} = {wanted}")
         return self.keeping(rows)
@@ -106,65 +118,58 @@ def read_table(
     source: TableSource, decimal: str | None = None, lists_groups: bool = False, any_names: bool = False
 ) -> Table:
     """With `lists_groups`, the numbers on a line with no header are the groups of one GEMM. With `any_names`, a
-    header need not name a parameter."""
+    header need not name a parameter, and other tools' names stay as they are, for a kernel of the user's."""
     if decimal not in (None, ".", ","):
         raise InputError(f"the decimal mark is '.' or ',', not {decimal!r}")
-    sheet, folder = _sheet_of(source, any_names)
+    sheet = sheet_from(source, decimal, lists_groups, any_names)
+    folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     with prefixed(sheet.name):
         name_columns(sheet, lists_groups, decimal)
-        return _Reader(sheet, folder, decimal).table()
+        sheet.rows = sheet.padded(sheet.rows)
+        other_names.split_sizes(sheet)
+        return _Reader(sheet, folder, decimal, any_names).table()
 
 
-def measured_us(table: Table, column: str | None, unit: str | None) -> list[float | None]:
-    """Each row's time, or `None` where it has none."""
+def time_column_of(table: Table, column: str | None, unit: str | None) -> tuple[int, str]:
+    """Its place, and its unit."""
     if table.is_profile and column is None:
         column, unit = cutlass.TIME_COLUMN, unit or cutlass.TIME_UNIT
     with prefixed(table.name):
-        i, unit = columns.find_times(table.header, column, unit)
+        try:
+            return times.find_times(table.header, column, unit)
+        except times.NoUnit as error:
+            named = (times.split_unit(row.cells[error.column])[1] for row in table.rows)
+            if found := next(filter(None, named), None):
+                return error.column, found
+            raise
+
+
+def measured_us(table: Table, column: str | None, unit: str | None) -> list[float | None]:
+    """Each row's time, or `None` where it has none. A cell may name a unit of its own."""
+    i, usual = time_column_of(table, column, unit)
 
     def time_us(row: Row) -> float | None:
         if row.fault or row.failure or row.cells[i].lower() in _BLANKS:
             return None
         with prefixed(f"{row.place}, column {table.header[i]}"):
-            value = parse_number(row.cells[i], table.marks[i])
+            number, unit = times.split_unit(row.cells[i])
+            value, unit = parse_number(number, table.marks[i]), unit or usual
             if not 1e-12 <= value <= 1e15:
                 raise InputError(f"{row.cells[i]!r} is not a time or rate above zero")
-            if unit in columns.US_PER_UNIT:
-                return value * columns.US_PER_UNIT[unit]
+            if unit in times.US_PER_UNIT:
+                return value * times.US_PER_UNIT[unit]
             problem = problem_of(parse_options(row.parameters))
-            return (problem.asked or problem).flops / value / columns.FLOPS_PER_US[unit]
+            return (problem.asked or problem).flops / value / times.FLOPS_PER_US[unit]
 
     return [time_us(row) for row in table.rows]
 
 
 def _is_other(title: str) -> bool:
-    return bool(title) and not (columns.is_known(title) or columns.unit_of(title) or columns.is_output(title))
-
-
-def _sheet_of(source: TableSource, any_names: bool) -> tuple[Sheet, Path]:
-    if isinstance(source, str) and source.startswith(aiconfigurator.PREFIX):
-        return aiconfigurator.read_package(source), Path()
-    if isinstance(source, str | os.PathLike):
-        path = Path(source)
-        is_parquet = path.suffix.lower() == ".parquet"
-        return aiconfigurator.read_parquet(path) if is_parquet else read_sheet(path, any_names), path.parent
-    records = source.to_dict("records") if hasattr(source, "to_dict") else list(source)  # a pandas DataFrame
-    if not all(isinstance(record, Mapping) for record in records):
-        raise InputError("a table is a path, a DataFrame, or a list of dicts with one for each row")
-    header = list(dict.fromkeys(key for record in records for key in record))
-    rows = [[_text(key, record.get(key)) for key in header] for record in records]
-    return Sheet("the table", list(map(str, header)), list(enumerate(rows, 1))), Path()
-
-
-def _text(key: str, value: object) -> str:
-    value = getattr(value, "tolist", lambda: value)()
-    if isinstance(value, list | tuple):
-        return (" " if columns.parameter_of(str(key)) == "groups" else "x").join(map(str, value))
-    return "" if value is None else str(value)
+    return bool(title) and not (columns.parameter_of(title) or times.meaning_of(title) or columns.is_output(title))
 
 
 class _Reader:
-    def __init__(self, sheet: Sheet, folder: Path, decimal: str | None) -> None:
+    def __init__(self, sheet: Sheet, folder: Path, decimal: str | None, keeps_names: bool) -> None:
         self.sheet, self.folder, header = sheet, folder, sheet.header
         self.keys = [columns.key_of(name) for name in header]
         self.is_profile = cutlass.is_profile(self.keys)
@@ -172,15 +177,14 @@ class _Reader:
         for i, words in enumerate(_OWN_WORDS.get(name or "") for name in self.names):
             if words and any("".join(cells[i : i + 1]).lower() not in (*_BLANKS, *words) for _, cells in sheet.rows):
                 self.names[i] = None
+        self.settings = []
+        if not keeps_names and not self.is_profile:
+            self.settings = [i for i, name in enumerate(header) if other_names.is_other_name(name)]
+            for i, name in other_names.parameters_by_value(sheet).items():
+                self.names[i] = name
         for name in filter(None, self.names):
             if self.names.count(name) > 1:
                 raise InputError(f"{self.names.count(name)} columns give {name}; keep one")
-        for line, cells in sheet.rows:
-            if len(cells) > len(header):
-                raise InputError(
-                    f"line {line} has {len(cells)} values for {len(header)} columns; quote a value that holds a comma"
-                )
-            cells += [""] * (len(header) - len(cells))
         shown = [
             None if name == "groups" else decimal_mark((cells[i] for _, cells in sheet.rows), name in columns.WHOLE)
             for i, name in enumerate(self.names)
@@ -204,9 +208,11 @@ class _Reader:
                 rows.append(self._row(line, cells))
         if not rows:
             raise InputError("it has no rows")
-        named = zip(sheet.header, self.names, strict=True)
-        unused = [title for title, name in named if _is_other(title) or (not name and columns.parameter_of(title))]
-        unused = [title for title in unused if columns.key_of(title) not in columns.LABELS]
+        left = [title for i, title in enumerate(sheet.header) if not self.names[i] and i not in self.settings]
+        unused = [title for title in left if _is_other(title) or columns.parameter_of(title)]
+        unused = [title for title in unused if columns.key_of(title) not in (*columns.LABELS, "id", "table")]
+        if "pipeline" not in self.names and any(row.parameters.get("pipeline") == "triton" for row in rows):
+            notes.append(other_names.TRITON_NOTE)
         unused *= not self.is_profile
         return Table(sheet.name, sheet.header, rows, self.marks, self.is_profile, notes + unused_note(unused), unused)
 
@@ -214,16 +220,20 @@ class _Reader:
         place, by_key = f"{self.sheet.name}, line {line}", dict(zip(self.keys, cells, strict=True))
         failure = cutlass.failure(by_key) if self.is_profile else ""
         try:
+            if line in self.sheet.unmodelled:
+                raise NotModelled(self.sheet.unmodelled[line])
             if self.is_profile:
                 given = cutlass.parameters(
                     by_key, lambda key: self._number(by_key[key], self.keys.index(key), key != "beta")
                 )
-                given["gpu"] = self._value(cells, self.names.index("gpu")) if "gpu" in self.names else None
+                given |= {"gpu": self._value(cells, self.names.index("gpu"))} if "gpu" in self.names else {}
             else:
                 given = {name: self._value(cells, i) for i, name in enumerate(self.names) if name}
+            parameters = {name: value for name, value in given.items() if value is not None}
+            if settings := {self.sheet.header[i]: cells[i] for i in self.settings if cells[i].lower() not in _BLANKS}:
+                parameters |= other_names.configuration(settings, parameters)
         except InputError as error:
-            return Row(place, cells, {}, str(error), failure)
-        parameters = {name: value for name, value in given.items() if value is not None}
+            return Row(place, cells, {}, str(error), failure or str(error) * isinstance(error, NotModelled))
         return Row(place, self._with_points(cells), parameters, "", failure, self.is_profile)
 
     def _number(self, cell: str, i: int, whole: bool) -> float:
@@ -238,13 +248,17 @@ class _Reader:
             return (
                 int(cell) if cell.isascii() and cell.isdigit() and len(cell) < 19 else int(self._number(cell, i, True))
             )
-        if name in columns.REAL:
+        if name in columns.REAL and not (name in SHARES and cell.endswith("%")):
             return self._number(cell, i, False)
         if name == "shape" and SHAPE.fullmatch(cell):
             parts = cell.lower().replace("\u00d7", "x").split("x")
             sizes = (re.sub(r"[.,](?=\d{3}\b)", "", part.strip()) for part in parts)  # a size has no three decimals
             return "x".join(plain(self._number(size, i, True)) for size in sizes)
-        return located(str(name), cell, self.folder)
+        if name in ("dtype", "out_dtype"):
+            return dtype_named(cell) or cell
+        return (name == "gpu" and not names_a_file(cell) and shipped_name(cell)) or located(
+            str(name), cell, self.folder
+        )
 
     def _with_points(self, cells: list[str]) -> list[str]:
         """The cells, with numbers as a plain CSV has them, where the file's are written another way."""

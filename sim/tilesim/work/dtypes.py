@@ -1,5 +1,6 @@
 """The types of operands and outputs, and which GPUs multiply them."""
 
+import re
 from typing import NamedTuple
 
 from tilesim.errors import InputError
@@ -58,3 +59,24 @@ def require_supported(dtype: str, gpu: Gpu) -> None:
         raise InputError(f"{dtype} needs Blackwell's block-scaled MMA, and {gpu.name} is a Hopper GPU; use fp8-block")
     if dtype == "int8" and not gpu.has_int8:
         raise InputError(f"{gpu.name} has no tcgen05 MMA for int8; use fp8")
+
+
+_OTHER_NAMES = {
+    "bf16": "bfloat16",
+    "fp16": "f16 float16 half",
+    "fp32": "f32 float32 float",
+    "tf32": "tfloat32 tensorfloat32",
+    "fp8": "f8 float8 e4m3 e5m2 e4m3fn fe4m3 fe5m2 fp8e4m3 fp8e4m3fn fp8e5m2 f8e4m3 f8e5m2 float8e4m3 float8e4m3fn "
+    "float8e5m2 fp8e4nv fp8e5 float8e4nv float8e5",
+    "int8": "s8 i8",
+    "fp8-block": "fp8block fp8blockwise fp8blockscale blockfp8",
+    "mxfp8": "mxf8",
+    "mxfp4": "mxf4",
+    "nvfp4": "nvf4",
+}
+_BY_NAME = {other: name for name, others in _OTHER_NAMES.items() for other in (name, *others.split())}
+
+
+def dtype_named(text: str) -> str | None:
+    """By the names that torch, Triton and CUTLASS have for it too."""
+    return _BY_NAME.get(re.sub(r"^\w+(\.|::)|_t$|[-_ ]", "", text.strip().lower()))

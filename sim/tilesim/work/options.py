@@ -5,14 +5,20 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator, model_validator
 
 from tilesim.errors import InputError, from_validation, unknown
 from tilesim.gpus import Gpu
+from tilesim.work.dtypes import DTYPES, dtype_named
 
 MAX_SIZE = 2**31 - 1
 MAX_GROUPS = 65_536
+SHARES = ("busy_from_us", "busy_for_us")  # which may be a `Percent`
 EPILOGUE_OPS = ("bias", "swiglu", "quantize")
+
+
+class Percent(float):
+    """A time in percent of what the kernel takes alone."""
 
 
 def _not_bool(value: object) -> object:
@@ -26,8 +32,14 @@ def _keyword(value: object) -> object:
 
 
 def _dtype(value: object) -> object:
-    word = _keyword(str(value).removeprefix("torch."))
-    return {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "float8-e4m3fn": "fp8"}.get(str(word), word)
+    return dtype_named(str(value)) or _keyword(str(value))
+
+
+def _percent(value: object, parse: Callable[[object], object]) -> object:
+    if isinstance(value, Percent):
+        return value
+    found = re.fullmatch(r" *(\d{1,6}(?:\.\d+)?) *% *", value) if isinstance(value, str) else None
+    return Percent(str(parse(found[1]))) if found else parse(value)
 
 
 def _epilogue_ops(value: object) -> object:
@@ -113,7 +125,9 @@ class Options(BaseModel):
         "kk", description="The contiguous axis of A, then of B: kk, kn, mk or mn."
     )
 
-    tile: TileShape | None = Field(None, description="MxNxK for each CTA. By default 128x256 by 128 bytes, or less.")
+    tile: TileShape | None = Field(
+        None, description="MxNxK for each CTA; MxN is 128 bytes deep. By default up to 128x256."
+    )
     mma_n: Size | None = Field(
         None, description="Where a k-step is two MMAs side by side, as in Triton, the first one's width."
     )
@@ -169,8 +183,12 @@ class Options(BaseModel):
     num_sms: Size | None = Field(None, description="A cap on a persistent grid.")
 
     busy_sms: Whole = Field(0, ge=0, description="SMs that a higher-priority kernel wants.")
-    busy_from_us: float = Field(0, ge=0, le=1e9, description="When it asks for them.")
-    busy_for_us: float | None = Field(None, gt=0, le=1e9, description="How long it keeps them. By default throughout.")
+    busy_from_us: Annotated[float, Field(ge=0, le=1e9), WrapValidator(_percent)] = Field(
+        0, description="When it asks for them. 20% is that share of the kernel's time alone."
+    )
+    busy_for_us: Annotated[float, Field(gt=0, le=1e9), WrapValidator(_percent)] | None = Field(
+        None, description="How long it keeps them, or a share such as 50%. By default throughout."
+    )
     busy_dram_gbps: float = Field(0, ge=0, le=1e6, description="Its DRAM traffic meanwhile, in GB/s.")
     launch: Annotated[Literal["graph", "stream", "none"], Keyword] = Field(
         "graph", description="graph, stream, or none for the kernel's own time, as a profiler reports it."
@@ -192,6 +210,18 @@ class Options(BaseModel):
         None, description="core (C; the default where it is built) or simpy. Both give the same result."
     )
     extrapolate: bool = Field(False, description="Skip steady waves of a regular grid of over 16. On in predict.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_tile_depth(cls, given: Any) -> Any:
+        if isinstance(given, dict) and re.fullmatch(r" *\d+ *[xX\u00d7] *\d+ *", str(given.get("tile"))):
+            dtype = DTYPES.get(str(_dtype(given.get("dtype"))), DTYPES["bf16"])
+            return given | {"tile": f"{given['tile']}x{dtype.usual_depth}"}
+        return given
+
+    @property
+    def percents(self) -> dict[str, float]:
+        return {name: float(value) for name in SHARES if isinstance(value := getattr(self, name), Percent)}
 
     @property
     def holds_for_a_while(self) -> bool:

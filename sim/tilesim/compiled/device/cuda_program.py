@@ -15,7 +15,7 @@ from tilesim.compiled.device.launcher import Launcher
 from tilesim.compiled.device.replay import Replay
 from tilesim.compiled.ptx.syntax import MAX_CHARACTERS, Kernel, parse
 from tilesim.errors import InputError
-from tilesim.files import read_text
+from tilesim.files import check_input, read_text
 from tilesim.machine.resources import KIB
 
 RECORDER = Path(__file__).with_name("recorder.cpp")
@@ -25,6 +25,7 @@ _PACKAGES = {"nvcc": "nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-cuda-cccl", "c
 
 
 def is_program(path: Path) -> bool:
+    check_input(path)
     if path.suffix == ".cu" or not path.is_file() or not os.access(path, os.R_OK):
         return path.suffix == ".cu"
     with path.open("rb") as file:

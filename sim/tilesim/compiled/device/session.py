@@ -190,6 +190,8 @@ def _options(gpu: object, conditions: dict[str, Any]) -> Options:
         if name not in CONDITIONS:
             raise unknown("parameter", name, (*CONDITIONS, "check", "arithmetic", "schedules", "seed", "timeline"))
     options = parse_options({"gpu": gpu, **conditions})
+    if options.percents:
+        raise InputError(f"for a compiled kernel, give {' and '.join(options.percents)} in microseconds, not percent")
     if options.l2 == "rotating-b":
         raise InputError("l2 = 'rotating-b' needs to know which argument is B; use cold or warm")
     return options

@@ -22,7 +22,7 @@ OLDEST_DSL := $(THEIRS)/dsl-4.6.0
 # Packages are installed without bytecode, so the first import has to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-quack quick test test-long test-cutlass test-triton test-sanitized lint bench bench-triton
+.PHONY: demo demo-quack docs quick test test-long test-cutlass test-triton test-sanitized lint bench bench-triton
 
 demo: $(VENV)/.installed
 	$(BIN)/tilesim compare scenarios/padded-grid.toml --plot out/padded-grid.png
@@ -31,6 +31,9 @@ demo: $(VENV)/.installed
 demo-quack: $(OLDEST_DSL) $(THEIRS)/quack-0.6.1
 	PYTHONPATH=$(THEIRS)/quack-0.6.1:$(OLDEST_DSL):$(OLDEST_DSL)/nvidia_cutlass_dsl/dsl_packages \
 		$(BIN)/tilesim exec scenarios/cuda/quack_grouped.py --gpu b200 --check
+
+docs: $(VENV)/.installed
+	$(BIN)/python docs/generate.py
 
 quick: $(VENV)/.core-built
 	$(BIN)/ruff check .

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from helpers import ROOT, SCENARIOS
-from tilesim.work.options import Options
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TESTED_APART = "triton.md", "cookbook.md", "kernel.md"
+GENERATOR = runpy.run_path(str(ROOT / "docs/generate.py"))
 RUN_HERE = [page for page in PAGES if page.name not in TESTED_APART]
 
 
@@ -39,18 +39,23 @@ def test_examples(cli, page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_resolve(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (file, anchor)
 
 
 def test_the_example_scenario_runs(cli):
-    Path("example.toml").write_text(blocks(ROOT / "docs/usage.md", "toml")[0])
+    Path("example.toml").write_text(blocks(ROOT / "docs/formats.md", "toml")[0])
     assert "shallow, clc" in cli("compare example.toml").out
+    Path("card.toml").write_text(blocks(ROOT / "docs/formats.md", "toml")[1])
+    assert "1755" in cli("gpus card.toml --json").out
 
 
-def test_every_parameter_is_documented():
-    text = (ROOT / "docs/usage.md").read_text()
-    assert [name for name in Options.model_fields if f"`{name}`" not in text] == []
+@pytest.mark.parametrize("name", GENERATOR["PAGES"])
+def test_the_reference_is_as_the_code_gives_it(name):
+    assert (ROOT / f"docs/reference/{name}.md").read_text() == GENERATOR["text_of"](name), "run `make docs`"
 
 
 def test_the_tutorials_diffs_are_the_real_ones():

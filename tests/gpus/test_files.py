@@ -5,7 +5,6 @@ import pytest
 import tilesim
 from helpers import ROOT
 from tilesim.gpus import Source
-from tilesim.gpus.bounds import ALL_BOUNDS
 from tilesim.gpus.description import FIGURES
 from tilesim.gpus.files import description_text
 
@@ -79,13 +78,6 @@ def test_later_figures_add_nothing_to_a_complete_file_of_the_first_release():
     gpu = ROOT / "tests/gpus/format1/complete.toml"
     result = tilesim.simulate(gpu=gpu, shape="1024x1024x1024", scheduler="split-k", l2="warm")
     assert result.time_us == pytest.approx(12.66064910941476, rel=1e-12)
-
-
-def test_the_manual_has_every_figure_with_its_bounds():
-    lines = {line.split("`")[1]: line for line in (ROOT / "docs/gpus.md").read_text().splitlines() if line[:3] == "| `"}
-    assert set(FIGURES) <= set(lines)
-    for key, (low, high) in ALL_BOUNDS.items():
-        assert f"| {low:,g} to {high:,g} " in lines[key]
 
 
 @pytest.mark.parametrize(

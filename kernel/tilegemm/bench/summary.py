@@ -31,9 +31,9 @@ def _is_large_and_dense(job: Job) -> bool:
 
 
 TARGETS = (
-    Target("dense, all sizes from 1024", 0.95, _is_large_and_dense),
-    Target("wave-quantisation cliffs", 1.0, lambda job: job.suite == "cliffs"),
-    Target("skewed groups", 1.1, lambda job: job.suite == "skewed"),
+    Target("dense, all sizes from 1024", 1.0, _is_large_and_dense),
+    Target("wave-quantisation cliffs", 1.05, lambda job: job.suite == "cliffs"),
+    Target("skewed groups", 1.3, lambda job: job.suite == "skewed"),
 )
 
 
@@ -114,5 +114,5 @@ def summary_text(journal: Journal) -> str:
     console.print(_score_table(journal))
     lines = [line.rstrip() for line in text.getvalue().splitlines()]
     lines += ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in _findings(journal)]
-    lines += ["", "Next, with no GPU. The third command gives the simulator's error, whose target is 5%:"]
+    lines += ["", "Next, with no GPU. The third command gives the simulator's error:"]
     return "\n".join((*lines, *(f"  {command}" for command in next_commands(journal)))) + "\n"

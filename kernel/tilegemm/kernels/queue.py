@@ -57,7 +57,7 @@ def _send(queue: Queue, sent: gl.tensor, entry: gl.tensor, V: gl.constexpr) -> N
 
 @gluon.jit
 def publish(queue: Queue, sent: gl.tensor, work: Work, V: gl.constexpr) -> gl.tensor:
-    """Takes the number of entries sent so far, and gives the new one."""
+    """Hands a tile to the other roles. `sent` counts the tiles so far, and the new count is given."""
     words = _words()
     entry = words * 0
     for i in gl.static_range(len(work)):
@@ -68,6 +68,7 @@ def publish(queue: Queue, sent: gl.tensor, work: Work, V: gl.constexpr) -> gl.te
 
 @gluon.jit
 def close(queue: Queue, sent: gl.tensor, V: gl.constexpr) -> None:
+    """Ends the CTA's work."""
     _send(queue, sent, _words() * 0 - 1, V)
 
 

@@ -10,7 +10,7 @@ from tilesim.files import is_dash, write_text
 
 STARTER = '''"""A tile scheduler to edit: each cluster of a persistent grid takes one contiguous run of tiles.
 
-docs/designs.md in tilesim's repository lists the ops, and `tilesim new --from clc` writes a scheduler that steals.
+docs/designs.md in tilesim's repository goes on, and `tilesim new --from clc` writes a scheduler that steals.
 """
 
 from tilesim.designs import Cta, Program, Scheduler, Worker

@@ -8,12 +8,17 @@ from tilesim.tables.routing import count_in, read_routing, rejoined, without_tot
 from tilesim.tables.sheet import Sheet
 
 
-def name_columns(sheet: Sheet, lists_groups: bool, decimal: str | None) -> None:
-    """Gives a list the header of a table. With `lists_groups`, bare numbers are tokens per expert."""
+def name_columns(sheet: Sheet, lists_groups: bool, decimal: str | None, any_names: bool) -> None:
+    """Gives a list the header of a table. With `lists_groups`, bare numbers are tokens per expert.
+
+    With `any_names`, a column such as `count` may mean anything, so only experts or groups make a routing.
+    """
     if not any(cells for _, cells in sheet.rows):
         raise InputError("it has no rows")
     if sheet.header:
-        read_routing(sheet, decimal)
+        named = (columns.key_of(x) in columns.EXPERT or columns.parameter_of(x) == "groups" for x in sheet.header)
+        if not any_names or any(named):
+            read_routing(sheet, decimal)
         return
     if lists_groups:
         _keep_experts(sheet)

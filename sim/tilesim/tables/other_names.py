@@ -11,7 +11,7 @@ from tilesim.tables.sheet import Sheet
 from tilesim.work.dtypes import dtype_named
 
 _SIDES = ("block{}", "blocksize{}", "block{}size", "blk{}", "b{}", "tile{}", "tilesize{}", "cta{}")
-_SETTINGS = {pattern.format(axis): f"tile_{axis}" for pattern in _SIDES for axis in "mnk"} | {
+SETTINGS = {pattern.format(axis): f"tile_{axis}" for pattern in _SIDES for axis in "mnk"} | {
     "numstages": "stages",
     "warps": "num_warps",
     "groupsizem": "group_m",
@@ -20,9 +20,9 @@ _SETTINGS = {pattern.format(axis): f"tile_{axis}" for pattern in _SIDES for axis
     "clusterm": "cluster_m",
     "clustern": "cluster_n",
 }
-_PRINTED = ("config", "best_config", "triton_config")  # all the settings in one cell, as Triton prints them
+PRINTED = ("config", "best_config", "triton_config")  # all the settings in one cell, as Triton prints them
 # These mean other things too, so they count only where a cell holds a name of that kind.
-_BY_VALUE: dict[str, tuple[tuple[str, ...], Callable[[str], object]]] = {
+BY_VALUE: dict[str, tuple[tuple[str, ...], Callable[[str], object]]] = {
     "dtype": (("type", "data_type", "datatype", "precision", "in_dtype", "input_dtype", "a_dtype"), dtype_named),
     "out_dtype": (("output_dtype", "out_type", "c_dtype", "d_dtype"), dtype_named),
     "gpu": (("device", "device_name", "gpu_name", "gpu_type", "card"), shipped_name),
@@ -31,11 +31,11 @@ TRITON_NOTE = "rows with Triton's block sizes ran as plain Triton kernels; a pip
 
 
 def setting_of(name: str) -> str | None:
-    return _SETTINGS.get(key_of(name).replace("_", ""))
+    return SETTINGS.get(key_of(name).replace("_", ""))
 
 
 def is_other_name(name: str) -> bool:
-    return bool(setting_of(name)) or key_of(name) in ("x_val", *_PRINTED)
+    return bool(setting_of(name)) or key_of(name) in ("x_val", *PRINTED)
 
 
 def split_sizes(sheet: Sheet) -> None:
@@ -66,7 +66,7 @@ def _name_latencies(sheet: Sheet) -> None:
 def parameters_by_value(sheet: Sheet) -> dict[int, str]:
     """For each column such as `device` or `precision` that gives a parameter which no other column does."""
     keys, found = [key_of(name) for name in sheet.header], {}
-    for parameter, (names, is_one) in _BY_VALUE.items():
+    for parameter, (names, is_one) in BY_VALUE.items():
         places = [i for i, key in enumerate(keys) if key in names and any(map(is_one, {c[i] for _, c in sheet.rows}))]
         if places and parameter not in map(parameter_of, sheet.header):
             found[places[0]] = parameter
@@ -77,7 +77,7 @@ def configuration(cells: Mapping[str, str], given: Mapping[str, object]) -> dict
     """The parameters that a row's settings add to those `given`. `cells` has its columns that `is_other_name`."""
     named = dict(cells)
     for title in cells:
-        if key_of(title) in _PRINTED:
+        if key_of(title) in PRINTED:
             named |= dict(re.findall(r"""(\w+)['"]?\s*[:=]\s*(\d+)""", cells[title]))
     found: dict[str, int] = {}
     for title, cell in named.items():

@@ -51,7 +51,7 @@ def _id_columns(sheet: Sheet, keys: Sequence[str], has_counts: bool) -> list[int
     """`expert_0` is a count, unless each line is a token."""
     is_token = not columns.TOKEN.isdisjoint(keys)
     for i, key in enumerate(keys):
-        if key in columns.TOP_K_IDS and not (key == "experts" and has_counts):
+        if key in columns.TOP_K_IDS and (key != "experts" or _has_lists(sheet, i)):  # or it is how many there are
             return [i]
     found = [i for i, key in enumerate(keys) if columns.is_top_k(key)]
     if is_token and not has_counts:

@@ -124,7 +124,7 @@ def read_table(
     sheet = sheet_from(source, decimal, lists_groups, any_names)
     folder = Path(source).parent if isinstance(source, str | os.PathLike) else Path()
     with prefixed(sheet.name):
-        name_columns(sheet, lists_groups, decimal)
+        name_columns(sheet, lists_groups, decimal, any_names)
         sheet.rows = sheet.padded(sheet.rows)
         other_names.split_sizes(sheet)
         return _Reader(sheet, folder, decimal, any_names).table()

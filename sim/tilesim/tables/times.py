@@ -12,26 +12,29 @@ US_PER_UNIT = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 FLOPS_PER_US = {"gflops": 1e3, "tflops": 1e6, "pflops": 1e9}
 UNITS = (*US_PER_UNIT, *FLOPS_PER_US)
 _PREFIXES = {"ns": ("n", "nano"), "us": ("u", "micro"), "ms": ("m", "milli"), "s": ("",)}
-_SPELLINGS = {
+SPELLINGS = {
     start + end: unit
     for unit, starts in _PREFIXES.items()
     for start in starts
     for end in ("s", "sec", "secs", "second", "seconds")
 } | {name: unit for unit in FLOPS_PER_US for name in (unit, f"{unit[0]}ops")}
 
-_TIMES = ("latency", "measured", "runtime", "duration", "time", "elapsed", "timing")  # the likeliest first
-_TYPICAL = ("median", "med", "p50", "mean", "avg", "average", "best", "min")
-_PLAIN = words_in(
+TIMES = ("latency", "measured", "runtime", "duration", "time", "elapsed", "timing")  # the likeliest first
+TYPICAL = ("median", "med", "p50", "mean", "avg", "average", "best", "min")
+PLAIN = words_in(
     "gpu cuda device kernel exec execution run bench benchmark achieved throughput perf performance speed in sum "
     "gemm matmul mm per iter iteration call launch"
 )
-# Whose time it is.
-_PROVIDERS = re.compile(
-    "(cublas(lt)?|cudnn|cutlass|cute(dsl)?|triton|gluon|(py)?torch|aten|inductor|deepgemm|quack|tilegemm|tilelang|"
-    r"helion|eager|persistent|tma|ours?|my|mine|custom|baseline|ref(erence)?|b?fp?\d+)*"
+# Whose time it is. A type's name may stand beside these.
+PROVIDERS = sorted(
+    words_in(
+        "cublas cublaslt cudnn cutlass cute cutedsl triton gluon torch pytorch aten inductor deepgemm quack tilegemm "
+        "tilelang helion eager persistent tma our ours my mine custom baseline ref reference"
+    )
 )
+_KNOWN_PROVIDER = re.compile(rf"({'|'.join(PROVIDERS)}|b?fp?\d+)*")
 # It is a time or a rate, but not the kernel's.
-_OTHER = words_in(
+OTHER = words_in(
     "compile compilation build tune tuning autotune warmup setup host cpu wall walltime start end timestamp timeout "
     "std stdev stddev var variance err error max p20 p80 p90 p95 p99 diff delta ratio speedup percent pct peak sol "
     "roofline theoretical predicted estimated simulated"
@@ -60,22 +63,23 @@ def split_unit(cell: str) -> tuple[str, str | None]:
 
 
 def unit_named(text: str) -> str | None:
-    return _SPELLINGS.get(key_of(text))
+    return SPELLINGS.get(key_of(text))
 
 
 def meaning_of(name: str) -> Meaning | None:
     """Of a column that holds any time or rate."""
-    key = re.sub(rf"^({'|'.join(_TIMES)})([num]s)$", r"\1_\2", key_of(name))
+    key = re.sub(rf"^({'|'.join(TIMES)})([num]s)$", r"\1_\2", key_of(name))
     words = key.split("_")
-    units = [_SPELLINGS[word] for word in words if word in _SPELLINGS]
-    times, typical = ([known.index(word) for word in words if word in known] for known in (_TIMES, _TYPICAL))
+    units = [SPELLINGS[word] for word in words if word in SPELLINGS]
+    times, typical = ([known.index(word) for word in words if word in known] for known in (TIMES, TYPICAL))
     if parameter_of(name) or not (units or times) or key == "s":  # as often a sequence's length
         return None
-    is_rate = any(word == "per" and after in _SPELLINGS for word, after in itertools.pairwise(words))
-    rest = [word for word in words if word not in (*_SPELLINGS, *_TIMES, *_TYPICAL, *_PLAIN)]
+    is_rate = any(word == "per" and after in SPELLINGS for word, after in itertools.pairwise(words))
+    rest = [word for word in words if word not in (*SPELLINGS, *TIMES, *TYPICAL, *PLAIN)]
+    rest = ["deepgemm" if word == "deep" else word for word in rest]  # its capitals cut it in two
     unit = units[0] if len(set(units)) == 1 and not is_rate else None
-    rank = unit in FLOPS_PER_US, max(typical, default=-1), min(times, default=len(_TIMES))
-    return Meaning(unit, "".join(rest), rank, is_rate or not _OTHER.isdisjoint(words))
+    rank = unit in FLOPS_PER_US, max(typical, default=-1), min(times, default=len(TIMES))
+    return Meaning(unit, "".join(rest), rank, is_rate or not OTHER.isdisjoint(words))
 
 
 def find_times(header: Sequence[str], column: str | None, unit: str | None) -> tuple[int, str]:
@@ -118,4 +122,4 @@ def _likeliest(timed: dict[int, Meaning]) -> list[int]:
 
 def _is_known(name: str, meaning: Meaning) -> bool:
     """A rate of flops is a kernel's, whoever wrote that, and so is tritonbench's `PROVIDER-latency`."""
-    return bool(_PROVIDERS.fullmatch(meaning.provider)) or meaning.unit in FLOPS_PER_US or "-latency (" in name
+    return bool(_KNOWN_PROVIDER.fullmatch(meaning.provider)) or meaning.unit in FLOPS_PER_US or "-latency (" in name

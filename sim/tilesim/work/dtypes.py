@@ -61,7 +61,7 @@ def require_supported(dtype: str, gpu: Gpu) -> None:
         raise InputError(f"{gpu.name} has no tcgen05 MMA for int8; use fp8")
 
 
-_OTHER_NAMES = {
+OTHER_NAMES = {
     "bf16": "bfloat16",
     "fp16": "f16 float16 half",
     "fp32": "f32 float32 float",
@@ -74,7 +74,7 @@ _OTHER_NAMES = {
     "mxfp4": "mxf4",
     "nvfp4": "nvf4",
 }
-_BY_NAME = {other: name for name, others in _OTHER_NAMES.items() for other in (name, *others.split())}
+_BY_NAME = {other: name for name, others in OTHER_NAMES.items() for other in (name, *others.split())}
 
 
 def dtype_named(text: str) -> str | None:

@@ -131,7 +131,9 @@ class Options(BaseModel):
     mma_n: Size | None = Field(
         None, description="Where a k-step is two MMAs side by side, as in Triton, the first one's width."
     )
-    stages: Whole | None = Field(None, ge=1, le=1024, description="Operand ring depth. By default as many as fit.")
+    stages: Whole | None = Field(
+        None, ge=1, le=1024, description="Operand ring depth. By default as many as fit, or 3 for the triton pipeline."
+    )
     cluster: ClusterShape | None = Field(None, description="CTAs along MxN. By default 1x1, or 2x1 with pair_mma.")
     pair_mma: bool = Field(False, description="Two CTAs share one MMA (Blackwell).")
     pipeline: Any = Field(
@@ -142,7 +144,8 @@ class Options(BaseModel):
         "pointers", description="How the triton pipeline loads: pointers or tma."
     )
     epilogue: Annotated[Literal["staged", "direct"], Keyword] = Field(
-        "staged", description="staged through shared memory, or direct."
+        "staged",
+        description="staged through shared memory, or direct, which is the default with pointers or promotion.",
     )
     fuse_epilogue: bool = Field(True, description="Do epilogue_op in the GEMM, and not in a second kernel.")
     acc_stages: Whole | None = Field(
@@ -162,7 +165,9 @@ class Options(BaseModel):
         "early", description="When roles free a claimed tile's slot: early or after-tile."
     )
     drain_batch: Whole = Field(32, ge=1, le=32, description="Cancels that clc-drain keeps in flight.")
-    splits: Whole | None = Field(None, ge=1, le=1024, description="Split-K factor. By default what fills the GPU.")
+    splits: Whole | None = Field(
+        None, ge=1, le=1024, description="Split-K factor. By default what fills the GPU, from 2 to 8."
+    )
     split_order: Annotated[Literal["by-split", "by-tile"], Keyword] | None = Field(
         None, description="by-split, as CUTLASS; or by-tile, the default beside held SMs, where the other can hang."
     )
@@ -175,7 +180,10 @@ class Options(BaseModel):
         None, description="m or n, as CUTLASS's AlongM and AlongN. By default along the shorter side."
     )
     swizzle: Whole | None = Field(
-        None, ge=1, le=1024, description="Swizzle width. By default up to 8, with a narrower last strip."
+        None,
+        ge=1,
+        le=1024,
+        description="Strip width; a dense grid is padded to it. By default up to 8, with no padding.",
     )
     group_m: Size | None = Field(
         None, description="Triton's order: groups of this many rows of tiles. Instead of raster and swizzle."

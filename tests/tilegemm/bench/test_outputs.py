@@ -95,7 +95,7 @@ def test_a_row_has_the_median_and_the_spread_and_text_stays_text(tmp_path):
 
 
 def test_the_summary_holds_the_default_to_the_targets(tmp_path):
-    cases = {("squares", 1024): 0.8, ("llm", 2048): 1.25, ("squares", 512): 0.1, ("cliffs", 1536): 0.99}
+    cases = {("squares", 1024): 0.8, ("llm", 2048): 1.5, ("squares", 512): 0.1, ("cliffs", 1536): 0.99}
     variants = LIBRARY, DEFAULT, variant("atomic")
     jobs = [Job(suite, str(m), Problem(m, 4096, 4096), variants) for suite, m in (*cases, ("cliffs", 3072))]
     journal = Journal(tmp_path, CARD, jobs, "")
@@ -103,9 +103,9 @@ def test_the_summary_holds_the_default_to_the_targets(tmp_path):
         for each, us in zip(variants, (100, 100 / ratio, 100 / 1.25), strict=True):
             journal.outcomes[job.key(each)] = timed(us, library_us=100)
     lines = [" ".join(line.split()) for line in summary.summary_text(journal).splitlines()]
-    assert "dense, all sizes from 1024 2 of 2 1.000 0.800 1.250 0.95: met" in lines
-    assert "wave-quantisation cliffs 1 of 2 0.990 0.990 1.250 1.00: missed on the cases timed" in lines
-    assert "skewed groups 0 of 0 - - - 1.10: not timed" in lines
+    assert "dense, all sizes from 1024 2 of 2 1.095 0.800 1.369 1.00: met" in lines
+    assert "wave-quantisation cliffs 1 of 2 0.990 0.990 1.250 1.05: missed on the cases timed" in lines
+    assert "skewed groups 0 of 0 - - - 1.30: not timed" in lines
     assert "met" not in summary.summary_text(replace(journal, card=replace(CARD, stand_in="a test"))).split()
 
 

@@ -40,9 +40,11 @@ def _lanes() -> gl.tensor:
 
 @gluon.jit
 def count_work(space: Space, V: gl.constexpr) -> gl.tensor:
+    """The number of real tiles. It reads the groups' ends."""
     return tiles.count_work(space, _lanes(), V)
 
 
 @gluon.jit
 def work_at(space: Space, idx: gl.tensor, V: gl.constexpr) -> Work:
+    """The tile with this id, in raster order. It has `group`, `m`, `n` and `k_steps`."""
     return tiles.work_at(space, idx, _lanes(), V)

@@ -1,4 +1,4 @@
-"""A launch file: the grid, parameters, buffers and tensor maps of one launch of a PTX kernel. See docs/ptx.md."""
+"""A launch file: the grid, parameters, buffers and tensor maps of one launch of a PTX kernel. See docs/formats.md."""
 
 import math
 from pathlib import Path

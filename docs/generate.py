@@ -178,7 +178,7 @@ def names() -> Iterator[str]:
     yield "Case, spaces and punctuation do not matter. Any [parameter](parameters.md) is a column too."
     yield from ("## Sizes and settings", by_meaning(columns.ALIASES | other_names.SETTINGS))
     yield f"A column such as `(M, N, K)` holds several sizes, and {code(other_names.PRINTED)} hold all the settings."
-    yield "These count only where a cell names a type or a card:"
+    yield "These count only where a cell holds a type, a number or a card:"
     yield by_meaning({name: meaning for meaning, (each, _) in other_names.BY_VALUE.items() for name in each})
     yield "## Measured times"
     yield "A time's name is made of these words, in any order. Of one provider's columns, a time wins over a rate."

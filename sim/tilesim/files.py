@@ -62,7 +62,7 @@ def read_text(path: Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB")
     if path.suffix.lower() in (".xlsx", ".xlsm", ".ods") and raw.startswith(b"PK"):
         raise InputError(f"{path} is a workbook; save its sheet as CSV")
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
+    text = (raw and UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup) or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -100,6 +100,7 @@ def routing_texts(layers, counts):
     yield csv("layer_id,expert_id,num_tokens", sorted(long, key=lambda row: row[1]))
     yield csv("layer,token,expert", [(layer, token, each) for layer, token, ids in tokens for each in ids])
     yield csv("layer,token_id,expert_0,expert_1", [(layer, token, *ids) for layer, token, ids in tokens])
+    yield csv("layer,token,rank,expert_id", [(x, t, *each) for x, t, ids in tokens for each in enumerate(ids)])
     yield csv("layer,top1,top2", [(layer, *ids) for layer, _, ids in tokens])
     yield csv("layer,topk_ids", [(layer, f'"{ids}"') for layer, _, ids in tokens])
     yield "\n".join(json.dumps({"layer": x, "topk_ids": ids, "topk_weights": [0.5, 0.5]}) for x, _, ids in tokens)
@@ -133,6 +134,8 @@ def test_top_k_ids_in_parquet_with_padding(read):
         ("300,,100\n", "line 1, column 2: '' is not a number"),
         ("300,5,100\n7,,9\n", "line 2, column 2: '' is not a number"),
         ("expert,weight\n0,3\n1,4\n", "name it count, not 'weight'"),
+        ("layer,expert,share\n0,0,3\n0,1,4\n", "name it count, not 'share'"),
+        ("block,unit,amount\n0,0,3\n0,1,4\n", "block, unit, amount are not known"),
         ("shard,expert,count\n0,0,3\n1,0,4\n", "line 3 repeats expert 0"),
         ('{"topk_ids": [[[1, 2]]]}', "three axes"),
         ('{"topk_ids": [1, 70000]}', "over the limit"),

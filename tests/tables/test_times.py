@@ -36,7 +36,7 @@ def test_known_names(cells, us):
     ("cells", "message"),
     [
         ({"GB/s": 900}, "no column is known.*'GB/s'"),
-        ({"tokens_per_s": 900, "compile_time_s": 2, "S": 128}, "no column is known"),
+        ({"tokens_per_s": 900, "compile_time_s": 2, "S": 128, "TFLOPS/W": 1}, "no column is known"),
         ({"queue_ms": 1}, "'queue_ms' is not known as a kernel's time"),
         ({"cublas_ms": 1, "Triton (TFLOPS)": 2}, r"several.*'cublas_ms', 'Triton \(TFLOPS\)'"),
         ({"latency": 1}, "'latency' names no unit"),

@@ -86,7 +86,7 @@ def test_cutlass_groups(saved, sizes, expected):
         ({"block_m": 64, "block_n": 32, "block_k": 64, "cluster_m": 2}, {"tile": "64x32x64", "cluster": "2x1"}),
         ({"tile_m": 64, "tile_n": 32, "tile_k": 64, "SPLIT_K": 2}, {"tile": "64x32x64", "k_slices": 2}),
         ({"device": "NVIDIA H200", "precision": "torch.float8_e5m2"}, {"gpu": "h200", "dtype": "fp8"}),
-        ({"device": "cuda:0", "type": "prefill"}, {}),
+        ({"device": "cuda:0", "type": "prefill", "experts": 8, "B": 4}, {"batch": 4}),
     ],
 )
 def test_other_names_of_parameters(cells, expected):

@@ -51,7 +51,7 @@ def parameters(cells: Mapping[str, str], number: Callable[[str], float]) -> dict
     along_k = cells.get("a", "").lower().endswith("column"), cells.get("b", "").lower().endswith("row")
     found["layout"] = "km"[along_k[0]] + "kn"[along_k[1]] if any(along_k) else None
     found["gpu"] = "b200" if "sm100" in operation else "b300" if "sm103" in operation else None
-    if cells.get("provider", "cutlass").lower() != "cutlass" or not size("cta_m"):
+    if cells.get("provider", "").lower().startswith(("cublas", "cudnn", "reference")) or not size("cta_m"):
         return found
 
     is_3x = "cutlass3x" in operation or bool(re.search(r"sm(90|10\d)", operation))

@@ -47,13 +47,14 @@ def is_known(name: str) -> bool:
 
 def is_routing(name: str) -> bool:
     key = columns.key_of(name)
-    return key in columns.EXPERT | columns.TOP_K_IDS | columns.TOKEN | {"count"} or columns.is_top_k(key)
+    return key in columns.EXPERT | columns.TOP_K_IDS | columns.TOKEN | columns.COUNT or columns.is_top_k(key)
 
 
 def _opens_a_table(names: list[str]) -> bool:
     is_size = names[0].lower() in ("m", "n", "k", "shape", "expert") or bool(columns.axes_of(names[0]))
     keys = list(map(columns.key_of, names))
-    return is_size or "problem_sizes" in keys or (keys[-1][-1:].isdigit() and not columns.TOKEN.isdisjoint(keys))
+    has_ids = keys[-1][-1:].isdigit() and not columns.TOKEN.isdisjoint(keys)
+    return is_size or has_ids or "problem_sizes" in keys or not columns.EXPERT.isdisjoint(keys)
 
 
 def split(text: str, delimiter: str) -> Lines:

@@ -3,6 +3,7 @@
 import re
 
 from tilesim.errors import InputError
+from tilesim.tables import columns
 from tilesim.tables.numbers import SHAPE, decimal_mark
 from tilesim.tables.routing import count_in, read_routing, rejoined, without_totals
 from tilesim.tables.sheet import Sheet
@@ -51,6 +52,10 @@ def _keep_experts(sheet: Sheet) -> None:
     ):
         titles, sheet.rows = first, sheet.rows[1:]
     kept = [i for i, title in enumerate(titles) if title[-1:].isdigit()]
+    if len(titles) == len(sheet.rows[0][1]) > 2 and not kept and sheet.delimiter != " ":
+        raise InputError(
+            f"its columns {', '.join(titles)} are not known; name them as in layer,expert,count or number the experts"
+        )
     if len(titles) == len(sheet.rows[0][1]) and 1 < len(kept) < len(titles):
         dropped = ", ".join(title or "unnamed" for i, title in enumerate(titles) if i not in kept)
         sheet.notes.append(f"these columns are no experts: {dropped}")

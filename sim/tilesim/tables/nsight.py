@@ -10,10 +10,10 @@ from tilesim.tables.numbers import decimal_mark, parse_number
 from tilesim.tables.sheet import Sheet, sheet_of
 from tilesim.tables.times import US_PER_UNIT, unit_named
 
-DURATIONS = ("gpu__time_duration.sum", "Duration", "gpu__time_duration.avg")
-CLOCKS = ("sm__cycles_elapsed.avg.per_second", "gpc__cycles_elapsed.avg.per_second", "SM Frequency")
+DURATIONS = ("gpu_time_duration_sum", "duration", "gpu_time_duration_avg")
+CLOCKS = ("sm_cycles_elapsed_avg_per_second", "gpc_cycles_elapsed_avg_per_second", "sm_frequency")
 _MHZ_PER_UNIT = {"ghz": 1e3, "mhz": 1, "hz": 1e-6, "cycle/nsecond": 1e3, "cycle/usecond": 1, "cycle/second": 1e-6}
-_HEADER = re.compile(r'^.*\bID"?([,;\t]).*"?Kernel Name', re.MULTILINE)
+_HEADER = re.compile(r"(?im)^(?=.*kernel.name)(?=.*(metric.value|gpu__|sm__)).*?([,;\t])")
 _GEMM = re.compile("gemm|matmul|nvjet|cutlass|xmma|_mm", re.IGNORECASE)
 
 Metrics = dict[str, tuple[str, str]]  # each one's unit and value
@@ -24,20 +24,20 @@ def read_profile(name: str, text: str, decimal: str | None) -> Sheet | None:
 
     It knows no sizes. They come from flags, from columns that the user adds, or from an NVTX range named MxNxK.
     """
-    if "Kernel Name" not in text or not (found := _HEADER.search(text)):
+    if not re.search("(?i)kernel.name", text) or not (found := _HEADER.search(text)):
         return None
     first = text.count("\n", 0, found.start())
-    (_, header), *rows = split("\n" * first + text[found.start() :], found[1])
-    lines = [(line, dict(zip(header, cells, strict=False))) for line, cells in rows]
-    units = next((cells for _, cells in lines[:1] if not cells.get("ID")), {})
+    (_, header), *rows = split("\n" * first + text[found.start() :], found[2])
+    lines = [(line, dict(zip(map(key_of, header), cells, strict=False))) for line, cells in rows]
+    units = next((cells for _, cells in lines[:1] if not cells.get("id")), {})
     launches: dict[str, tuple[int, dict[str, str], Metrics]] = {}
     for line, cells in lines:
-        if cells.get("ID", "").isdecimal():
-            metrics = launches.setdefault(cells["ID"], (line, cells, {}))[2]
+        if cells.get("id", "")[:1].isdecimal():
+            metrics = launches.setdefault(cells["id"], (line, cells, {}))[2]
             metrics |= {key: (units.get(key, ""), cells[key]) for key in (*DURATIONS, *CLOCKS) if key in cells}
-            metrics[cells.get("Metric Name", "")] = cells.get("Metric Unit", ""), cells.get("Metric Value", "")
+            metrics[key_of(cells.get("metric_name", ""))] = cells.get("metric_unit", ""), cells.get("metric_value", "")
     if not any(key in metrics for _, _, metrics in launches.values() for key in DURATIONS):
-        raise InputError(f"it has no {DURATIONS[1]} or {DURATIONS[0]}; profile with --metrics {DURATIONS[0]}")
+        raise InputError("it has no Duration; profile with --metrics gpu__time_duration.sum")
     values = [cell for _, cells in lines for cell in cells.values() if len(cell) < 20 and cell[:1].isdigit()]
     mark = decimal or decimal_mark(value for _, _, each in launches.values() for _, value in each.values())
     mark = mark or decimal_mark(values) or "."
@@ -57,10 +57,10 @@ def read_profile(name: str, text: str, decimal: str | None) -> Sheet | None:
 
 
 def _record(cells: dict[str, str], metrics: Metrics, mark: str) -> dict[str, str]:
-    kernel = re.split("[<(]", cells.get("Kernel Name", "").removeprefix("void "))[0]
-    record = {"id": cells["ID"], "name": kernel or cells.get("Kernel Name", ""), "launch": "none", "l2": "cold"}
-    record |= {key_of(title): cell for title, cell in cells.items() if parameter_of(title)}
-    ranges = " ".join(cell for title, cell in cells.items() if "Range" in title)
+    kernel = re.split("[<(]", cells.get("kernel_name", "").removeprefix("void "))[0]
+    record = {"id": cells["id"], "name": kernel or cells.get("kernel_name", ""), "launch": "none", "l2": "cold"}
+    record |= {title: cell for title, cell in cells.items() if parameter_of(title)}
+    ranges = " ".join(cell for title, cell in cells.items() if "range" in title)
     if shape := re.search(r"\d+x\d+x\d+", ranges):
         record["shape"] = shape[0]
     for key in (key for key in CLOCKS if key in metrics and metrics[key][0].lower() in _MHZ_PER_UNIT):

@@ -21,10 +21,11 @@ SETTINGS = {pattern.format(axis): f"tile_{axis}" for pattern in _SIDES for axis 
     "clustern": "cluster_n",
 }
 PRINTED = ("config", "best_config", "triton_config")  # all the settings in one cell, as Triton prints them
-# These mean other things too, so they count only where a cell holds a name of that kind.
+# These mean other things too, so they count only where a cell holds a value of that kind.
 BY_VALUE: dict[str, tuple[tuple[str, ...], Callable[[str], object]]] = {
     "dtype": (("type", "data_type", "datatype", "precision", "in_dtype", "input_dtype", "a_dtype"), dtype_named),
     "out_dtype": (("output_dtype", "out_type", "c_dtype", "d_dtype"), dtype_named),
+    "batch": (("b", "bs"), str.isdecimal),
     "gpu": (("device", "device_name", "gpu_name", "gpu_type", "card"), shipped_name),
 }
 TRITON_NOTE = "rows with Triton's block sizes ran as plain Triton kernels; a pipeline column or flag changes that"
@@ -57,8 +58,8 @@ def split_sizes(sheet: Sheet) -> None:
 def _name_latencies(sheet: Sheet) -> None:
     """A cell may have its spread after it, or in its place why the run failed."""
     for at, name in enumerate(sheet.header):
-        if re.search(r".-(latency|tflops)$", name):
-            sheet.header[at] += " (ms)" * name.endswith("latency")
+        if re.search(r".-(latency|tflops)$", name.lower()):
+            sheet.header[at] += " (ms)" * name.lower().endswith("latency")
             for _, cells in sheet.rows:
                 cells[at] = cells[at].partition(" (")[0] if cells[at][:1].isdigit() else ""
 

@@ -87,5 +87,7 @@ def _piped(line: str) -> list[str]:
 
 
 def _cut(line: str, spans: Sequence[tuple[int, int]]) -> list[str]:
+    if len(cells := re.split(r" {2,}", line.strip())) == len(spans):
+        return cells
     starts = [0, *(end for _, end in spans[:-1])]
     return [tidy(line[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)]

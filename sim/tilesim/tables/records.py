@@ -75,7 +75,7 @@ def _is_nested(value: object) -> bool:
 
 
 def _is_ours(key: object) -> bool:
-    return is_known(str(key)) or is_routing(str(key)) or columns.key_of(str(key)) in columns.COUNT
+    return is_known(str(key)) or is_routing(str(key))
 
 
 def _takes_a_list(key: object) -> bool:
@@ -144,7 +144,8 @@ def _by_columns(table: dict[Any, Any]) -> Iterator[Record]:
             return False
         if keys[key] in columns.TOP_K_IDS:
             return any(_is_list(table[other]) for other in table if keys[other] in columns.TOKEN)
-        return has_experts or not _takes_a_list(key) or any(isinstance(item, list | tuple | str) for item in value)
+        is_numbers = all(isinstance(item, int | float) or str(item).isdecimal() for item in value)
+        return has_experts or not (_takes_a_list(key) and is_numbers)
 
     lengths = {len(value) for key, value in table.items() if is_column(key, value)}
     varying = {

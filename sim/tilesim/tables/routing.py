@@ -29,6 +29,7 @@ def read_routing(sheet: Sheet, decimal: str | None) -> None:
         raise InputError(f"{' and '.join(repr(header[i]) for i in counts)} could each be the tokens; keep one")
     kept = [i for i, key in enumerate(keys) if (names[i] or key in columns.ROUTING_PLACES) and i not in counts]
     if (ids := _id_columns(sheet, keys, has_counts=bool(counts))) is not None:
+        kept = [i for i in kept if keys[i] != "rank"]  # here an expert's place among a token's
         gemms = _from_ids(sheet, ids, kept)
     elif expert is not None and not counts:
         rest = ", ".join(repr(name) for i, name in enumerate(header) if i != expert and i not in kept)

@@ -39,7 +39,7 @@ def sheet_from(source: TableSource, decimal: str | None, lists_groups: bool, any
 
 
 def _from_text(path: Path, text: str, decimal: str | None, lists_groups: bool, any_names: bool) -> Sheet:
-    name = str(path)
+    name, text = str(path), re.sub("\x1b\\[[\\d;]*m", "", text)  # a terminal's colours
     if sheet := autotuning.read_log(name, text):
         return sheet
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(text):

@@ -23,6 +23,7 @@ from tilesim.work.problem import problem_of
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "<na>", "none", "null", "auto")
 # Many tables have columns of these names that mean something else. They are parameters only if they hold these words.
 _OWN_WORDS = {"engine": ("core", "simpy"), "layout": ("kk", "kn", "mk", "mn"), "loads": ("pointers", "tma")}
+_NAMING = {*columns.LABELS, *columns.ROUTING_PLACES, "id", "table"}  # columns that only say which row it is
 _SIZES = ("m", "n", "k", "shape", "groups")
 
 
@@ -200,7 +201,8 @@ class _Reader:
         for line, cells in sheet.rows:
             filled = [cell for cell in cells if cell]
             has_no_size = bool(sized) and not any(cells[i][:1].isdigit() or cells[i][:1] in tuple("[+-") for i in sized)
-            if filled and columns.is_total(filled[0]) and (has_no_size or len(filled[0].split()) == 1):
+            labels = filled if has_no_size else [cell for cell in filled[:1] if len(cell.split()) == 1]
+            if any(map(columns.is_total, labels)):
                 notes.append(f"passed over line {line}, which is a total")
             elif has_no_size and filled and (len(filled) == 1 or filled[0].startswith("# ")):
                 notes.append(f"passed over line {line}, which gives no size: {filled[0][:40]!r}")
@@ -210,7 +212,7 @@ class _Reader:
             raise InputError("it has no rows")
         left = [title for i, title in enumerate(sheet.header) if not self.names[i] and i not in self.settings]
         unused = [title for title in left if _is_other(title) or columns.parameter_of(title)]
-        unused = [title for title in unused if columns.key_of(title) not in (*columns.LABELS, "id", "table")]
+        unused = [title for title in unused if columns.key_of(title) not in _NAMING]
         if "pipeline" not in self.names and any(row.parameters.get("pipeline") == "triton" for row in rows):
             notes.append(other_names.TRITON_NOTE)
         unused *= not self.is_profile

@@ -23,7 +23,7 @@ TIMES = ("latency", "measured", "runtime", "duration", "time", "elapsed", "timin
 TYPICAL = ("median", "med", "p50", "mean", "avg", "average", "best", "min")
 PLAIN = words_in(
     "gpu cuda device kernel exec execution run bench benchmark achieved throughput perf performance speed in sum "
-    "gemm matmul mm per iter iteration call launch"
+    "gemm matmul mm per iter iteration call launch t"
 )
 # Whose time it is. A type's name may stand beside these.
 PROVIDERS = sorted(
@@ -74,7 +74,7 @@ def meaning_of(name: str) -> Meaning | None:
     times, typical = ([known.index(word) for word in words if word in known] for known in (TIMES, TYPICAL))
     if parameter_of(name) or not (units or times) or key == "s":  # as often a sequence's length
         return None
-    is_rate = any(word == "per" and after in SPELLINGS for word, after in itertools.pairwise(words))
+    is_rate = any(word == "per" and after not in PLAIN for word, after in itertools.pairwise(words))
     rest = [word for word in words if word not in (*SPELLINGS, *TIMES, *TYPICAL, *PLAIN)]
     rest = ["deepgemm" if word == "deep" else word for word in rest]  # its capitals cut it in two
     unit = units[0] if len(set(units)) == 1 and not is_rate else None
@@ -122,4 +122,8 @@ def _likeliest(timed: dict[int, Meaning]) -> list[int]:
 
 def _is_known(name: str, meaning: Meaning) -> bool:
     """A rate of flops is a kernel's, whoever wrote that, and so is tritonbench's `PROVIDER-latency`."""
-    return bool(_KNOWN_PROVIDER.fullmatch(meaning.provider)) or meaning.unit in FLOPS_PER_US or "-latency (" in name
+    return (
+        bool(_KNOWN_PROVIDER.fullmatch(meaning.provider))
+        or meaning.unit in FLOPS_PER_US
+        or "-latency (" in name.lower()
+    )

@@ -12,7 +12,8 @@ from tilegemm.target import Target
 
 MAX_SPLITS = 16
 MIN_SPLIT_STEPS = 4
-STREAM_K_MARGIN = 1.06  # it can lose far more L2 hits than the model sees, so it must promise this much
+# Stream-K can lose far more L2 hits than the model sees, so it must promise this much. Blackwell's L2 is larger.
+STREAM_K_MARGINS = {"cooperative": 1.06, "tmem": 1.03}
 SWIZZLES = (8, 4, 2, 1)
 
 
@@ -53,7 +54,7 @@ def ranked(problem: Problem, target: Target, asked: Config, among: Sequence[Kern
 
     def likely_us(choice: Choice) -> float:
         time_us = cost.time_us(table, problem, choice, workers_of(target, asked, choice.kernel.ctas))
-        return time_us * (STREAM_K_MARGIN if choice.scheduler == "stream-k" else 1)
+        return time_us * (STREAM_K_MARGINS[target.pipeline] if choice.scheduler == "stream-k" else 1)
 
     return sorted((choice for kernel in among for choice in _choices(problem, target, asked, kernel)), key=likely_us)
 

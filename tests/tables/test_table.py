@@ -76,6 +76,7 @@ def test_one_shape_a_line(read):
     [
         ("expert,tokens\n0,300\n1,0\n2,100\n", ["300 0 100"]),
         ("300\n0\n100\n", ["300 0 100"]),
+        ("name,tokens\nmath,300\ncode,100\n", ["300 100"]),
         ("expert,count\ne0,300\ne1,0\ne2,100\nTotal,400\n", ["300 0 100"]),
         (",0\n0,300\n1,0\n2,100\n", ["300 0 100"]),
         ("tensor([300,   0,\n        100], device='cuda:0')\n", ["300 0 100"]),

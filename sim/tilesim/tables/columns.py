@@ -1,5 +1,6 @@
 """What a table's column names mean, whatever their case and spacing."""
 
+import functools
 import re
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -55,6 +56,7 @@ _PARAMETERS = {name.replace("_", ""): name for name in Options.model_fields}
 _PARAMETERS |= {alias.replace("_", ""): name for alias, name in ALIASES.items()}
 
 
+@functools.lru_cache(maxsize=4096)
 def key_of(name: str) -> str:
     """`Latency (µs)` gives `latency_us`."""
     text = re.sub("[\u00b5\u03bc]", "u", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name).lower()).replace("\u00d7", "x")
@@ -62,6 +64,7 @@ def key_of(name: str) -> str:
     return re.sub(r"[\W_]+", "_", text).strip("_")
 
 
+@functools.lru_cache(maxsize=4096)
 def parameter_of(name: str) -> str | None:
     return _PARAMETERS.get(key_of(name).replace("_", ""))
 

@@ -1,6 +1,7 @@
 """Text with one row a line, below whatever title it has and whatever separates its cells."""
 
 import csv
+import functools
 import io
 import re
 
@@ -38,6 +39,7 @@ def read_delimited(name: str, text: str, any_names: bool = False) -> Sheet:
     return Sheet(name, header, rows, decimal, delimiter=delimiter, above=above)
 
 
+@functools.lru_cache(maxsize=4096)
 def is_known(name: str) -> bool:
     if name.count("(") != name.count(")") or len(name) > LONGEST_NAME:  # part of a name, or several
         return False
@@ -45,6 +47,7 @@ def is_known(name: str) -> bool:
     return bool(columns.parameter_of(name) or columns.axes_of(name)) or other_names.is_other_name(name) or is_time
 
 
+@functools.lru_cache(maxsize=4096)
 def is_routing(name: str) -> bool:
     key = columns.key_of(name)
     return key in columns.EXPERT | columns.TOP_K_IDS | columns.TOKEN | columns.COUNT or columns.is_top_k(key)

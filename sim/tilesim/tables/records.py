@@ -1,7 +1,10 @@
 """Tables that have a structure of their own: JSON, JSON lines, Parquet, DataFrames and lists of dicts."""
 
 import ast
+import functools
+import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,10 @@ from tilesim.errors import InputError
 from tilesim.files import check_input
 from tilesim.tables import columns
 from tilesim.tables.delimited import is_known, is_routing
-from tilesim.tables.sheet import Sheet, check_rows, sheet_of
+from tilesim.tables.sheet import MAX_ROWS, Sheet, check_rows, sheet_of
 
 INSTALL = "install the extra: pip install 'tilesim[tables]', or pip install '.[tables]' in a checkout"
+_NEXT = re.compile(r"\S")
 Record = Mapping[Any, Any]
 
 
@@ -22,9 +26,11 @@ def parse_json(text: str) -> Any:
     try:
         if text.lstrip("[{ \n\t")[:1] in tuple("'0123456789") and "{" in text:
             return ast.literal_eval(text.strip())
-        while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-            value, at = decoder.raw_decode(text, at)
+        while (start := _NEXT.search(text, at)) is not None:
+            value, at = decoder.raw_decode(text, start.start())
             values.append(value)
+            if len(values) > MAX_ROWS:
+                break
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
         raise InputError(f"it is not valid JSON: {error}") from None
     return values[0] if len(values) == 1 else values
@@ -60,8 +66,10 @@ def sheet_from_records(name: str, records: Sequence[Record]) -> Sheet:
 
 def sheet_from_json(name: str, value: Any, lists_groups: bool) -> Sheet:
     """With `lists_groups`, numbers under no known key are tokens for each expert, and otherwise shapes."""
+    check_rows(len(value) if isinstance(value, list) else 0)
     try:
-        return sheet_from_records(name, list(_records(value, "groups" if lists_groups else "shape")))
+        records = _records(value, "groups" if lists_groups else "shape")
+        return sheet_from_records(name, list(itertools.islice(records, MAX_ROWS + 1)))
     except RecursionError:
         raise InputError("it is nested too deeply to be a table") from None
 
@@ -78,6 +86,7 @@ def _is_ours(key: object) -> bool:
     return is_known(str(key)) or is_routing(str(key))
 
 
+@functools.lru_cache(maxsize=4096)
 def _takes_a_list(key: object) -> bool:
     """Whether a list of numbers is one value of it."""
     name = columns.parameter_of(str(key))
@@ -100,6 +109,7 @@ def _records(value: Any, bare: str) -> Iterator[Record]:
 
 
 def _records_of_dict(table: dict[Any, Any], bare: str) -> Iterator[Record]:
+    """A dict is one record, or holds several: by column, by name, or in a list beside what they share."""
     plain = {key: value for key, value in table.items() if not _is_nested(value)}
     nested = {key: value for key, value in table.items() if _is_nested(value)}
     ours = {key: value for key, value in nested.items() if _is_ours(key)}
@@ -178,5 +188,5 @@ def _text(key: str, value: Any) -> str:
         return "" if value is None else str(value)
     if any(map(_is_nested, value)):
         return json.dumps(value, default=str)
-    is_extents = columns.parameter_of(key) in ("shape", "tile", "cluster") or columns.axes_of(key)
-    return ("x" if is_extents else " ").join(map(str, value))
+    is_spaced = columns.parameter_of(key) in ("groups", "epilogue_op") or is_routing(key)
+    return (" " if is_spaced else "x").join(map(str, value))

@@ -1,6 +1,7 @@
 """An MoE's routing, as tokens for each expert or as each token's top-k ids, becomes the groups of GEMMs."""
 
 import collections
+import functools
 import re
 from collections.abc import Sequence
 
@@ -43,6 +44,7 @@ def read_routing(sheet: Sheet, decimal: str | None) -> None:
             header[counts[0]] = "groups"
         return  # each line is a GEMM of its own
     else:
+        kept = [i for i in kept if expert is not None or keys[i] != "name"]  # or it is the expert's
         gemms = _from_counts(sheet, expert, counts[0], kept, decimal)
     sheet.header = ["groups", *(header[i] for i in kept)]
     sheet.rows = [(line, [" ".join(groups), *rest]) for line, groups, rest in gemms]
@@ -76,7 +78,7 @@ def _from_ids(sheet: Sheet, ids: Sequence[int], kept: Sequence[int]) -> list[Gem
         with prefixed(f"line {line}, column {sheet.header[ids[0]]}"):
             if re.match(r"(\[\s*){3}", text):
                 raise InputError("its ids have three axes; give a line to each layer")
-            chosen = [int(parse_number(word, ".", whole=True)) for word in re.findall(r"[^\s,;\[\]()]+", text)]
+            chosen = list(map(_id, re.findall(r"[^\s,;\[\]()]+", text)))
             if max(chosen, default=0) >= MAX_GROUPS:
                 raise InputError(f"expert {max(chosen):,} is over the limit of {MAX_GROUPS:,} experts")
         if chosen := [each for each in chosen if each >= 0]:
@@ -88,6 +90,11 @@ def _from_ids(sheet: Sheet, ids: Sequence[int], kept: Sequence[int]) -> list[Gem
     named = ", ".join(sheet.header[i] for i in ids)
     sheet.notes.append(f"counted the ids in {named} as tokens of {experts:,} experts, for {_gemms(len(tallies))}")
     return [(line, [str(tally[i]) for i in range(experts)], rest) for line, tally, rest in tallies.values()]
+
+
+@functools.lru_cache(maxsize=MAX_GROUPS)
+def _id(word: str) -> int:
+    return int(parse_number(word, ".", whole=True))
 
 
 def _from_counts(sheet: Sheet, expert: int | None, at: int, kept: Sequence[int], decimal: str | None) -> list[Gemm]:

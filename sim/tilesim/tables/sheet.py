@@ -55,7 +55,7 @@ def sheet_of(name: str, records: Sequence[tuple[int, Mapping[str, str]]]) -> She
 
 def check_rows(count: int) -> None:
     if count > MAX_ROWS:
-        raise InputError(f"it has {count:,} rows, over the limit of {MAX_ROWS:,}")
+        raise InputError(f"it is over the limit of {MAX_ROWS:,} rows")
 
 
 def sheet_text(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

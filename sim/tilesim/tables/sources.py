@@ -10,7 +10,7 @@ from tilesim.files import read_text
 from tilesim.tables import aiconfigurator, autotuning, cutlass, nsight, records
 from tilesim.tables.delimited import read_delimited
 from tilesim.tables.printed import read_printed
-from tilesim.tables.sheet import MAX_ROWS, MAX_TABLE_BYTES, Sheet, check_rows
+from tilesim.tables.sheet import MAX_TABLE_BYTES, Sheet, check_rows
 
 TableSource = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 _JSON = re.compile(r"""\s*(\[\s*)*(\{|\[\s*")""")
@@ -45,8 +45,7 @@ def _from_text(path: Path, text: str, decimal: str | None, lists_groups: bool, a
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON.match(text):
         value = records.parse_json(text)
         return autotuning.read_stored(name, value) or records.sheet_from_json(name, value, lists_groups)
-    if text.count("\n") > 2 * MAX_ROWS:
-        raise InputError(f"it is over the limit of {MAX_ROWS:,} rows")
+    check_rows(text.count("\n") // 2)  # before it is split; every second line may be empty
     if sheet := nsight.read_profile(name, text, decimal) or read_printed(name, text):
         return sheet
     if _LISTED.match(text):

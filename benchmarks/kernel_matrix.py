@@ -9,6 +9,7 @@ import itertools
 import statistics
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -115,6 +116,7 @@ def compare_twins() -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "no kernel was launched")
     parts = sys.argv[1:] or ["code", "results", "twins"]
     checks = {"code": check_code, "results": lambda variant: check_results(variant, examples=0, schedules=2)}
     failures = sum(count_failures(name, check) for name, check in checks.items() if name in parts)

@@ -4,11 +4,12 @@ import contextlib
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilesim.compiled.device.session import CONDITIONS, simulated_gpu
+from tilesim.compiled.device.session import CONDITIONS, NothingLaunched, SimulatedGpu, simulated_gpu
 from tilesim.designs.catalogue import find_function
 from tilesim.errors import InputError
 from tilesim.gpus import Gpu
@@ -25,7 +26,7 @@ class UserKernel:
     """The file runs once, on a simulated `gpu`, since it may ask for the device."""
 
     def __init__(self, source: KernelSource, gpu: Gpu) -> None:
-        with simulated_gpu(gpu, arithmetic=False), contextlib.redirect_stdout(sys.stderr):
+        with _quietly_on(gpu):
             self.function = find_function("kernel", str(source) if isinstance(source, Path) else source)
         self.name = getattr(self.function, "__name__", "the kernel's function")
         if hasattr(self.function, "arg_names"):
@@ -47,7 +48,7 @@ class UserKernel:
 
     def time(self, columns: Mapping[str, Any], options: Options) -> Result:
         conditions = options.model_dump(include=set(CONDITIONS), exclude_unset=True)
-        with simulated_gpu(options.gpu, arithmetic=False, **conditions) as gpu, contextlib.redirect_stdout(sys.stderr):
+        with _quietly_on(options.gpu, **conditions) as gpu:
             try:
                 self.function(**self.keywords(columns))
             except (InputError, Violation):
@@ -58,6 +59,16 @@ class UserKernel:
         if not gpu.launches:
             raise InputError(f"{self.name} launched no Triton kernel")
         return _in_sequence(gpu.launches)
+
+
+@contextlib.contextmanager
+def _quietly_on(gpu: str | Gpu, **conditions: Any) -> Iterator[SimulatedGpu]:
+    with (
+        warnings.catch_warnings(action="ignore", category=NothingLaunched),
+        simulated_gpu(gpu, arithmetic=False, **conditions) as device,
+        contextlib.redirect_stdout(sys.stderr),
+    ):
+        yield device
 
 
 def _in_sequence(results: Sequence[Result]) -> Result:

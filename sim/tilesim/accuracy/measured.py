@@ -19,7 +19,7 @@ T = TypeVar("T")
 ONE_IN = 4  # families of shapes is held out
 MANY_FAMILIES = 100
 SHORTEST_US = 0.5  # of any kernel
-FAR = 30  # times a slow roofline
+FAR = 60  # times a slow roofline; the worst of 15,785 measured Triton configurations takes 49
 
 
 class Measured(NamedTuple):

@@ -23,11 +23,11 @@ MODULES = (
 ORDERING = {
     *("init", "wait", "arrive", "expect", "tcgen05_commit", "fence_async_shared", "sync_warps", "store_wait"),
     *("warpgroup_mma_wait", "atomic_add", "try_cancel", "acquire", "close", "_free_last", "_ask"),
-    *("wait_for_earlier", "pass_on"),
+    *("wait_for_peers", "settle_flags", "_wait"),
 }
 ACCESSES = {
     *("load", "store", "tma_load", "tma_store", "warpgroup_mma", "tcgen05_mma", "inline_asm_elementwise"),
-    *("_read", "_granted", "_multiply", "finish", "publish"),
+    *("_read", "_granted", "_step", "_issue", "finish", "publish"),
 }
 # Calls whose result is a role's state. Losing it leaves their other effects.
 STATEFUL = {"publish", "finish", "_ask"}

@@ -15,6 +15,7 @@ import re
 import sys
 import time
 import traceback
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,7 +67,7 @@ class Setup(NamedTuple):
     num_sms: int
 
 
-def _setup(gpu: str, scheduler: str, tile: str, ctas: int, num_sms: int, case: Case, **fields: int) -> Setup:
+def _setup(gpu: str, scheduler: str, tile: str, ctas: int, num_sms: int, case: Case, **fields: object) -> Setup:
     """Rings are two deep, so that few tiles and steps wrap them."""
     rings = {"stages": 2} | ({"acc_stages": 2} if gpu == "b200" else {})
     more = tuple((rings | fields).items())
@@ -86,6 +87,7 @@ SETUPS = (
     _setup("b200", "split-k", "128x128x32", 2, 4, Case(256, 640, 96), splits=2, swizzle=1),
     _setup("b200", "clc-drain", "128x32x32", 2, 4, Case(1280, 32, 96, "m", (512, *(0,) * 6, 768)), drain_batch=2),
     _setup("b200", "clc-exit", "128x32x32", 1, 2, Case(640, 32, 96, "m", (256, 0, 384)), clc_throttle=False),
+    _setup("h100", "static", "64x32x32", 1, 1, Case(128, 96, 96), pipeline="ping-pong"),
     _setup("h100", "atomic", "64x32x32", 2, 4, Case(128, 224, 96), swizzle=1),
 )
 
@@ -189,6 +191,8 @@ def judge(mutant: Mutant, found: Fate) -> str:
     """Whatever changes the code counts as harmful, unless `HARMLESS` says why not. A warning is not a catch."""
     if found.outcome in ("invalid", "same code"):
         return "left out"
+    if found.outcome == "not reached":  # no setup has scales
+        return found.outcome
     if found.outcome == "caught":
         return "false alarm" if why_harmless(mutant) else "caught"
     return "harmless" if found.outcome in ("survives", "warned") and why_harmless(mutant) else "missed"
@@ -241,4 +245,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "no kernel was launched")
     main()

@@ -12,8 +12,9 @@ from tilegemm.target import Target
 
 MAX_SPLITS = 16
 MIN_SPLIT_STEPS = 4
-# Stream-K can lose far more L2 hits than the model sees, so it must promise this much. Blackwell's L2 is larger.
-STREAM_K_MARGINS = {"cooperative": 1.06, "tmem": 1.03}
+# Stream-K can lose more L2 hits than the model sees, so it must promise this much; more if the operands overflow L2.
+STREAM_K_MARGINS = 1.03, 1.06
+L2_BYTES = {"cooperative": 50 << 20, "tmem": 126 << 20}
 SWIZZLES = (8, 4, 2, 1)
 
 
@@ -51,10 +52,11 @@ def kernels(problem: Problem, target: Target, asked: Config, ctas: int | None) -
 def ranked(problem: Problem, target: Target, asked: Config, among: Sequence[Kernel]) -> list[Choice]:
     """Fastest first."""
     table = cost.table_for(target.pipeline)
+    margin = STREAM_K_MARGINS[2 * problem.k * (problem.m + problem.n) > L2_BYTES[target.pipeline]]
 
     def likely_us(choice: Choice) -> float:
         time_us = cost.time_us(table, problem, choice, workers_of(target, asked, choice.kernel.ctas))
-        return time_us * (STREAM_K_MARGINS[target.pipeline] if choice.scheduler == "stream-k" else 1)
+        return time_us * (margin if choice.scheduler == "stream-k" else 1)
 
     return sorted((choice for kernel in among for choice in _choices(problem, target, asked, kernel)), key=likely_us)
 

@@ -74,9 +74,13 @@ def path(tmp_path_factory):
 
 def read(path, saving, **how):
     """Without `--decimal`, a number that reads two ways is refused by its line and column. With it, none is."""
-    table = read_table(path, **how)
-    if faults := [row for row in table.rows if row.fault]:
-        assert all("--decimal" in row.fault and "column" in row.fault and "line" in row.place for row in faults)
+    try:
+        table = read_table(path, **how)
+        faults = [f"{row.place}: {row.fault}" for row in table.rows if row.fault]
+    except tilesim.InputError as error:  # a routing's lines make one GEMM, so the whole file is refused
+        faults = [str(error)]
+    if faults:
+        assert all("--decimal" in fault and "column" in fault and "line" in fault for fault in faults)
         return read_table(path, saving.decimal, **how)
     return table
 

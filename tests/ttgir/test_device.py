@@ -115,8 +115,8 @@ def test_exec_exits_with_2_when_the_script_itself_fails(cli, text, message):
 def test_the_examples_in_the_docs_run(cli, monkeypatch, tmp_path):
     page = (ROOT / "docs/triton.md").read_text()
     monkeypatch.syspath_prepend(EXAMPLE.parent)
-    [python] = re.findall(r"```python\n(.*?)```", page, re.S)
-    exec(python, {})
+    for python in re.findall(r"```python\n(.*?)```", page, re.S):
+        exec(python, {})
     commands = re.findall(r"^tilesim (exec .*?)(?:  +#.*)?$", page, re.M)
     assert len(commands) >= 2
     for command in commands:

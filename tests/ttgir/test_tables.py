@@ -78,4 +78,4 @@ def test_refusals(scale, function, row, message):
 def test_a_row_that_does_not_compile_can_be_passed_over(scale):
     rows = [{"size": 300, "block": 100, "latency_us": 3}, {"size": 256, "block": 256, "latency_us": 3}]
     validation = tilesim.validate(rows, kernel=f"{scale}:launch", skip_bad=True)
-    assert validation.rows == 1 and "passed over 1 rows" in validation.notes[-1]
+    assert validation.rows == 1 and "passed over the table, line 1" in validation.notes[-1]

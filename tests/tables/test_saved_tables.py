@@ -49,11 +49,12 @@ class Saving(NamedTuple):
 
 @st.composite
 def savings(draw):
-    decimal = draw(st.sampled_from(".,"))
+    """Only between semicolons can 1.000 be a thousand. Elsewhere it is how programs write one."""
+    decimal, delimiter = draw(st.sampled_from(".,")), draw(st.sampled_from(",;\t"))
     return Saving(
-        delimiter=draw(st.sampled_from(",;\t")),
+        delimiter=delimiter,
         decimal=decimal,
-        thousands=draw(st.sampled_from(["", "", "\u00a0", "'", "." if decimal == "," else ","])),
+        thousands=draw(st.sampled_from(["", "", "\u00a0", "'", "." * (delimiter == ";") if decimal == "," else ","])),
         whole_as_float=draw(st.booleans()),
         encoding=draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"])),
         newline=draw(st.sampled_from(["\n", "\r\n", "\r"])),

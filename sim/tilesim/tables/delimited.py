@@ -80,7 +80,7 @@ def _with_asides(words: list[str]) -> list[str]:
     """`Latency (us)` is one name."""
     cells: list[str] = []
     for word in words:
-        if cells and re.fullmatch(r"\(\D+\)|\[\D+\]", word):
+        if cells and re.fullmatch(r"\(\D+\)|\[\D+\]", word.strip()):
             cells[-1] += f" {word}"
         else:
             cells.append(word)

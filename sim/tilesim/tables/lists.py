@@ -67,7 +67,8 @@ def _name_tokens(sheet: Sheet, decimal: str | None) -> None:
     rows = without_totals(sheet)
     widths, firsts = {len(cells) for _, cells in rows}, [re.sub(r"[.,]0$", "", cells[0]) for _, cells in rows]
     is_numbered = any(set(firsts) == set(_numbered(first, len(rows))) for first in range(1 + (len(rows) > 2)))
-    if len(rows) > 1 and len(widths) == 1 and widths != {1} and is_numbered:
+    has_tokens = any(cell.strip("0") for _, cells in rows for cell in cells[1:])  # or those zeros are decimals
+    if len(rows) > 1 and len(widths) == 1 and widths != {1} and is_numbered and has_tokens:
         rows = [(line, cells[1:]) for _, (line, cells) in sorted(zip(map(int, firsts), rows, strict=True))]
     elif len(rows) > 1:
         rows = rejoined(rows, sheet.delimiter)

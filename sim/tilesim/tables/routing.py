@@ -139,11 +139,12 @@ def rejoined(rows: Lines, delimiter: str) -> Lines:
         return [(line, cells[:1]) for line, cells in rows]  # a decimal comma
     texts = [(line, delimiter.join(cells), len(cells) > 1 or " " in cells[0]) for line, cells in rows]
     pairs = [(line, text) for line, text, is_pair in texts if is_pair]
-    if not pairs or not all(re.fullmatch(r"[1-9]\d{0,2}[, ]\d{3}(\.0+)?", text) for _, text in pairs):
+    if not pairs or not all(re.fullmatch(r"[1-9]\d{0,2}([, ]\d{3})+(\.0+)?", text) for _, text in pairs):
         return rows
-    if len(pairs) < len(rows) or any(text.partition(".")[0][-3] == "0" for _, text in pairs):
+    widths = {len(re.split("[, ]", text)) for _, text, _ in texts}
+    if len(widths) > 1 or any(re.search(r"[, ]0", text) for _, text in pairs):
         return [(line, [re.sub("[, ]", "", text) if is_pair else text]) for line, text, is_pair in texts]
-    if "," in pairs[0][1]:
+    if "," in pairs[0][1] and widths == {2}:
         line, text = pairs[0]
         raise InputError(f"line {line}: {text} may be one number or two; leave out the comma, or put a space for it")
     return rows

@@ -91,17 +91,16 @@ def _promoted(ring: Ring, accumulators: Accumulators, done: gl.tensor, work: Wor
 @gluon.jit
 def epilogue(ring: Ring, accumulators: Accumulators, queue: Queue, out: Output, V: gl.constexpr) -> None:
     staging = slots_for(out.c, V.staging_buffers)
-    done, taken, turn = 0, 0, 0  # `done` counts the accumulators that were emptied
+    slot, phase, done, taken, turn = 0, 0, 0, 0, 0  # deriving the first two from a count makes ptxas spill
     work = receive(queue, taken, V)
     while work.idx >= 0:
-        start, slot = now(V), done % V.acc_stages
+        start = now(V)
         has_sum = work.k_end > work.k_begin if V.axis == "k" else True
         if V.is_scaled:
             totals = _promoted(ring, accumulators, done, work, V)
             done = (done + work.k_end - work.k_begin) % (2 * V.stages * V.acc_stages)
         else:
-            mbarrier.wait(accumulators.full.index(slot), done // V.acc_stages & 1, pred=has_sum)
-            done += has_sum
+            mbarrier.wait(accumulators.full.index(slot), phase, pred=has_sum)
         if V.reduces:
             wait_for_peers(out.workspace, work, 0, V)
         for first in gl.static_range(0, V.tile_n, V.part_columns):
@@ -115,6 +114,8 @@ def epilogue(ring: Ring, accumulators: Accumulators, queue: Queue, out: Output, 
             turn = finish(out, staging, turn, work, sums, 0, first, V)
         if V.reduces:
             settle_flags(out.workspace, work, 0, V)
+        if has_sum:
+            slot, phase = advance(slot, phase, V.acc_stages)
         record(out.records, work, start, V)
         taken += 1
         work = receive(queue, taken, V)

@@ -91,7 +91,8 @@ class Variant:
     def part_columns(self) -> int:
         """An accumulator leaves in parts of this width."""
         most = PART_COLUMNS if self.tile_m <= 128 else PART_COLUMNS // 2
-        return min(self.widths[-1], most // 2 if self.out_bytes == 4 or (self.is_scaled and self.acc_stages) else most)
+        is_crowded = self.acc_stages and (self.is_scaled or self.has_bias)  # a thread holds those for its whole row
+        return min(self.widths[-1], most // 2 if self.out_bytes == 4 or is_crowded else most)
 
     @property
     def stored_columns(self) -> int:

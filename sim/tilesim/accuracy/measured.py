@@ -13,7 +13,7 @@ from tilesim.errors import InputError
 from tilesim.gpus import load_gpu
 from tilesim.tables.table import Table, measured_us, time_column_of
 from tilesim.work.options import sizes_of
-from tilesim.work.problem import problem_of
+from tilesim.work.problem import Problem, problem_of
 
 T = TypeVar("T")
 ONE_IN = 4  # families of shapes is held out
@@ -64,11 +64,17 @@ def doubts(rows: Sequence[Measured], column: str, unit: str) -> list[str]:
     ]
 
 
+def asked_problem(task: Task) -> Problem | None:
+    """A table for a user's kernel need not describe GEMMs."""
+    try:
+        return (problem := problem_of(task.options)).asked or problem
+    except InputError:
+        return None
+
+
 def _bounds_us(task: Task) -> tuple[float, float] | None:
     """The least is at the datasheet's rates, with L2 full of operands. The most allows for few tiles, and a launch."""
-    try:
-        problem = (problem := problem_of(task.options)).asked or problem
-    except InputError:  # a user's kernel need not be a GEMM
+    if (problem := asked_problem(task)) is None:
         return None
     gpu, tile = load_gpu(task.options.gpu), task.options.tile
     math_us = problem.bf16_flops / (gpu.flops_per_cycle * gpu.num_sms * gpu.boost_mhz)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tilesim.accuracy.errors import errors_of, fit_roofline
-from tilesim.accuracy.measured import Measured, measured_rows, sample_of, split
-from tilesim.accuracy.predict import Task, notes_on_runs, read_rows, run_tasks
+from tilesim.accuracy.measured import Measured, asked_problem, measured_rows, sample_of, split
+from tilesim.accuracy.predict import notes_on_runs, read_rows, run_tasks
 from tilesim.accuracy.results import Group, Point, Predictions, Validation
 from tilesim.accuracy.user_kernel import KernelSource
 from tilesim.errors import InputError
@@ -14,7 +14,7 @@ from tilesim.results.run import Result
 from tilesim.tables.sources import TableSource
 from tilesim.timing.costs import launch_cost_us
 from tilesim.timing.limits import SATURATED
-from tilesim.work.problem import Problem, problem_of
+from tilesim.work.problem import Problem
 from tilesim.workers import Progress
 
 K = TypeVar("K", bound=Hashable)
@@ -75,16 +75,8 @@ def validate(
     )
 
 
-def _problem(task: Task) -> Problem | None:
-    """A table for a user's kernel need not describe GEMMs."""
-    try:
-        return (problem := problem_of(task.options)).asked or problem
-    except InputError:
-        return None
-
-
 def _validation(name: str, rows: Sequence[Measured], predictions: Predictions) -> Validation:
-    problems = [_problem(row.task) for row in rows]
+    problems = [asked_problem(row.task) for row in rows]
     points = []
     rooflines = _rooflines(rows, problems)
     for row, problem, prediction, roofline_us in zip(rows, problems, predictions, rooflines, strict=True):

@@ -187,8 +187,10 @@ def _links(case: Case, scheduler: object) -> list[Link]:
 
 
 def _time(case: Case, links: list[Link], recording: Recording | None) -> Result:
-    links = [(label, without_percents(recipe)) for label, recipe in links]
-    result = simulate_chain(links, recording) if case.kernels else simulate_recipe(links[0][1], recording)
+    if case.kernels:
+        result = simulate_chain([(label, without_percents(recipe)) for label, recipe in links], recording)
+    else:
+        result = simulate_recipe(links[0][1], recording)
     return dataclasses.replace(result, case=case.label)
 
 

@@ -53,6 +53,10 @@ def is_routing(name: str) -> bool:
     return key in columns.EXPERT | columns.TOP_K_IDS | columns.TOKEN | columns.COUNT or columns.is_top_k(key)
 
 
+def means_something(name: object) -> bool:
+    return is_known(str(name)) or is_routing(str(name))
+
+
 def _opens_a_table(names: list[str]) -> bool:
     is_size = names[0].lower() in ("m", "n", "k", "shape", "expert") or bool(columns.axes_of(names[0]))
     keys = list(map(columns.key_of, names))

@@ -1,6 +1,5 @@
 """Nsight Compute's CSV: a line for each metric, or with `--page raw` one for each launch, below a line of units."""
 
-import collections
 import re
 
 from tilesim.errors import InputError, prefixed
@@ -38,14 +37,14 @@ def read_profile(name: str, text: str, decimal: str | None) -> Sheet | None:
             metrics[key_of(cells.get("metric_name", ""))] = cells.get("metric_unit", ""), cells.get("metric_value", "")
     if not any(key in metrics for _, _, metrics in launches.values() for key in DURATIONS):
         raise InputError("it has no Duration; profile with --metrics gpu__time_duration.sum")
-    values = [cell for _, cells in lines for cell in cells.values() if len(cell) < 20 and cell[:1].isdigit()]
+    values = (cell for _, cells in lines for cell in cells.values() if len(cell) < 20 and cell[:1].isdigit())
     mark = decimal or decimal_mark(value for _, _, each in launches.values() for _, value in each.values())
     mark = mark or decimal_mark(values) or "."
     records = []
     for line, cells, metrics in launches.values():
         with prefixed(f"line {line}"):
             records.append((line, _record(cells, metrics, mark)))
-    sheet, names = sheet_of(name, records), collections.Counter(record["name"] for _, record in records)
+    sheet, names = sheet_of(name, records), {record["name"] for _, record in records}
     if any(map(_GEMM.search, names)):
         others = ((line, record["name"]) for line, record in records if not _GEMM.search(record["name"]))
         sheet.unmodelled = {line: f"{kernel[:60]} is no GEMM by its name" for line, kernel in others}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from tilesim.errors import InputError
+from tilesim.errors import InputError, prefixed
 from tilesim.gpus.files import shipped_name
 from tilesim.tables.columns import axes_of, key_of, parameter_of
 from tilesim.tables.numbers import parse_number
@@ -84,10 +84,8 @@ def configuration(cells: Mapping[str, str], given: Mapping[str, object]) -> dict
     for title, cell in named.items():
         own = parameter_of(title) if parameter_of(title) in ("num_warps", "group_m") else None
         if name := setting_of(title) or own:
-            try:
+            with prefixed(f"column {title}"):
                 value = int(parse_number(cell, ".", whole=True))
-            except InputError as error:
-                raise InputError(f"column {title}: {error}") from None
             if found.setdefault(name, value) != value or given.get(name, value) != value:
                 raise InputError(f"{title} is {value}, and another column gives {name} another value")
     sides = [found.pop(f"tile_{axis}", None) for axis in "mnk"]

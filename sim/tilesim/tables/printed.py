@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tilesim.errors import InputError
 from tilesim.tables.columns import axes_of, parameter_of
-from tilesim.tables.delimited import is_known, is_routing, tidy
+from tilesim.tables.delimited import means_something, tidy
 from tilesim.tables.sheet import Lines, Sheet, sheet_of
 from tilesim.work.dtypes import dtype_named
 
@@ -22,7 +22,7 @@ class _Block(NamedTuple):
 
 def read_printed(name: str, text: str) -> Sheet | None:
     """Several tables become one, with a column `table` for their titles. A type in a title is that of its rows."""
-    blocks = [block for block in _blocks(text.split("\n")) if block.rows and any(map(_is_ours, block.header))]
+    blocks = [block for block in _blocks(text.split("\n")) if block.rows and any(map(means_something, block.header))]
     blocks = [block for block in blocks if any(parameter_of(x) or axes_of(x) for x in block.header)] or blocks
     if not blocks:
         return None
@@ -40,10 +40,6 @@ def read_printed(name: str, text: str) -> Sheet | None:
     sheet = sheet_of(name, records)
     sheet.notes = notes + [f"read its {len(blocks)} tables as one; --where table=TITLE keeps one"] * (len(blocks) > 1)
     return sheet
-
-
-def _is_ours(name: str) -> bool:
-    return is_known(name) or is_routing(name)
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[_Block]:

@@ -12,7 +12,7 @@ from typing import Any
 from tilesim.errors import InputError
 from tilesim.files import check_input
 from tilesim.tables import columns
-from tilesim.tables.delimited import is_known, is_routing
+from tilesim.tables.delimited import is_known, is_routing, means_something
 from tilesim.tables.sheet import MAX_ROWS, Sheet, check_rows, sheet_of
 
 INSTALL = "install the extra: pip install 'tilesim[tables]', or pip install '.[tables]' in a checkout"
@@ -82,10 +82,6 @@ def _is_nested(value: object) -> bool:
     return isinstance(value, list | tuple | dict)
 
 
-def _is_ours(key: object) -> bool:
-    return is_known(str(key)) or is_routing(str(key))
-
-
 @functools.lru_cache(maxsize=4096)
 def _takes_a_list(key: object) -> bool:
     """Whether a list of numbers is one value of it."""
@@ -112,17 +108,19 @@ def _records_of_dict(table: dict[Any, Any], bare: str) -> Iterator[Record]:
     """A dict is one record, or holds several: by column, by name, or in a list beside what they share."""
     plain = {key: value for key, value in table.items() if not _is_nested(value)}
     nested = {key: value for key, value in table.items() if _is_nested(value)}
-    ours = {key: value for key, value in nested.items() if _is_ours(key)}
+    ours = {key: value for key, value in nested.items() if means_something(key)}
     if _is_list(table.get("columns")) and _is_list(table.get("data")):  # as pandas splits a frame
         yield from (dict(zip(table["columns"], row, strict=False)) for row in table["data"] if _is_list(row))
-    elif plain and not nested and all(str(key)[-1:].isdigit() and not _is_ours(key) for key in plain):
+    elif plain and not nested and all(str(key)[-1:].isdigit() and not means_something(key) for key in plain):
         is_numbered = all(str(key).isdecimal() for key in plain)
         yield {"groups": [plain[key] for key in (sorted(plain, key=int) if is_numbered else plain)]}
     elif lists := [value for value in nested.values() if _is_list(value) and value and isinstance(value[0], dict)]:
-        rest = {key: value for key, value in nested.items() if isinstance(value, dict) and any(map(_is_ours, value))}
+        rest = {
+            key: value for key, value in nested.items() if isinstance(value, dict) and any(map(means_something, value))
+        }
         shared = {key: value for each in (plain, *rest.values()) for key, value in each.items()}
         yield from (shared | dict(record) for each in lists for record in _records(each, bare))
-    elif not any(map(_is_ours, ours or plain)) and not (len(nested) > 1 and _are_sections(nested)):
+    elif not any(map(means_something, ours or plain)) and not (len(nested) > 1 and _are_sections(nested)):
         for key, value in nested.items():  # GEMMs or layers by their names
             yield from (({"name": key} if len(nested) > 1 else {}) | dict(each) for each in _records(value, bare))
         yield from [plain] * (not nested)
@@ -136,7 +134,7 @@ def _records_of_dict(table: dict[Any, Any], bare: str) -> Iterator[Record]:
 
 def _are_sections(nested: Mapping[Any, Any]) -> bool:
     """Whether they are parts of one record, such as its problem and its result, and not records by name."""
-    keys = [key for value in nested.values() if isinstance(value, dict) for key in value if _is_ours(key)]
+    keys = [key for value in nested.values() if isinstance(value, dict) for key in value if means_something(key)]
     return bool(keys) and len(set(keys)) == len(keys)
 
 
@@ -150,7 +148,7 @@ def _by_columns(table: dict[Any, Any]) -> Iterator[Record]:
     has_experts = any(keys[key] in columns.EXPERT and _is_list(value) for key, value in table.items())
 
     def is_column(key: object, value: Any) -> bool:
-        if not _is_list(value) or not _is_ours(key):
+        if not _is_list(value) or not means_something(key):
             return False
         if keys[key] in columns.TOP_K_IDS:
             return any(_is_list(table[other]) for other in table if keys[other] in columns.TOKEN)
@@ -161,7 +159,7 @@ def _by_columns(table: dict[Any, Any]) -> Iterator[Record]:
     varying = {
         key: value
         for key, value in table.items()
-        if is_column(key, value) or (_is_list(value) and not _is_ours(key) and len(value) in lengths)
+        if is_column(key, value) or (_is_list(value) and not means_something(key) and len(value) in lengths)
     }
     for record in by_row(varying) if varying else [{}]:
         is_deeper = any(_is_list(value) and keys[key] not in columns.TOP_K_IDS for key, value in record.items())

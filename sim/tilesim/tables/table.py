@@ -176,7 +176,7 @@ class _Reader:
         self.is_profile = cutlass.is_profile(self.keys)
         self.names = [columns.parameter_of(name) for name in header]
         for i, words in enumerate(_OWN_WORDS.get(name or "") for name in self.names):
-            if words and any("".join(cells[i : i + 1]).lower() not in (*_BLANKS, *words) for _, cells in sheet.rows):
+            if words and any(cells[i].lower() not in (*_BLANKS, *words) for _, cells in sheet.rows):
                 self.names[i] = None
         self.settings = []
         if not keeps_names and not self.is_profile:
